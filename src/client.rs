@@ -11,7 +11,7 @@ use strongroom_protocol::call::{
     CallResult, Credentials, FromCaller, MAX_INPUT_BYTES, MAX_TO_CALLER_BYTES, Notice, ToCaller, ToolListing,
 };
 use strongroom_protocol::connection::Connection;
-use strongroom_protocol::receipt::{self, Bundle};
+use strongroom_protocol::receipt::Bundle;
 use strongroom_protocol::tls::{self, Peer, Purpose};
 use strongroom_protocol::token::{Appraisal, TrustedEnclave};
 use strongroom_protocol::{Failure, PublicKey, SigningKey, wire};
@@ -168,7 +168,7 @@ impl Answer {
     pub(crate) fn receipt(&self) -> Option<Bundle> {
         let Credentials { token, proof } = (*self.credentials).clone();
         let receipt = self.result.receipt.clone()?;
-        Some(Bundle { version: receipt::VERSION, signed: receipt.signed, salt: receipt.salt, token, proof })
+        Some(Bundle { version: Bundle::VERSION, signed: receipt.signed, salt: receipt.salt, token, proof })
     }
 }
 

@@ -127,7 +127,12 @@ impl Call {
     }
 
     pub(crate) fn report(&self, what: Happening) {
-        self.services.outbox.push_event(Event { caller: self.session.caller.clone(), tool: self.tool.clone(), what });
+        self.services.outbox.push_event(Event {
+            call: None,
+            caller: self.session.caller.clone(),
+            tool: self.tool.clone(),
+            what,
+        });
     }
 
     /// Passes news to the caller, scrubbed. News is dropped when the caller is slow to read.

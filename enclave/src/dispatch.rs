@@ -56,6 +56,7 @@ impl Dispatcher {
             deployment: services.settings.deployment,
             sequence: 0,
             previous: Digest::ZERO,
+            call: None,
             started_ms,
             duration_ms: started.elapsed().as_millis() as u64,
             caller: session.caller.clone(),

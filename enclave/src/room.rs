@@ -112,7 +112,12 @@ impl Occupants {
     }
 
     fn report(&self, what: Happening) {
-        self.services.outbox.push_event(Event { caller: NO_CALLER.into(), tool: self.program.clone(), what });
+        self.services.outbox.push_event(Event {
+            call: None,
+            caller: NO_CALLER.into(),
+            tool: self.program.clone(),
+            what,
+        });
     }
 }
 

@@ -3,6 +3,8 @@
 //! The broker speaks first, with a [`FromBroker::Challenge`]. The enclave answers each challenge with
 //! [`FromEnclave::Attest`] and gets a lease or a refusal. It keeps the connection, and asks to renew before the lease
 //! ends. The broker may also challenge unasked, which is how a rotated secret arrives.
+//!
+//! An enclave that was admitted once and is refused now may still hand in its record, for a short while.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -29,7 +31,11 @@ pub enum FromEnclave {
     Applied,
     /// Signed receipts in order. They are sent again, to any broker, until they are acknowledged.
     Receipts(Vec<Blob>),
+    /// In order, and sent again in the same way.
+    Writes(Vec<Write>),
     Events(Vec<Event>),
+    /// The enclave has stopped, or lost its lease. No call runs, and every receipt up to this one has been sent.
+    Finished(ChainHead),
     Ask(Box<ApprovalRequest>),
     /// The call that asked has ended, so the request no longer waits.
     Withdraw {
@@ -55,6 +61,12 @@ pub enum FromBroker {
     Acknowledged {
         sequence: u64,
     },
+    /// Every write up to this sequence number is durably in the log.
+    Recorded {
+        sequence: u64,
+    },
+    /// The answer to [`FromEnclave::Finished`], once that is in the log.
+    Finished,
     Answer {
         id: u64,
         request: Digest,
@@ -85,6 +97,9 @@ pub struct Lease {
     pub secrets: BTreeMap<String, Secret>,
     /// The secrets, callers and tools that stand revoked.
     pub revoked: BTreeSet<Subject>,
+    /// For each of `secrets` that was ever revoked, a mark that changes at each revocation. A holder that sees a new mark
+    /// has missed a revocation, and ends all that began with an earlier value.
+    pub revocation_marks: BTreeMap<String, u64>,
     /// The certificate table that the evidence was checked with, so that receipts verify offline.
     pub certificates: Blob,
 }
@@ -143,9 +158,29 @@ pub enum Verdict {
     TimedOut,
 }
 
+/// A request that may change something, or a database login, which the gateway is about to send.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Write {
+    /// From 1, for each boot.
+    pub sequence: u64,
+    /// See [`crate::receipt::Receipt::call`].
+    pub call: u64,
+    pub caller: String,
+    pub tool: String,
+    pub upstream: String,
+    pub method: String,
+    pub host: String,
+    /// Without the query.
+    pub path: String,
+    /// The secret that goes with it.
+    pub secret: Option<String>,
+}
+
 /// Something for the audit log that should not wait for its call's receipt.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Event {
+    /// See [`crate::receipt::Receipt::call`]. Absent for what happens outside a call.
+    pub call: Option<u64>,
     pub caller: String,
     pub tool: String,
     pub what: Happening,
@@ -154,7 +189,15 @@ pub struct Event {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Happening {
+    /// A call has begun in a sandbox of its own.
     SandboxStarted,
+    /// A call has begun in the sandbox that its session already had.
+    CallStarted,
+    /// This many calls were turned away by this check, before they took a place. They have no receipts.
+    CallsRefused {
+        check: String,
+        count: u64,
+    },
     /// A request, a name or a system call.
     Denied(Denial),
     LimitHit(String),

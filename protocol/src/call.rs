@@ -93,6 +93,8 @@ pub struct CallResult {
     /// The end of what the tool wrote to its standard error.
     pub diagnostics: Blob,
     pub denials: Vec<Denial>,
+    /// How often each secret was masked, in responses and in what the tool wrote.
+    pub masked: BTreeMap<String, u64>,
     pub failure: Option<Failure>,
     /// Absent only when the call was turned away before it took a place in the enclave.
     pub receipt: Option<CallReceipt>,

@@ -39,6 +39,25 @@ pub struct Upstream {
     /// DER certificates to trust in place of the public roots.
     pub roots: Option<Vec<Blob>>,
     pub service: Service,
+    #[serde(default, skip_serializing_if = "Record::is_before")]
+    pub record: Record,
+}
+
+/// When a request that may write reaches the broker's log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    /// The request waits until it is there.
+    #[default]
+    Before,
+    /// The request does not wait, so an enclave that is killed can lose the entry.
+    After,
+}
+
+impl Record {
+    pub fn is_before(&self) -> bool {
+        *self == Self::Before
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -249,6 +268,17 @@ impl Deployment {
     pub fn secrets_of<'a>(&'a self, program: &'a Program) -> BTreeSet<&'a str> {
         let injected = self.upstreams_of(program).filter_map(|(_, upstream)| upstream.secret());
         injected.chain(program.revealed().map(|(_, secret)| secret)).collect()
+    }
+
+    /// Those of a program's secrets that can come back, and so are masked. A PostgreSQL login never sends its password.
+    pub fn masked_secrets_of<'a>(&'a self, program: &'a Program) -> BTreeSet<&'a str> {
+        let upstreams = self.upstreams_of(program).map(|(_, upstream)| upstream);
+        let sent = upstreams.filter(|upstream| matches!(upstream.service, Service::Https { .. }));
+        sent.filter_map(Upstream::secret).chain(program.revealed().map(|(_, secret)| secret)).collect()
+    }
+
+    pub fn masked_secrets(&self) -> BTreeSet<&str> {
+        self.programs.values().flat_map(|program| self.masked_secrets_of(program)).collect()
     }
 
     pub fn secrets(&self) -> BTreeSet<&str> {

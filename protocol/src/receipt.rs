@@ -1,6 +1,6 @@
 //! The signed, numbered and hash-chained record of one call.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use coset::{CoseSign1, CoseSign1Builder, HeaderBuilder, TaggedCborSerializable, iana};
 use serde::{Deserialize, Serialize};
@@ -9,7 +9,8 @@ use crate::boot::Mode;
 use crate::evidence::Proof;
 use crate::{Blob, Digest, PublicKey, SigningKey, wire};
 
-pub const VERSION: u32 = 1;
+/// Version 1 lacks `call` and `masked`.
+pub const VERSION: u32 = 2;
 /// A receipt lists this many requests and as many denials, and counts the rest.
 pub const MAX_LISTED: usize = 256;
 pub const SALT_BYTES: usize = 32;
@@ -27,6 +28,9 @@ pub struct Receipt {
     pub sequence: u64,
     /// The digest of the signed receipt before this one, or zeros for the first.
     pub previous: Digest,
+    /// From 1, for each boot, in the order that calls began. The log's entries about the call have the same number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<u64>,
     /// By the broker's clock, in milliseconds since 1970.
     pub started_ms: u64,
     pub duration_ms: u64,
@@ -50,6 +54,9 @@ pub struct Activity {
     pub denials: Vec<Denial>,
     pub unlisted_denials: u64,
     pub limits: BTreeSet<String>,
+    /// How often each secret was masked, in responses and in what the tool wrote.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub masked: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,7 +101,7 @@ pub fn salted_digest(salt: &[u8], data: &[u8]) -> Digest {
 pub enum ReceiptError {
     #[error("the receipt is not a COSE_Sign1 message with a Strongroom receipt in it")]
     Malformed,
-    #[error("the receipt has version {0}, and this release reads version {VERSION}; use a newer release")]
+    #[error("the receipt has version {0}, and this release reads up to version {VERSION}; use a newer release")]
     Version(u32),
     #[error("the enclave's key did not sign this receipt")]
     Signature,
@@ -142,7 +149,7 @@ impl VerifiedReceipt {
         })?;
         let payload = message.payload.unwrap_or_default();
         let Versioned { version } = wire::decode(&payload).map_err(|_| ReceiptError::Malformed)?;
-        if version != VERSION {
+        if !(1..=VERSION).contains(&version) {
             return Err(ReceiptError::Version(version));
         }
         Ok(Self { receipt: wire::decode(&payload).map_err(|_| ReceiptError::Malformed)?, digest: Digest::of(signed) })
@@ -170,4 +177,8 @@ pub struct Bundle {
     pub salt: Blob,
     pub token: String,
     pub proof: Proof,
+}
+
+impl Bundle {
+    pub const VERSION: u32 = 1;
 }

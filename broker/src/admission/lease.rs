@@ -257,6 +257,7 @@ fn issue(service: &Service, peer: Peer, claim: Claim, name: &str, grant: Grant) 
         max_requests: grants.terms.max_requests,
         secrets: secrets.iter().map(|name| (name.clone(), value(name))).collect(),
         revoked: grants.partial_revocations(),
+        revocation_marks: Default::default(),
         certificates,
     };
     let holding = Holding { claim, serial: grants.serial, lease_end_ms, revoked: lease.revoked.clone() };

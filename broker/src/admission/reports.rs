@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use strongroom_protocol::admission::{self, Happening};
+use strongroom_protocol::admission::{self, Happening, Write};
 use strongroom_protocol::call::ToolStatus;
-use strongroom_protocol::receipt::{Denial, VerifiedReceipt};
+use strongroom_protocol::receipt::{ChainHead, Denial, VerifiedReceipt};
 use strongroom_protocol::{Blob, PublicKey};
 
 use crate::audit::{Event, Origin};
@@ -14,6 +14,8 @@ use crate::store::{EnclaveRecord, StoreError, Transaction};
 #[derive(Default)]
 pub(super) struct Reports {
     pub(super) events: Vec<admission::Event>,
+    pub(super) writes: Vec<Write>,
+    pub(super) finished: Option<ChainHead>,
     pub(super) receipts: Vec<(VerifiedReceipt, Blob)>,
     pub(super) tools: Option<BTreeMap<String, ToolStatus>>,
     /// The push that the enclave now holds.
@@ -27,7 +29,12 @@ pub(super) struct Stored {
 
 impl Reports {
     pub(super) fn is_empty(&self) -> bool {
-        self.events.is_empty() && self.receipts.is_empty() && self.tools.is_none() && self.serial.is_none()
+        self.events.is_empty()
+            && self.writes.is_empty()
+            && self.finished.is_none()
+            && self.receipts.is_empty()
+            && self.tools.is_none()
+            && self.serial.is_none()
     }
 
     pub(super) fn store(self, transaction: &mut Transaction<'_>, key: PublicKey) -> Result<Option<Stored>, StoreError> {
@@ -35,9 +42,15 @@ impl Reports {
         for event in self.events {
             transaction.record(Some(&record.deployment), entry(key, event))?;
         }
+        for write in self.writes {
+            transaction.record(Some(&record.deployment), Event::Write { enclave: key.id(), write })?;
+        }
         let mut new_receipts = 0;
         for (receipt, signed) in self.receipts {
             new_receipts += u64::from(store_receipt(transaction, &mut record, &receipt, signed)?);
+        }
+        if let Some(receipts) = self.finished {
+            transaction.record(Some(&record.deployment), Event::EnclaveFinished { enclave: key.id(), receipts })?;
         }
         record.tools = self.tools.unwrap_or(record.tools);
         record.serial = self.serial.unwrap_or(record.serial);
@@ -77,16 +90,20 @@ fn store_receipt(
 pub(super) fn kind(happening: &Happening) -> &'static str {
     match happening {
         Happening::SandboxStarted => "sandbox_started",
+        Happening::CallStarted => "call_started",
+        Happening::CallsRefused { .. } => "calls_refused",
         Happening::Denied(_) => "denial",
         Happening::LimitHit(_) => "limit",
         Happening::Drift(_) => "drift",
     }
 }
 
-fn entry(key: PublicKey, admission::Event { caller, tool, what }: admission::Event) -> Event {
-    let origin = Origin { enclave: key.id(), caller, tool };
+fn entry(key: PublicKey, admission::Event { call, caller, tool, what }: admission::Event) -> Event {
+    let origin = Origin { enclave: key.id(), call, caller, tool };
     match what {
         Happening::SandboxStarted => Event::SandboxStarted(origin),
+        Happening::CallStarted => Event::CallStarted(origin),
+        Happening::CallsRefused { check, count } => Event::CallsRefused { origin, check, count },
         Happening::Denied(Denial { check, subject, message }) => Event::Denial { origin, check, subject, message },
         Happening::LimitHit(limit) => Event::Limit { origin, limit },
         Happening::Drift(message) => Event::Drift { origin, message },

@@ -191,6 +191,12 @@ impl<'a> Session<'a> {
                 self.reports.serial = Some(self.recorded_serial);
             }
             FromEnclave::Receipts(receipts) => receipts.into_iter().try_for_each(|signed| self.take_receipt(signed))?,
+            FromEnclave::Writes(writes) => self.reports.writes.extend(writes),
+            FromEnclave::Finished(receipts) => {
+                self.reports.finished = Some(receipts);
+                self.store_reports().await?;
+                self.send(FromBroker::Finished).await?;
+            }
             FromEnclave::Events(events) => {
                 events.iter().for_each(|event| self.service.metrics.events.count(reports::kind(&event.what)));
                 self.reports.events.extend(events);
@@ -221,9 +227,13 @@ impl<'a> Session<'a> {
         }
         let (reports, key) = (std::mem::take(&mut self.reports), self.peer.key);
         let has_receipts = !reports.receipts.is_empty();
+        let newest_write = reports.writes.last().map(|write| write.sequence);
         let stored = self.service.store.write(move |transaction| reports.store(transaction, key)).await?;
         let stored = stored.ok_or(Ending::Because("the store has no record of it"))?;
         self.service.metrics.receipts.add(stored.new_receipts);
+        if let Some(sequence) = newest_write {
+            self.send(FromBroker::Recorded { sequence }).await?;
+        }
         if has_receipts {
             self.send(FromBroker::Acknowledged { sequence: stored.newest_receipt }).await
         } else {

@@ -6,7 +6,7 @@ mod verify;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use strongroom_protocol::admission::Subject;
+use strongroom_protocol::admission::{Subject, Write};
 use strongroom_protocol::boot::Mode;
 use strongroom_protocol::receipt::{ChainHead, Receipt};
 use strongroom_protocol::{Blob, Digest, PublicKey};
@@ -119,6 +119,23 @@ pub(crate) enum Event {
         owner: Option<String>,
     },
     SandboxStarted(Origin),
+    CallStarted(Origin),
+    CallsRefused {
+        #[serde(flatten)]
+        origin: Origin,
+        check: String,
+        count: u64,
+    },
+    /// A request that may change something is about to leave the gateway.
+    Write {
+        enclave: String,
+        write: Write,
+    },
+    /// The enclave has no call running, and has sent all its receipts.
+    EnclaveFinished {
+        enclave: String,
+        receipts: ChainHead,
+    },
     Denial {
         #[serde(flatten)]
         origin: Origin,
@@ -153,6 +170,8 @@ pub(crate) enum Event {
 #[derive(Serialize)]
 pub(crate) struct Origin {
     pub(crate) enclave: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) call: Option<u64>,
     pub(crate) caller: String,
     pub(crate) tool: String,
 }

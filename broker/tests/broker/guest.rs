@@ -111,6 +111,7 @@ impl Guest {
             deployment: self.digest,
             sequence: self.receipts.sequence + 1,
             previous: self.receipts.digest,
+            call: Some(self.receipts.sequence + 1),
             started_ms: 0,
             duration_ms: 1,
             caller: "agent".into(),

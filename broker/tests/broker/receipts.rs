@@ -73,7 +73,8 @@ async fn anothers_receipt_is_not_stored() {
 async fn a_tools_text_stays_text_in_the_log() {
     const HOSTILE: &str = "a\nb\0\u{1b}[2J\u{9b}\u{2028}\u{202e}'); DROP TABLE log; -- 日本";
     let (rig, _, mut enclave) = admitted().await;
-    let event = Event { caller: "agent".into(), tool: "fetch".into(), what: Happening::Drift(HOSTILE.into()) };
+    let event =
+        Event { call: None, caller: "agent".into(), tool: "fetch".into(), what: Happening::Drift(HOSTILE.into()) };
     enclave.send(FromEnclave::Events(vec![event])).await;
     enclave.renew().await.unwrap();
     assert_eq!(rig.logged("drift").await[0]["message"], HOSTILE);

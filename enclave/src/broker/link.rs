@@ -146,6 +146,7 @@ impl Link<'_> {
                 }
                 FromBroker::Revoked(subject) => services.lease.revoke(subject),
                 FromBroker::Acknowledged { sequence } => services.outbox.acknowledge(sequence),
+                FromBroker::Recorded { .. } | FromBroker::Finished => {}
                 FromBroker::Answer { id, request, verdict } => services.approvals.settle(id, request, verdict),
             }
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use percent_encoding::percent_decode_str;
 use strongroom_protocol::Blob;
-use strongroom_protocol::deployment::{AuthScheme, HttpAuth, Origin, Service, Upstream};
+use strongroom_protocol::deployment::{AuthScheme, HttpAuth, Origin, Record, Service, Upstream};
 use url::{Host, Url};
 
 use super::SecretSource;
@@ -20,7 +20,7 @@ const FRAMING_HEADERS: &[&str] =
 type Secrets = BTreeMap<String, SecretSource>;
 
 pub(super) fn read(node: &Node, secrets: &Secrets) -> Read<Upstream> {
-    let table = node.table(&["url", "auth", "allow", "ask", "ca", "dial"])?;
+    let table = node.table(&["url", "auth", "allow", "ask", "ca", "dial", "record"])?;
     let at = table.required("url")?;
     let url = Url::parse(at.text()?)
         .map_err(|error| at.error(format!("{error}; write an origin, such as \"https://api.example.com\"")))?;
@@ -39,7 +39,12 @@ pub(super) fn read(node: &Node, secrets: &Secrets) -> Read<Upstream> {
         dial: table.optional("dial", |dial| address(dial, dial.text()?))?,
         roots: table.optional("ca", certificates)?,
         service,
+        record: table.optional("record", record)?.unwrap_or_default(),
     })
+}
+
+fn record(node: &Node) -> Read<Record> {
+    Ok(if node.among("value", ["before", "after"])? == "after" { Record::After } else { Record::Before })
 }
 
 /// The URL's host and port, spelled as the deployment spells them.

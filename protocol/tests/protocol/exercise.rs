@@ -46,6 +46,7 @@ pub(crate) fn messages() -> Vec<Vec<u8>> {
         max_requests: 1,
         secrets: [(text(), Secret::new(vec![7; 8]))].into(),
         revoked: [Subject::Tool(text())].into(),
+        revocation_marks: [(text(), 1)].into(),
         certificates: blob(),
     };
     let denied = Happening::Denied(receipt::Denial { check: text(), subject: text(), message: text() });
@@ -56,7 +57,7 @@ pub(crate) fn messages() -> Vec<Vec<u8>> {
         wire::encode(&ToCaller::Notice { id: 1, notice: progress }),
         wire::encode(&FromEnclave::Attest(attestation.into())),
         wire::encode(&FromEnclave::Ask(request.into())),
-        wire::encode(&FromEnclave::Events(vec![Event { caller: text(), tool: text(), what: denied }])),
+        wire::encode(&FromEnclave::Events(vec![Event { call: Some(1), caller: text(), tool: text(), what: denied }])),
         wire::encode(&FromEnclave::Tools([(text(), ToolStatus::Ready)].into())),
         wire::encode(&FromBroker::Challenge { nonce: [7; 32] }),
         wire::encode(&FromBroker::Lease(lease.into())),
@@ -92,7 +93,7 @@ pub(crate) fn frames(input: &[u8]) {
 pub(crate) fn decide(allow: &[Rule], ask: &[Rule], method: &str, target: &str) -> Result<bool, Denied> {
     let origin = Origin { host: "api.test".into(), port: 443 };
     let service = Service::Https { auth: None, allow: allow.into(), ask: ask.into() };
-    let upstream = Upstream { origin: origin.clone(), dial: None, roots: None, service };
+    let upstream = Upstream { origin: origin.clone(), dial: None, roots: None, service, record: Default::default() };
     rules::decide_among([("api", &upstream)].into_iter(), &origin, method, target).map(|granted| granted.needs_approval)
 }
 

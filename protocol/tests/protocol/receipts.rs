@@ -9,6 +9,7 @@ fn after(head: ChainHead) -> Receipt {
         deployment: Digest::ZERO,
         sequence: head.sequence + 1,
         previous: head.digest,
+        call: Some(1),
         started_ms: 1,
         duration_ms: 2,
         caller: "agent".into(),
@@ -33,7 +34,7 @@ fn no_byte_of_a_receipt_can_be_changed_or_added() {
     }
     assert_eq!(check(&[&signed[..], &[0]].concat()), Some(ReceiptError::Malformed));
     assert_eq!(check(&after(ChainHead::EMPTY).sign(&SigningKey::generate())), Some(ReceiptError::Signature));
-    assert_eq!(check(&Receipt { version: 2, ..after(ChainHead::EMPTY) }.sign(&key)), Some(ReceiptError::Version(2)));
+    assert_eq!(check(&Receipt { version: 3, ..after(ChainHead::EMPTY) }.sign(&key)), Some(ReceiptError::Version(3)));
 }
 
 #[test]

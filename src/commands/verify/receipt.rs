@@ -84,7 +84,7 @@ fn read(path: &Path) -> Result<Bundle, Failure> {
     let whole = serde_json::from_slice::<Value>(files::without_bom(&bytes));
     let whole = whole.map_err(|error| not_a_receipt(&error))?;
     let bundle = whole.get("receipt").unwrap_or(&whole).to_string();
-    from_versioned_json(bundle.as_bytes(), receipt::VERSION).map_err(|error| not_a_receipt(&error))
+    from_versioned_json(bundle.as_bytes(), Bundle::VERSION).map_err(|error| not_a_receipt(&error))
 }
 
 /// A receipt outlives its token, so the token is held to the time at which it was issued.
