@@ -137,7 +137,7 @@ impl Grants {
             Subject::Tool(name) => (name, self.builds().flat_map(|build| &build.tools).collect()),
             Subject::Enclave(name) => (name, enclaves.iter().collect()),
             Subject::Deployment(name) if name == own_name => return Ok(()),
-            Subject::Deployment(name) => (name, BTreeSet::new()),
+            Subject::Deployment(name) | Subject::Grant { tool: name, .. } => (name, BTreeSet::new()),
         };
         if !known.contains(name) {
             let some = Vec::from_iter(known.iter().take(20).map(|name| name.as_str())).join(", ");

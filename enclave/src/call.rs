@@ -67,6 +67,7 @@ impl Call {
             Subject::Secret(name) => self.keyring.names().any(|held| held == name),
             Subject::Caller(name) => *name == self.session.caller,
             Subject::Tool(name) => *name == self.tool || *name == self.program,
+            Subject::Grant { caller, tool } => *caller == self.session.caller && *tool == self.tool,
             Subject::Enclave(_) | Subject::Deployment(_) => true,
         }
     }

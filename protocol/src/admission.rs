@@ -114,6 +114,11 @@ pub enum Subject {
     /// By [`crate::PublicKey::id`].
     Enclave(String),
     Deployment(String),
+    /// One caller's use of one tool, which a newer push took away. Only a broker makes it.
+    Grant {
+        caller: String,
+        tool: String,
+    },
 }
 
 impl fmt::Display for Subject {
@@ -124,6 +129,7 @@ impl fmt::Display for Subject {
             Self::Tool(name) => write!(f, "tool `{name}`"),
             Self::Enclave(name) => write!(f, "enclave `{name}`"),
             Self::Deployment(name) => write!(f, "deployment `{name}`"),
+            Self::Grant { caller, tool } => write!(f, "caller `{caller}`'s use of tool `{tool}`"),
         }
     }
 }
@@ -165,6 +171,9 @@ pub struct Write {
     pub sequence: u64,
     /// See [`crate::receipt::Receipt::call`].
     pub call: u64,
+    /// See [`crate::receipt::UpstreamRequest::shared_with`]. If their tools differ, `tool` is the server.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shared_with: Vec<u64>,
     pub caller: String,
     pub tool: String,
     pub upstream: String,

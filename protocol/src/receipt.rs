@@ -9,9 +9,9 @@ use crate::boot::Mode;
 use crate::evidence::Proof;
 use crate::{Blob, Digest, PublicKey, SigningKey, wire};
 
-/// Version 1 lacks `call` and `masked`.
+/// Version 1 lacks `call`, `masked` and `shared_with`.
 pub const VERSION: u32 = 2;
-/// A receipt lists this many requests and as many denials, and counts the rest.
+/// A receipt lists this many requests that only read, as many that may write and as many denials, and counts the rest.
 pub const MAX_LISTED: usize = 256;
 pub const SALT_BYTES: usize = 32;
 const CONTENT_TYPE: &str = "application/vnd.strongroom.receipt+cbor";
@@ -69,6 +69,9 @@ pub struct UpstreamRequest {
     pub path: String,
     /// Absent if no response came, and for PostgreSQL.
     pub status: Option<u16>,
+    /// The other calls that a `session` server was working on. The request may be theirs, and is on their receipts too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shared_with: Vec<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -138,7 +138,7 @@ impl<'a> Leaseholder<'a> {
 
     fn check_unaffected(&self, subject: &Subject) -> Result<(), Failure> {
         match subject {
-            Subject::Caller(_) | Subject::Tool(_) => Ok(()),
+            Subject::Caller(_) | Subject::Tool(_) | Subject::Grant { .. } => Ok(()),
             Subject::Secret(name) if !self.used.contains(name) => Ok(()),
             _ => Err(Failure::refused("revoked", format!("the owner has revoked {subject}"))),
         }

@@ -155,6 +155,7 @@ impl Door {
             host: self.origin.host.clone(),
             path: head.uri.path().into(),
             status: None,
+            shared_with: Vec::new(),
         };
         let place = call.record_request(record, self.auth.as_ref().map(|auth| auth.secret.as_str()));
         let failed = |(check, cause)| Rebuff::bad_gateway(check, format!("upstream `{}`: {cause}", self.upstream));

@@ -161,6 +161,7 @@ impl Door {
             host: self.upstream.origin.host.clone(),
             path: format!("/{database}"),
             status: None,
+            shared_with: Vec::new(),
         };
         call.record_request(request, self.upstream.secret());
         Ok(())
