@@ -124,6 +124,11 @@ impl VerifiedAzure {
     pub fn quote(&self) -> &VerifiedQuote {
         &self.quote
     }
+
+    /// Whether the TPM's seeds are kept outside the VM between boots. Older paravisors do not say.
+    pub fn tpm_persisted(&self) -> Option<bool> {
+        self.vm_configuration["tpm-persisted"].as_bool()
+    }
 }
 
 fn binding(hash: u32, claims: &[u8]) -> Result<[u8; 64], String> {

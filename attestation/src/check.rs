@@ -88,7 +88,7 @@ checks! {
     MigrationAgent = "migration_agent",
     /// The report was requested at the expected privilege level.
     Vmpl = "vmpl",
-    /// The guest's launch policy has the required bits.
+    /// The guest's launch policy has the required bits, and none that is unknown.
     GuestPolicy = "guest_policy",
     /// The platform has the required bits.
     PlatformInfo = "platform_info",
@@ -102,6 +102,10 @@ checks! {
     CrlFreshness = "crl_freshness",
     /// Every PCR that the policy pins is quoted and has a listed value.
     PcrValue = "pcr_value",
+    /// A chip whose owner can forge its reports is one that the policy pins.
+    ForgeableChip = "forgeable_chip",
+    /// An Azure VM's TPM keeps its state, or does not, as the policy requires.
+    TpmPersisted = "tpm_persisted",
 }
 
 impl fmt::Display for Check {

@@ -59,6 +59,8 @@ faults! {
         "the guest's policy lets the host read its memory";
     MigrationAgent = "migration-agent", "migration_agent", Nothing,
         "a migration agent can export the guest";
+    OtherGuestPolicy = "other-guest-policy", "guest_policy", Nothing,
+        "the host sets a bit of its own in the guest's policy";
     OldTcb = "old-tcb", "tcb_floor", Nothing,
         "the chip runs SNP firmware with known flaws";
     TcbMismatch = "tcb-mismatch", "certificate_tcb", Nothing,

@@ -20,7 +20,7 @@ const IDENTITY_FILE: &str = "identity.json";
 const ROOT_FILE: &str = "root.pem";
 const LOCK_FILE: &str = "lock";
 
-/// Keys are PKCS #8, and are parsed when used: only some faults need the RSA keys again.
+/// Keys are PKCS #8.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Identity {
@@ -64,13 +64,26 @@ impl Identity {
         Ok(identity)
     }
 
+    /// A damaged file counts as none. One that a later release wrote is left for that release.
     fn read(path: &Path) -> Result<Option<Self>, EmulatorError> {
-        match fs::read(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            read => from_versioned_json(&read.map_err(EmulatorError::file(path))?, VERSION)
-                .map(Some)
-                .map_err(|cause| EmulatorError::Keys { path: path.to_owned(), cause: cause.to_string() }),
+        let bytes = match fs::read(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            read => read.map_err(EmulatorError::file(path))?,
+        };
+        let version = || serde_json::from_slice::<serde_json::Value>(&bytes).ok()?["version"].as_u64();
+        match from_versioned_json::<Self>(&bytes, VERSION) {
+            Err(cause) if version() > Some(VERSION.into()) => {
+                Err(EmulatorError::Keys { path: path.to_owned(), cause: cause.to_string() })
+            }
+            parsed => Ok(parsed.ok().filter(Self::has_sound_keys)),
         }
+    }
+
+    fn has_sound_keys(&self) -> bool {
+        self.root_key().is_ok()
+            && self.signer_key().is_ok()
+            && self.chip_key().is_ok()
+            && self.attestation_key().is_ok()
     }
 
     fn generate() -> Result<Self, EmulatorError> {

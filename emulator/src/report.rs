@@ -3,6 +3,7 @@
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::EcdsaKeyPair;
 use strongroom_measurements::LaunchDigest;
+use strongroom_protocol::boot::GUEST_POLICY;
 use strongroom_protocol::random;
 
 use crate::endorsement::Endorsement;
@@ -39,9 +40,10 @@ mod offset {
 const VERSION: u32 = 5;
 const ECDSA_P384_SHA384: u32 = 1;
 /// SMT allowed, and the bit that is always set.
-const POLICY: u64 = 0x3_0000;
 const POLICY_MIGRATE_MA: u64 = 1 << 18;
 const POLICY_DEBUG: u64 = 1 << 19;
+const POLICY_CXL: u64 = 1 << 21;
+const POLICY_UNDEFINED: u64 = 1 << 40;
 /// SMT on, ECC memory, alias check complete.
 const PLATFORM_INFO: u64 = 0x25;
 const FAMILY_MODEL_STEPPING: [u8; 3] = [0x19, 0x11, 0x01];
@@ -86,10 +88,14 @@ impl SecurityProcessor {
         (digest, id_key): Launched,
         fault: Option<Fault>,
     ) -> Result<Self, EmulatorError> {
-        let (mut policy, mut vmpl, mut tcb, mut agent) = (POLICY, 0u32, Tcb::CURRENT, NO_MIGRATION_AGENT);
+        let (mut policy, mut vmpl, mut tcb, mut agent) =
+            (u64::from(GUEST_POLICY), 0u32, Tcb::CURRENT, NO_MIGRATION_AGENT);
         match fault {
             Some(Fault::Debug) => policy |= POLICY_DEBUG,
             Some(Fault::MigrationAgent) => (policy, agent) = (policy | POLICY_MIGRATE_MA, random()),
+            // Under a paravisor the guest policy is not ours, so only a bit that nobody knows is refused.
+            Some(Fault::OtherGuestPolicy) if id_key != [0; 48] => policy |= POLICY_UNDEFINED,
+            Some(Fault::OtherGuestPolicy) => policy |= POLICY_CXL,
             Some(Fault::OtherVmpl) => vmpl = 1,
             Some(Fault::OldTcb) => tcb = Tcb::OLD,
             Some(Fault::TcbMismatch) => tcb = Tcb::UNENDORSED,

@@ -16,7 +16,7 @@ const MAX_EVIDENCE_BYTES: usize = 16 << 20;
 
 const EXAMPLES: &str = "\
 Examples:
-  strongroom measure --firmware OVMF.fd --kernel vmlinuz --initrd initrd --cmdline quiet --vcpus 2 --vcpu-type EPYC-Milan
+  strongroom measure --firmware OVMF.fd --kernel vmlinuz --initrd initrd --cmdline quiet --vcpus 2 --vcpu-type EPYC-v4
   strongroom measure build                        a build's files, against its reference.json
   strongroom measure build --report report.bin    which input makes a guest's measurement differ";
 
@@ -42,7 +42,7 @@ pub(crate) struct Args {
     /// How many vCPUs the guest has
     #[arg(long, value_name = "N", required_unless_present = "folder")]
     vcpus: Option<u32>,
-    /// QEMU's name for them, such as EPYC-v4, EPYC-Milan, EPYC-Genoa or EPYC-Turin
+    /// QEMU's name for them, such as EPYC-v4, EPYC-Milan-v2, EPYC-Genoa or EPYC-Turin
     #[arg(long, value_name = "TYPE", required_unless_present = "folder")]
     vcpu_type: Option<VcpuType>,
     /// The vCPUs' SEV features, in hex

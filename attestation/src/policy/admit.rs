@@ -5,14 +5,12 @@ use std::fmt::Display;
 
 use serde::Serialize;
 
-use super::{Policy, Waiver};
+use super::{Policy, Waiver, built_in, floors};
 use crate::azure::VerifiedAzure;
-use crate::snp::{GuestPolicyBit, Revocation, Signer, VerifiedReport};
+use crate::snp::{GuestPolicyBit, Signer, VerifiedReport};
 use crate::tpm::{Pcrs, VerifiedQuote};
 use crate::{Check, Failure, Hex, Refusal};
 
-/// AMD replaces a list about when it falls due, so a cached one is often a little late.
-const DEFAULT_CRL_GRACE_DAYS: u16 = 7;
 const MAX_LISTED: usize = 4;
 const LIST_IT: &str = "use an approved one, or review this one and list it in the policy";
 
@@ -29,21 +27,38 @@ impl Admission {
     }
 }
 
+/// A failed check, and whose it is. A waiver takes away a built-in check, and never what the policy itself asks for.
+pub(super) struct Finding {
+    pub(super) failure: Failure,
+    is_built_in: bool,
+}
+
+impl Finding {
+    fn built_in(failure: Failure) -> Self {
+        Self { failure, is_built_in: true }
+    }
+
+    pub(super) fn of_policy(failure: Failure) -> Self {
+        Self { failure, is_built_in: false }
+    }
+}
+
 impl Policy {
     /// Judges a guest that the launch digest covers. If the policy pins PCRs, `quote` must have them.
     ///
     /// A quote never stands in for the launch digest here, as the host may be running the TPM.
     pub fn admit_snp(&self, report: &VerifiedReport, quote: Option<&VerifiedQuote>) -> Result<Admission, Refusal> {
-        let mut failures = self.check_report(report);
-        failures.extend(self.pcrs.check(quote.map_or(&Pcrs::default(), VerifiedQuote::pcrs)));
-        self.decide(failures)
+        let mut findings = self.check_report(report);
+        findings.extend(self.check_tpm_persisted(None).map(Finding::of_policy));
+        findings.extend(self.pcrs.check(quote.map_or(&Pcrs::default(), VerifiedQuote::pcrs)).map(Finding::of_policy));
+        self.decide(findings)
     }
 
     /// Judges an Azure VM. The policy must pin the paravisor by the report, and the guest by PCRs.
     pub fn admit_azure(&self, evidence: &VerifiedAzure) -> Result<Admission, Refusal> {
-        let mut failures = self.check_report(evidence.snp());
-        failures.extend(self.check_quote(evidence.quote()));
-        self.decide(failures)
+        let mut findings = self.check_paravisor(evidence);
+        findings.extend(self.check_quote(evidence.quote()));
+        self.decide(findings)
     }
 
     /// Judges a quote alone, by the PCRs that the policy must pin. What the policy says about reports is not applied.
@@ -51,28 +66,40 @@ impl Policy {
         self.decide(self.check_quote(quote))
     }
 
-    fn decide(&self, failures: Vec<Failure>) -> Result<Admission, Refusal> {
-        let is_waived =
-            |failure: &Failure| Waiver::of(failure.check).is_some_and(|waiver| self.waive.contains(&waiver));
-        let (waived, refused): (Vec<_>, Vec<_>) = failures.into_iter().partition(is_waived);
+    fn decide(&self, findings: Vec<Finding>) -> Result<Admission, Refusal> {
+        let (mut waived, mut refused) = (Vec::new(), Vec::new());
+        for Finding { failure, is_built_in } in findings {
+            let is_named = Waiver::of(failure.check).is_some_and(|waiver| self.waive.contains(&waiver));
+            if is_built_in && is_named { waived.push(failure) } else { refused.push(failure) }
+        }
         Refusal::if_any(refused).map(|()| Admission { waived })
     }
 
-    fn check_quote(&self, quote: &VerifiedQuote) -> Vec<Failure> {
+    fn check_quote(&self, quote: &VerifiedQuote) -> Vec<Finding> {
         if self.pcrs.is_empty() {
             let remedy = "list the PCR values that you accept under [pcrs.sha256]";
-            return vec![Failure::new(Check::PcrValue, "a policy that pins PCRs", "one that pins none", remedy)];
+            let unpinned = Failure::new(Check::PcrValue, "a policy that pins PCRs", "one that pins none", remedy);
+            return vec![Finding::of_policy(unpinned)];
         }
-        self.pcrs.check(quote.pcrs()).collect()
+        self.pcrs.check(quote.pcrs()).map(Finding::of_policy).collect()
     }
 
-    pub(super) fn check_report(&self, verified: &VerifiedReport) -> Vec<Failure> {
-        let mut failures = Vec::from_iter(self.check_identity(verified));
-        failures.extend(self.check_isolation(verified));
-        failures.extend(self.check_machine(verified));
-        failures.extend(self.tcb_floors().check(verified));
-        failures.extend(self.check_crl(verified));
-        failures
+    pub(super) fn check_report(&self, verified: &VerifiedReport) -> Vec<Finding> {
+        let own_floors = self.tcb_floors.as_ref();
+        let fetch = "supply or fetch AMD's current list, or waive this check";
+        let fetch_or_wait = "supply or fetch AMD's current list, or raise crl_grace_days";
+        let own_crl = self.crl_grace_days.and_then(|days| built_in::check_crl(verified, days, fetch_or_wait));
+
+        let mut findings = Vec::from_iter(self.check_identity(verified).map(Finding::of_policy));
+        findings.extend(built_in::check_isolation(verified.report()).map(Finding::built_in));
+        findings.extend(self.check_settings(verified).map(Finding::of_policy));
+        findings.extend(self.check_machine(verified).map(Finding::of_policy));
+        findings.extend(built_in::check_forgeable(self, verified).map(Finding::built_in));
+        findings.extend(floors::check_built_in(verified, own_floors).into_iter().map(Finding::built_in));
+        findings.extend(own_floors.iter().flat_map(|floors| floors.check(verified)).map(Finding::of_policy));
+        findings.extend(built_in::check_crl(verified, built_in::CRL_GRACE_DAYS, fetch).map(Finding::built_in));
+        findings.extend(own_crl.map(Finding::of_policy));
+        findings
     }
 
     fn check_identity(&self, verified: &VerifiedReport) -> impl Iterator<Item = Failure> {
@@ -98,26 +125,12 @@ impl Policy {
         .flatten()
     }
 
-    fn check_isolation(&self, verified: &VerifiedReport) -> impl Iterator<Item = Failure> {
+    fn check_settings(&self, verified: &VerifiedReport) -> impl Iterator<Item = Failure> {
         let report = verified.report();
-        let forbidden = |check, bit: GuestPolicyBit, remedy| {
-            report
-                .has_policy(bit)
-                .then(|| Failure::new(check, format!("guest policy bit {} clear", bit as u8), "set", remedy))
-        };
         let other_level = "request the report at the expected level, or set vmpl in the policy";
         [
-            forbidden(
-                Check::Debug,
-                GuestPolicyBit::Debug,
-                "the host can read this guest's memory: launch it without debug",
-            ),
-            forbidden(
-                Check::MigrationAgent,
-                GuestPolicyBit::MigrationAgent,
-                "an agent can export this guest's memory: launch it without one",
-            ),
             (report.vmpl() != self.vmpl).then(|| Failure::new(Check::Vmpl, self.vmpl, report.vmpl(), other_level)),
+            self.guest_policy_value.and_then(|value| exactly(value.into(), report.guest_policy())),
             bits(
                 Check::GuestPolicy,
                 &self.guest_policy,
@@ -147,24 +160,14 @@ impl Policy {
         .into_iter()
         .flatten()
     }
+}
 
-    /// Without this a host could hide a revocation by withholding the list, or by sending an old one.
-    fn check_crl(&self, verified: &VerifiedReport) -> Option<Failure> {
-        let grace = self.crl_grace_days.unwrap_or(DEFAULT_CRL_GRACE_DAYS);
-        let actual = match verified.revocation() {
-            Revocation::Current { .. } => return None,
-            Revocation::Stale { next_update } => {
-                if verified.verified_at().duration_since(next_update).as_hours() < 24 * i64::from(grace) {
-                    return None;
-                }
-                format!("one that was due for replacement at {next_update}")
-            }
-            Revocation::Unchecked => "none".into(),
-        };
-        let expected = format!("a revocation list at most {grace} days overdue");
-        let remedy = "supply or fetch AMD's current list, raise crl_grace_days, or waive this check";
-        Some(Failure::new(Check::CrlFreshness, expected, actual, remedy))
-    }
+/// Debugging and migration agents have checks and waivers of their own.
+fn exactly(expected: u64, actual: u64) -> Option<Failure> {
+    let judged_apart = 1 << GuestPolicyBit::Debug as u8 | 1 << GuestPolicyBit::MigrationAgent as u8;
+    let differs = (expected ^ actual) & !judged_apart != 0;
+    let remedy = "launch the guest with exactly that guest policy";
+    differs.then(|| Failure::new(Check::GuestPolicy, format!("{expected:#x}"), format!("{actual:#x}"), remedy))
 }
 
 fn listed<T: PartialEq + Display>(

@@ -8,8 +8,10 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use crate::snp::{Cpuid, PlatformBit, Product, Tcb, VerifiedReport};
 use crate::{Check, Failure};
 
-const UPDATE: &str = "update the host's firmware and relaunch the guest, set your own tcb_floors, or waive this check";
+const UPDATE: &str = "update the host's firmware and relaunch the guest, or waive this check";
+const UPDATE_OR_LOWER: &str = "update the host's firmware and relaunch the guest, or lower the policy's tcb_floors";
 
+/// They are second-hand: a third party's reading of AMD's bulletins.
 static BUILT_IN: LazyLock<TcbFloors> = LazyLock::new(|| {
     toml::from_str(include_str!("../../data/tcb-floors.toml")).expect("the built-in floors are valid")
 });
@@ -48,37 +50,60 @@ struct Floor {
     alias_check: bool,
 }
 
+/// The floors that ship with this release. They hold whatever a policy's `own` table says.
+pub(super) fn check_built_in(verified: &VerifiedReport, own: Option<&TcbFloors>) -> Vec<Failure> {
+    let floors = BUILT_IN.applying_to(verified);
+    if !floors.is_empty() {
+        return BUILT_IN.check_against(&floors, verified, UPDATE);
+    }
+    // A stepping that we do not know shares its product's firmware. Only its microcode is numbered apart.
+    let of_product = BUILT_IN.cpus.iter().filter(|floor| floor.product == verified.product());
+    let floors = Vec::from_iter(of_product.map(|floor| Floor { microcode: 0, ..floor.clone() }));
+    let cpuid = verified.report().cpuid();
+    let has_own_microcode =
+        own.iter().flat_map(|own| own.applying_to(verified)).any(|floor| floor.cpuid == cpuid && floor.microcode > 0);
+    let remedy = "add this processor to the policy's tcb_floors, with its cpuid and microcode";
+    let mut failures = Vec::from_iter((!has_own_microcode).then(|| BUILT_IN.unlisted(verified, remedy)));
+    failures.extend(BUILT_IN.check_against(&floors, verified, UPDATE));
+    failures
+}
+
 impl TcbFloors {
-    /// The floors that ship with this release. They are second-hand: a third party's reading of AMD's bulletins.
-    pub(super) fn built_in() -> &'static Self {
-        &BUILT_IN
+    /// For a policy's own table.
+    pub(super) fn check(&self, verified: &VerifiedReport) -> Vec<Failure> {
+        let floors = self.applying_to(verified);
+        if floors.is_empty() {
+            return vec![self.unlisted(verified, "add this processor to the policy's tcb_floors")];
+        }
+        self.check_against(&floors, verified, UPDATE_OR_LOWER)
     }
 
     /// A report that does not name its processor must meet every floor of its product.
-    pub(super) fn check(&self, verified: &VerifiedReport) -> Vec<Failure> {
+    fn applying_to(&self, verified: &VerifiedReport) -> Vec<Floor> {
         let (product, cpuid) = (verified.product(), verified.report().cpuid());
         let applies = |floor: &&Floor| floor.product == product && floor.cpuid.zip(cpuid).is_none_or(|(a, b)| a == b);
-        let floors: Vec<_> = self.cpus.iter().filter(applies).collect();
-        if floors.is_empty() {
-            let actual = cpuid.map_or(product.to_string(), |cpuid| format!("{product} {cpuid}"));
-            let expected = format!("a processor in the floors of {}", self.dated);
-            return vec![Failure::new(
-                Check::TcbFloor,
-                expected,
-                actual,
-                "add this processor to the policy's tcb_floors",
-            )];
-        }
-        [self.check_levels(&floors, verified), check_mitigations(&floors, verified), check_aliases(&floors, verified)]
-            .into_iter()
-            .flatten()
-            .collect()
+        self.cpus.iter().filter(applies).cloned().collect()
+    }
+
+    fn unlisted(&self, verified: &VerifiedReport, remedy: &'static str) -> Failure {
+        let product = verified.product();
+        let actual = verified.report().cpuid().map_or(product.to_string(), |cpuid| format!("{product} {cpuid}"));
+        Failure::new(Check::TcbFloor, format!("a processor in the floors of {}", self.dated), actual, remedy)
+    }
+
+    fn check_against(&self, floors: &[Floor], verified: &VerifiedReport, remedy: &'static str) -> Vec<Failure> {
+        let failures = [
+            self.check_levels(floors, verified, remedy),
+            check_mitigations(floors, verified, remedy),
+            check_aliases(floors, verified, remedy),
+        ];
+        failures.into_iter().flatten().collect()
     }
 
     /// All four count: the guest may have started under old firmware, and the host can go back to the committed one.
-    fn check_levels(&self, floors: &[&Floor], verified: &VerifiedReport) -> Option<Failure> {
+    fn check_levels(&self, floors: &[Floor], verified: &VerifiedReport, remedy: &'static str) -> Option<Failure> {
         let (report, product) = (verified.report(), verified.product());
-        let highest = |level: fn(&Floor) -> u8| floors.iter().map(|floor| level(floor)).max().unwrap_or_default();
+        let highest = |level: fn(&Floor) -> u8| floors.iter().map(level).max().unwrap_or_default();
         let floor = Tcb {
             fmc: (product == Product::Turin).then(|| highest(|floor| floor.fmc)),
             bootloader: highest(|floor| floor.bootloader),
@@ -97,11 +122,11 @@ impl TcbFloors {
         .into_iter()
         .find(|(_, tcb)| below(*tcb))?;
         let expected = format!("at least {floor} (floors of {})", self.dated);
-        Some(Failure::new(Check::TcbFloor, expected, format!("{which} TCB {tcb}"), UPDATE))
+        Some(Failure::new(Check::TcbFloor, expected, format!("{which} TCB {tcb}"), remedy))
     }
 }
 
-fn check_mitigations(floors: &[&Floor], verified: &VerifiedReport) -> Option<Failure> {
+fn check_mitigations(floors: &[Floor], verified: &VerifiedReport, remedy: &'static str) -> Option<Failure> {
     let report = verified.report();
     let vectors = report.launch_mitigations().zip(report.current_mitigations());
     let in_force = vectors.map_or(0, |(launch, current)| launch & current);
@@ -111,12 +136,12 @@ fn check_mitigations(floors: &[&Floor], verified: &VerifiedReport) -> Option<Fai
         Some((launch, current)) => format!("{launch:#x} at launch and {current:#x} now"),
         None => format!("a version {} report, which lists no mitigations", report.version()),
     };
-    Some(Failure::new(Check::Mitigations, format!("mitigation bit {missing}"), actual, UPDATE))
+    Some(Failure::new(Check::Mitigations, format!("mitigation bit {missing}"), actual, remedy))
 }
 
-fn check_aliases(floors: &[&Floor], verified: &VerifiedReport) -> Option<Failure> {
+fn check_aliases(floors: &[Floor], verified: &VerifiedReport, remedy: &'static str) -> Option<Failure> {
     (floors.iter().any(|floor| floor.alias_check) && !verified.report().has_platform(PlatformBit::AliasCheck))
-        .then(|| Failure::new(Check::AliasCheck, "a completed check for aliased memory", "none", UPDATE))
+        .then(|| Failure::new(Check::AliasCheck, "a completed check for aliased memory", "none", remedy))
 }
 
 /// TOML lets a date be written with or without quotes.

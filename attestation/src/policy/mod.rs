@@ -1,6 +1,8 @@
 //! What a verifier accepts, once evidence is known to be genuine.
 
 mod admit;
+mod azure;
+mod built_in;
 mod floors;
 mod pcr_pins;
 mod suggest;
@@ -26,6 +28,8 @@ type Listed<T> = Option<Vec<Hex<T>>>;
 ///
 /// A list that is left out is not checked, and an empty list allows nothing. The guest must be pinned by
 /// `measurements`, `id_keys` or `author_keys`, so the default policy admits nobody.
+///
+/// Its keys only add to the built-in checks. A waiver takes a built-in check away, and leaves the keys in force.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
@@ -51,6 +55,10 @@ pub struct Policy {
     vmpl: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     crl_grace_days: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    guest_policy_value: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tpm_persisted: Option<bool>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     waive: BTreeSet<Waiver>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -96,23 +104,30 @@ impl Policy {
         pcrs.iter().for_each(|(bank, index, value)| self.pcrs.allow(bank, index, value));
     }
 
+    /// Accepts only this guest policy, apart from its bits for debugging and migration, which have their own checks.
+    pub fn require_guest_policy(&mut self, value: u32) {
+        self.guest_policy_value = Some(value);
+    }
+
     /// Whether the policy pins a launch by measurement, ID key or author key. If not, it admits no report.
     pub fn pins_launch(&self) -> bool {
         self.measurements.is_some() || self.id_keys.is_some() || self.author_keys.is_some()
     }
 
-    /// The floors in force: the policy's own, or those built in.
-    fn tcb_floors(&self) -> &TcbFloors {
-        self.tcb_floors.as_ref().unwrap_or_else(|| TcbFloors::built_in())
+    /// Whether the policy pins any PCR. If not, it admits no quote alone and no Azure VM.
+    pub fn pins_pcrs(&self) -> bool {
+        !self.pcrs.is_empty()
     }
 }
 
-/// The checks that a policy may waive. Those that establish who is speaking are not among them.
+/// The built-in checks, which a policy may waive. Those that establish who is speaking are not among them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Waiver {
     Debug,
     MigrationAgent,
+    GuestPolicy,
+    ForgeableChip,
     TcbFloor,
     Mitigations,
     AliasCheck,
@@ -124,6 +139,8 @@ impl Waiver {
         Some(match check {
             Check::Debug => Self::Debug,
             Check::MigrationAgent => Self::MigrationAgent,
+            Check::GuestPolicy => Self::GuestPolicy,
+            Check::ForgeableChip => Self::ForgeableChip,
             Check::TcbFloor => Self::TcbFloor,
             Check::Mitigations => Self::Mitigations,
             Check::AliasCheck => Self::AliasCheck,

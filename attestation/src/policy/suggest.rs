@@ -1,6 +1,11 @@
 //! A first policy, written from evidence.
 
+use std::collections::BTreeSet;
+
+use super::admit::Finding;
 use super::{Policy, Waiver};
+use crate::Hex;
+use crate::azure::VerifiedAzure;
 use crate::snp::VerifiedReport;
 use crate::tpm::{Pcrs, VerifiedQuote};
 
@@ -8,28 +13,46 @@ use crate::tpm::{Pcrs, VerifiedQuote};
 const IMA_PCR: u8 = 10;
 /// From here up, PCRs are for debugging, dynamic launch and applications.
 const FIRST_RESETTABLE_PCR: u8 = 16;
+const HEADING: &str = "# Written from one machine's evidence. Review it: it trusts whatever was running.\n";
+const AZURE_HEADING: &str = "\
+# It pins Microsoft's paravisor, and no guest. A broker adds the PCRs of your build.
+# For `verify azure`, list your own image's values under [pcrs.sha256].
+";
 
 impl Policy {
-    /// A commented policy, in TOML, that admits this evidence.
+    /// A commented policy, in TOML, that pins what this evidence shows.
     ///
-    /// It trusts whatever is running now. Each default check that the evidence fails is waived, under a warning.
+    /// It trusts whatever is running now, and waives nothing. Each built-in check that the evidence fails is explained
+    /// in a comment, beside the waiver that would let it pass.
     pub fn suggest(report: Option<&VerifiedReport>, quote: Option<&VerifiedQuote>) -> String {
         let mut policy = Self::default();
-        let mut text =
-            String::from("# Written from one machine's evidence. Review it: it trusts whatever was running.\n");
+        let mut findings = Vec::new();
         if let Some(quote) = quote {
             policy.pin_boot(quote.pcrs());
         }
         if let Some(verified) = report {
             policy.pin_launch(verified);
-            for failure in policy.check_report(verified) {
-                policy.waive.extend(Waiver::of(failure.check));
-                text += &format!("#\n# WARNING: {} is waived.\n", failure.check);
-                text += &format!("#   expected {}\n#   actual   {}\n", failure.expected, failure.actual);
-                text += &format!("#   remedy   {}\n", failure.remedy);
-            }
+            findings = policy.check_report(verified);
         }
-        text + "\n" + &policy.to_toml()
+        format!("{HEADING}{}\n{}", warnings(&findings), policy.to_toml())
+    }
+
+    /// As [`Policy::suggest`], for other VMs under the same paravisor key. It has no PCRs, which are this VM's own.
+    pub fn suggest_azure(evidence: &VerifiedAzure) -> String {
+        let report = evidence.snp().report();
+        let mut policy = Self::default();
+        let mut choices = String::new();
+        if report.id_key_digest() == [0; 48] {
+            policy.allow_measurement(report.measurement());
+        } else {
+            policy.id_keys = Some(vec![Hex(report.id_key_digest())]);
+            choices += &format!("# To refuse older paravisors:\n# min_guest_svn = {}\n", report.guest_svn());
+        }
+        if let Some(persisted) = evidence.tpm_persisted() {
+            choices += &format!("# To require this VM's kind of TPM state:\n# tpm_persisted = {persisted}\n");
+        }
+        let warnings = warnings(&policy.check_paravisor(evidence));
+        format!("{HEADING}{AZURE_HEADING}{warnings}\n{}{choices}", policy.to_toml())
     }
 
     fn pin_launch(&mut self, verified: &VerifiedReport) {
@@ -50,4 +73,19 @@ impl Policy {
             self.pcrs.allow(bank, index, value);
         }
     }
+}
+
+/// Comments only. They go above the policy's tables, where the `waive` line works once its `#` is gone.
+fn warnings(findings: &[Finding]) -> String {
+    let mut text = String::new();
+    for Finding { failure, .. } in findings {
+        text += &format!("#\n# WARNING: this policy refuses the evidence, by {}.\n", failure.check);
+        text += &format!("#   expected {}\n#   actual   {}\n", failure.expected, failure.actual);
+        text += &format!("#   remedy   {}\n", failure.remedy);
+    }
+    let waivers = BTreeSet::from_iter(findings.iter().filter_map(|finding| Waiver::of(finding.failure.check)));
+    if !waivers.is_empty() {
+        text += &format!("#\n# To accept those risks:\n# waive = {}\n", serde_json::json!(waivers));
+    }
+    text
 }

@@ -40,7 +40,8 @@ impl Product {
     /// A model that no product claims yet is allowed in its family: AMD adds models under existing roots.
     pub(crate) fn may_have(self, cpuid: Cpuid) -> bool {
         let family = if self == Self::Turin { 0x1a } else { 0x19 };
-        cpuid.product().map_or(cpuid.family == family, |product| product == self)
+        let is_unclaimed = cpuid.family == family && cpuid.unsupported_product().is_none();
+        cpuid.product().map_or(is_unclaimed, |product| product == self)
     }
 }
 
@@ -71,6 +72,11 @@ impl Cpuid {
             (0x1a, 0x00..=0x11) => Some(Product::Turin),
             _ => None,
         }
+    }
+
+    /// The name of a later product that this release cannot verify. Venice shares Turin's family, and not its root.
+    pub fn unsupported_product(self) -> Option<&'static str> {
+        matches!((self.family, self.model), (0x1a, 0x50..=0x57 | 0x90..=0xaf | 0xc0..=0xc7)).then_some("Venice")
     }
 }
 

@@ -48,7 +48,8 @@ impl Endorsement {
 
     fn check_product(&self, report: &Report) -> Option<Failure> {
         let cpuid = report.cpuid().filter(|&cpuid| !self.product.may_have(cpuid))?;
-        let actual = format!("CPUID {cpuid} ({})", cpuid.product().map_or("an unknown product", Product::name));
+        let name = cpuid.product().map(Product::name).or(cpuid.unsupported_product());
+        let actual = format!("CPUID {cpuid} ({})", name.unwrap_or("an unknown product"));
         let remedy = "supply this machine's own certificate, or upgrade to a release that knows the product";
         Some(Failure::new(Check::Product, format!("a {} processor, as in the chain", self.product), actual, remedy))
     }

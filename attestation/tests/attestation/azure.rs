@@ -2,11 +2,11 @@ use aws_lc_rs::digest::{SHA384, digest};
 use strongroom_attestation::azure::{HclReport, VerifiedAzure};
 use strongroom_attestation::snp::{Roots, Verifier};
 use strongroom_attestation::tpm::{AttestationKey, Quote};
-use strongroom_attestation::{Check, Policy, Refusal, Timestamp};
+use strongroom_attestation::{Admission, Check, Policy, Refusal, Timestamp};
 
 use crate::corpus::{Case, case, cases_with};
 use crate::fake_amd::FakeAmd;
-use crate::support::{failed, flipped};
+use crate::support::{OLD_HOST, failed, flipped, with_its_waivers};
 
 pub(crate) const AZURE: &str = "azure/genoa-v3-trustee-227a64";
 
@@ -72,8 +72,70 @@ fn claims_count_only_from_vmpl_0() {
 fn a_policy_must_pin_both_the_paravisor_and_the_guest() {
     let Some(vm) = case(AZURE) else { return };
     let verified = verify(&vm, &vm.read("hcl-report.bin"), &vm).unwrap();
-    let admit = |report, quote| Policy::from_toml(&Policy::suggest(report, quote)).unwrap().admit_azure(&verified);
+    let admit = |report, quote| with_its_waivers(&Policy::suggest(report, quote)).admit_azure(&verified);
     admit(Some(verified.snp()), Some(verified.quote())).unwrap();
     assert_eq!(failed(admit(Some(verified.snp()), None)), [Check::PcrValue]);
     assert_eq!(admit(None, Some(verified.quote())).unwrap_err().check(), Check::Measurement);
+}
+
+fn every_quoted_vm() -> Vec<VerifiedAzure> {
+    let quoted = cases_with("hcl-report.bin").into_iter().filter(|vm| vm.optional("attest.bin").is_some());
+    quoted.map(|vm| verify(&vm, &vm.read("hcl-report.bin"), &vm).unwrap()).collect()
+}
+
+/// With the VM's own PCRs, as a broker adds those of a build.
+fn admit(text: &str, vm: &VerifiedAzure) -> Result<Admission, Refusal> {
+    let mut policy = Policy::from_toml(text).unwrap();
+    policy.allow_pcrs(vm.quote().pcrs());
+    policy.admit_azure(vm)
+}
+
+#[test]
+fn a_suggested_policy_with_named_waivers_admits_every_vm_under_the_same_id_key() {
+    let (all, mut other_paravisors, mut other_keys) = (every_quoted_vm(), 0, 0);
+    for (own, other) in all.iter().flat_map(|own| all.iter().map(move |other| (own, other))) {
+        let suggested = Policy::suggest_azure(own);
+        assert!(!Policy::from_toml(&suggested).unwrap().pins_pcrs());
+        assert!(failed(admit(&suggested, own)).contains(&Check::CrlFreshness));
+        let verdict = admit(&format!("{suggested}waive = ['forgeable_chip', {OLD_HOST}]"), other);
+        let (own, other) = (own.snp().report(), other.snp().report());
+        if own.id_key_digest() == other.id_key_digest() {
+            verdict.unwrap();
+            other_paravisors += usize::from(own.measurement() != other.measurement());
+        } else {
+            assert_eq!(failed(verdict), [Check::IdKey]);
+            other_keys += 1;
+        }
+    }
+    assert!(all.is_empty() || (other_paravisors > 0 && other_keys > 0));
+}
+
+#[test]
+fn a_tenant_is_never_told_to_update_the_host_or_launch_another_paravisor() {
+    let another = "ab".repeat(48);
+    for vm in every_quoted_vm() {
+        let refusal = admit(&format!("measurements = ['{another}']\nid_keys = ['{another}']"), &vm).unwrap_err();
+        for check in [Check::Measurement, Check::IdKey, Check::TcbFloor, Check::Mitigations] {
+            let failure = refusal.failures().iter().find(|failure| failure.check == check).unwrap();
+            assert!(failure.remedy.contains("Microsoft"), "{failure}");
+        }
+    }
+}
+
+#[test]
+fn tpm_persisted_needs_the_paravisors_own_claim() {
+    let mut claims = std::collections::BTreeSet::new();
+    for vm in every_quoted_vm() {
+        claims.insert(vm.tpm_persisted());
+        for wanted in [true, false] {
+            let waivers = format!("waive = ['forgeable_chip', {OLD_HOST}]");
+            let text = format!("{}{waivers}\ntpm_persisted = {wanted}", Policy::suggest_azure(&vm));
+            match admit(&text, &vm) {
+                verdict if vm.tpm_persisted() == Some(wanted) => drop(verdict.unwrap()),
+                verdict => assert_eq!(failed(verdict), [Check::TpmPersisted]),
+            }
+            assert_eq!(failed(Policy::from_toml(&text).unwrap().admit_snp(vm.snp(), None)), [Check::TpmPersisted]);
+        }
+    }
+    assert!(claims.is_empty() || claims == [None, Some(true)].into());
 }

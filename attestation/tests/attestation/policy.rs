@@ -20,7 +20,10 @@ fn refusals(lines: &str, report: &VerifiedReport) -> Vec<Check> {
 fn the_defaults_refuse_each_unsafe_launch_and_a_waiver_shows_in_the_admission() {
     let Some(amd) = FakeAmd::new() else { return };
     assert!(policy("").admit_snp(&amd.verify(&[]).unwrap(), None).unwrap().waived().is_empty());
-    let changes: [(usize, &[u8], Check); 10] = [
+    let changes: [(usize, &[u8], Check); 13] = [
+        (0x00a, &[0b0001], Check::GuestPolicy),
+        (0x00b, &[0b0100], Check::GuestPolicy),
+        (0x00f, &[0x80], Check::GuestPolicy),
         (0x00a, &[0b1011], Check::Debug),
         (0x00a, &[0b0111], Check::MigrationAgent),
         (0x03e, &[0x1a], Check::TcbFloor),
@@ -68,6 +71,7 @@ fn each_key_accepts_its_own_value_and_refuses_another() {
         ("vmpl", "0".into(), "1".into(), Check::Vmpl),
         ("guest_policy.smt", "true".into(), "false".into(), Check::GuestPolicy),
         ("guest_policy.single_socket", "false".into(), "true".into(), Check::GuestPolicy),
+        ("guest_policy_value", "0x30000".into(), "0x30001".into(), Check::GuestPolicy),
         ("platform_info.ecc", "true".into(), "false".into(), Check::PlatformInfo),
         ("pcrs.sha256", "{}".into(), format!("{{ 4 = {} }}", list("00", 32)), Check::PcrValue),
     ];
@@ -95,7 +99,7 @@ fn a_vlek_is_judged_by_its_provider_and_never_passes_for_a_pinned_chip() {
 }
 
 #[test]
-fn floors_follow_the_stepping_and_an_operators_table_replaces_them() {
+fn floors_follow_the_stepping() {
     let Some(amd) = FakeAmd::new() else { return };
     let tcb = [10, 0, 0, 0, 0, 0, 0x1b, 0x51];
     amd.issue_vcek(tcb, &crate::fake_amd::CHIP);
@@ -104,12 +108,67 @@ fn floors_follow_the_stepping_and_an_operators_table_replaces_them() {
     assert_eq!(refusals("", &genoa_x), []);
     assert_eq!(refusals("", &genoa), [Check::TcbFloor]);
     assert_eq!(refusals("", &unnamed), [Check::TcbFloor]);
+}
 
-    let own = |floor| format!("tcb_floors = {{ dated = 2026-12-01, cpus = [{{ {floor} }}] }}");
-    assert_eq!(refusals(&own("product = 'Genoa', microcode = 0x51"), &genoa), []);
-    for floor in ["product = 'Genoa', bootloader = 11", "product = 'Genoa', tee = 1", "product = 'Milan'"] {
-        assert_eq!(refusals(&own(floor), &genoa), [Check::TcbFloor], "{floor}");
+fn own_floors(floor: &str) -> String {
+    format!("tcb_floors = {{ dated = 2026-12-01, cpus = [{{ {floor} }}] }}")
+}
+
+#[test]
+fn own_floors_raise_each_part_of_the_built_in_ones_and_lower_none() {
+    let Some(amd) = FakeAmd::new() else { return };
+    let current = amd.verify(&[]).unwrap();
+    let (silent, lower) = ("product = 'Genoa'", "product = 'Genoa', cpuid = '19/11/1', snp = 1, microcode = 1");
+    let old: [(usize, &[u8], Check); 4] = [
+        (0x03e, &[0x1a], Check::TcbFloor),
+        (0x03f, &[0x55], Check::TcbFloor),
+        (0x200, &[1], Check::Mitigations),
+        (0x040, &[0x05], Check::AliasCheck),
+    ];
+    for floors in [silent, lower].map(own_floors) {
+        assert_eq!(refusals(&floors, &current), []);
+        for (offset, bytes, check) in old {
+            assert_eq!(refusals(&floors, &amd.verify(&[(offset, bytes)]).unwrap()), [check], "{floors} at {offset:#x}");
+        }
     }
+    for raised in ["bootloader = 11", "tee = 1", "snp = 0x1C", "microcode = 0x57"] {
+        assert_eq!(refusals(&own_floors(&format!("{silent}, {raised}")), &current), [Check::TcbFloor], "{raised}");
+    }
+    assert_eq!(refusals(&own_floors("product = 'Genoa', mitigation_bits = [4]"), &current), [Check::Mitigations]);
+    assert_eq!(refusals(&own_floors("product = 'Milan'"), &current), [Check::TcbFloor]);
+}
+
+#[test]
+fn a_waiver_takes_away_the_built_in_check_and_leaves_the_policys_own() {
+    let Some(amd) = FakeAmd::new() else { return };
+    let lowered = format!("waive = ['tcb_floor']\n{}", own_floors("product = 'Genoa', snp = 0x18"));
+    let admission = policy(&lowered).admit_snp(&amd.verify(&[(0x3e, &[0x18])]).unwrap(), None).unwrap();
+    assert_eq!(admission.waived()[0].check, Check::TcbFloor);
+    assert_eq!(refusals(&lowered, &amd.verify(&[(0x3e, &[0x17])]).unwrap()), [Check::TcbFloor]);
+    let one_socket = "waive = ['guest_policy']\nguest_policy.single_socket = true";
+    assert_eq!(refusals(one_socket, &amd.verify(&[]).unwrap()), [Check::GuestPolicy]);
+    // Asking for a forbidden bit is no waiver.
+    assert_eq!(refusals("guest_policy.debug = true", &amd.verify(&[(0x0a, &[0b1011])]).unwrap()), [Check::Debug]);
+}
+
+#[test]
+fn an_unknown_stepping_needs_its_own_microcode_floor_and_keeps_its_products_others() {
+    let Some(amd) = FakeAmd::new() else { return };
+    let verify = |change| amd.verify(&[(0x18a, &[9]), change]).unwrap();
+    let (current, old, unmitigated) = (verify((0, &[5])), verify((0x3e, &[0x1a])), verify((0x200, &[1])));
+    let named = own_floors("product = 'Genoa', cpuid = '19/11/9', microcode = 3");
+    assert_eq!(refusals(&named, &current), []);
+    assert_eq!(refusals(&named, &old), [Check::TcbFloor]);
+    assert_eq!(refusals("waive = ['tcb_floor']", &unmitigated), [Check::Mitigations]);
+    for vague in ["product = 'Genoa', microcode = 3", "product = 'Genoa', cpuid = '19/11/9'"] {
+        assert_eq!(refusals(&own_floors(vague), &current), [Check::TcbFloor], "{vague}");
+    }
+}
+
+#[test]
+fn every_guest_policy_bit_that_we_know_may_be_set() {
+    let Some(amd) = FakeAmd::new() else { return };
+    assert_eq!(refusals("", &amd.verify(&[(0x08, &[0xff, 0xff, 0b1111_0011, 0b11])]).unwrap()), []);
 }
 
 #[test]
@@ -122,7 +181,11 @@ fn a_revocation_list_must_be_present_and_at_most_a_grace_period_overdue() {
     assert_eq!(refusals("", &verify(amd.all_certificates(), 36)), []);
     let overdue = verify(amd.all_certificates(), 38);
     assert_eq!(refusals("", &overdue), [Check::CrlFreshness]);
-    assert_eq!(refusals("crl_grace_days = 10", &overdue), []);
+    assert_eq!(refusals("crl_grace_days = 10", &overdue), [Check::CrlFreshness]);
+    assert_eq!(refusals("crl_grace_days = 5", &verify(amd.all_certificates(), 36)), [Check::CrlFreshness]);
+    let longer = "crl_grace_days = 10\nwaive = ['crl_freshness']";
+    assert_eq!(refusals(longer, &overdue), []);
+    assert_eq!(refusals(longer, &verify(amd.all_certificates(), 41)), [Check::CrlFreshness]);
     assert_eq!(refusals("waive = ['crl_freshness']", &overdue), []);
 }
 

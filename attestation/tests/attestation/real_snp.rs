@@ -4,12 +4,12 @@ use aws_lc_rs::digest::{SHA256, digest};
 use sev::certs::snp::builtin::{genoa, milan, turin};
 use sev::certs::snp::{Certificate, Verifiable};
 use strongroom_attestation::snp::{
-    Certificates, Report, ReportData, Revocation, Roots, Signer, VerifiedReport, Verifier,
+    Certificates, Product, Report, ReportData, Revocation, Roots, Signer, VerifiedReport, Verifier,
 };
-use strongroom_attestation::{Check, Policy, Refusal};
+use strongroom_attestation::{Admission, Check, Policy, Refusal};
 
 use crate::corpus::{Case, case, cases_with};
-use crate::support::{failed, flipped};
+use crate::support::{OLD_HOST, failed, flipped, with_its_waivers};
 
 pub(crate) const GENOA: &str = "snp/genoa-v3-veraison-8d8bfb";
 const VLEK: &str = "snp/milan-v2-vlek-trustee-affb92";
@@ -41,14 +41,49 @@ fn every_real_report_verifies_with_its_confirmed_facts() {
 }
 
 #[test]
-fn a_suggested_policy_admits_its_own_evidence_and_no_other_launch() {
+fn a_suggested_policy_waives_nothing_and_with_its_waivers_admits_only_its_own_launch() {
     let all: Vec<_> =
         cases_with("vek.der").iter().map(|case| verify(case, &["vek.der", "chain.pem"]).unwrap()).collect();
     for own in &all {
-        let policy = Policy::from_toml(&Policy::suggest(Some(own), None)).unwrap();
+        let suggested = Policy::suggest(Some(own), None);
+        // None of these comes with a revocation list.
+        assert!(failed(Policy::from_toml(&suggested).unwrap().admit_snp(own, None)).contains(&Check::CrlFreshness));
+        assert!(!suggested.contains("\nwaive") && !suggested.contains("\nchips"), "{suggested}");
+        let policy = with_its_waivers(&suggested);
         policy.admit_snp(own, None).unwrap();
         for other in all.iter().filter(|other| other.report().measurement() != own.report().measurement()) {
             assert_eq!(policy.admit_snp(other, None).unwrap_err().check(), Check::Measurement);
+        }
+    }
+}
+
+#[test]
+fn milan_is_admitted_only_from_a_pinned_chip_or_provider_or_under_its_waiver() {
+    for case in cases_with("vek.der") {
+        let verified = verify(&case, &["vek.der", "chain.pem"]).unwrap();
+        let admit = |lines: &str, waiver: &str| {
+            let vmpl = verified.report().vmpl();
+            let text = format!("{lines}\nvmpl = {vmpl}\nwaive = ['debug', {OLD_HOST}, {waiver}]");
+            let mut policy = Policy::from_toml(&text).unwrap();
+            policy.allow_measurement(verified.report().measurement());
+            policy.admit_snp(&verified, None)
+        };
+        let is_waived =
+            |admission: Admission| admission.waived().iter().any(|failure| failure.check == Check::ForgeableChip);
+        if verified.product() != Product::Milan {
+            assert!(!is_waived(admit("", "").unwrap()));
+            continue;
+        }
+        assert_eq!(failed(admit("", "")), [Check::ForgeableChip], "{case:?}");
+        assert_eq!(failed(admit("products = ['Milan']", "")), [Check::ForgeableChip]);
+        assert!(is_waived(admit("", "'forgeable_chip'").unwrap()));
+        let own = match verified.chip() {
+            Some(chip) => format!("chips = ['{}']", hex::encode(chip)),
+            None => format!("cloud_providers = ['{}']", verified.cloud_provider().unwrap()),
+        };
+        assert!(!is_waived(admit(&own, "").unwrap()));
+        for other in [format!("chips = ['{}']", "ab".repeat(64)), "cloud_providers = ['another']".into()] {
+            assert!(failed(admit(&other, "")).contains(&Check::ForgeableChip), "{case:?} under {other}");
         }
     }
 }

@@ -1,4 +1,5 @@
 use strongroom_attestation::Check;
+use strongroom_attestation::snp::Product;
 
 use crate::fake_amd::{CHIP, FakeAmd, TCB};
 use crate::support::failed;
@@ -31,6 +32,25 @@ fn new_bits_and_new_models_of_a_known_product_verify() {
     let verified = amd.verify(&[(0x00f, &[0x80]), (0x047, &[0x80]), (0x189, &[0x60]), (0x208, &[1; 8])]).unwrap();
     let shown = serde_json::to_value(verified).unwrap();
     assert_eq!([&shown["guest_policy"], &shown["platform_info"]], ["0x8000000000030000", "0x8000000000000025"]);
+}
+
+#[test]
+fn venice_is_named_and_never_taken_for_turin() {
+    let Some(amd) = FakeAmd::new() else { return };
+    amd.issue_authorities("Turin", "SEV-Turin");
+    amd.issue_vcek(TCB, &CHIP);
+    let product_failure = |model| {
+        let refusal = amd.verify(&[(0x188, &[0x1a, model])]).err()?;
+        refusal.failures().iter().find(|failure| failure.check == Check::Product).cloned()
+    };
+    let products = |model| amd.sign(&[(0x188, &[0x1a, model])]).possible_products();
+    for turin in [0x02, 0x12, 0x58] {
+        assert_eq!((product_failure(turin), products(turin)), (None, vec![Product::Turin]));
+    }
+    for venice in [0x50, 0x57, 0x90, 0xaf, 0xc0, 0xc7] {
+        assert!(product_failure(venice).unwrap().actual.contains("(Venice)"));
+        assert_eq!(products(venice), []);
+    }
 }
 
 #[test]

@@ -2,8 +2,16 @@ use std::fmt::Debug;
 use std::path::Path;
 use std::process::Command;
 
-use strongroom_attestation::{Check, Refusal};
+use strongroom_attestation::{Check, Policy, Refusal};
 pub(crate) use strongroom_test_support::{installed, skip};
+
+/// The waivers that published evidence needs, as it predates the floors and comes with no revocation list.
+pub(crate) const OLD_HOST: &str = "'tcb_floor', 'mitigations', 'alias_check', 'crl_freshness'";
+
+/// A suggested policy, once its owner has taken the `#` off its waivers.
+pub(crate) fn with_its_waivers(suggested: &str) -> Policy {
+    Policy::from_toml(&suggested.replace("\n# waive = ", "\nwaive = ")).unwrap()
+}
 
 /// Runs a line of words in `folder`, and returns its output.
 pub(crate) fn run(folder: &Path, line: &str) -> Vec<u8> {

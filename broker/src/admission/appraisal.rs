@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use strongroom_attestation::snp::{Roots, VerifiedReport, Verifier};
-use strongroom_attestation::tpm::{Pcrs, VerifiedQuote};
+use strongroom_attestation::snp::{Roots, Verifier};
+use strongroom_attestation::tpm::Pcrs;
 use strongroom_attestation::{self as attestation, Admission, Check, Hex, Policy, Refusal, Timestamp};
-use strongroom_protocol::boot::{Mode, Platform, Reference, Tpm};
+use strongroom_protocol::boot::{GUEST_POLICY, Mode, Platform, Reference, Tpm};
 use strongroom_protocol::evidence::{Binding, Evidence};
 use strongroom_protocol::token::{Admitted, Appraisal, Status};
 use strongroom_protocol::{Blob, Digest, Failure};
@@ -73,24 +73,27 @@ impl Trust {
         let genuine = presented.verify(&self.verifier, binding, Timestamp::now());
         let genuine = genuine.map_err(|NotGenuine { refusal, report }| {
             // A changed launch can spoil the quote too, and the launch is then what the owner needs to hear of.
-            let launch =
-                report.zip(reference).and_then(|(report, build)| hold_to_build(build, policy, &report, None).err());
+            let launch = report.zip(reference).and_then(|(report, build)| {
+                hold_to_build(build, policy, |policy| policy.admit_snp(&report, None)).err()
+            });
             let launch = launch.into_iter().flatten().filter(|failure| failure.check == Check::Measurement);
             refused_for(&Vec::from_iter(launch.chain(refusal.failures().iter().cloned())))
         })?;
         let admission = match reference {
             Some(build) => {
-                hold_to_build(build, policy, genuine.report(), genuine.quote()).map_err(|all| refused_for(&all))
+                hold_to_build(build, policy, |policy| genuine.admit(policy)).map_err(|all| refused_for(&all))
             }
             None => genuine.admit(policy).map_err(refused),
         }?;
+        let mut waivers = Vec::from_iter(admission.waived().iter().map(|failure| failure.check.name().into()));
+        waivers.dedup();
         let of_workload = if self.is_emulated() { Mode::Process } else { Mode::Hardware };
         Ok(Appraised {
             mode: reference.map_or(of_workload, |reference| reference.mode),
             platform: genuine.platform(),
             quoted: genuine.quote().is_some(),
             facts: facts(&genuine),
-            waivers: admission.waived().iter().map(|failure| failure.check.name().into()).collect(),
+            waivers,
             certificates: presented.certificates.to_pem().into_bytes().into(),
         })
     }
@@ -117,31 +120,43 @@ fn refused_for(failures: &[attestation::Failure]) -> Failure {
 fn hold_to_build(
     reference: &Reference,
     policy: &Policy,
-    report: &VerifiedReport,
-    quote: Option<&VerifiedQuote>,
+    judge: impl Fn(&Policy) -> Result<Admission, Refusal>,
 ) -> Result<Admission, Vec<attestation::Failure>> {
     let (launch, pcrs) = predicted(reference).expect("a push's reference values were checked");
     let (mut of_build, mut of_owner) = (Policy::default(), policy.clone());
+    // The build has no say in the other checks, which the owner may waive.
+    let mut builds_checks = vec![Check::Vmpl, Check::PcrValue];
     of_build.allow_pcrs(&pcrs);
+    if !policy.pins_pcrs() {
+        of_owner.allow_pcrs(&pcrs);
+    }
     if let Some(launch) = launch {
+        builds_checks.push(Check::Measurement);
         of_build.allow_measurement(launch);
         if !policy.pins_launch() {
             of_owner.allow_measurement(launch);
         }
     }
-    let failures =
-        |judged: Result<_, Refusal>| judged.err().map(|refusal| refusal.failures().to_vec()).unwrap_or_default();
-    let (of_build, of_owner) = (failures(of_build.admit_snp(report, quote)), of_owner.admit_snp(report, quote));
-    let differing = |check| of_build.iter().filter(move |failure| failure.check == check).cloned();
-    let mut all = Vec::from_iter(differing(Check::Measurement).filter(|_| launch.is_some()));
-    all.extend(failures(of_owner.clone()).into_iter().chain(differing(Check::PcrValue)));
-    all.dedup();
-    for failure in all.iter_mut().filter(|failure| matches!(failure.check, Check::Measurement | Check::PcrValue)) {
-        if of_build.contains(failure) && (launch.is_some() || failure.check == Check::PcrValue) {
-            failure.remedy = "launch the pushed build as it is, with the vCPUs in its reference.json, or push this one";
-        }
+    if reference.platform == Platform::Snp {
+        builds_checks.push(Check::GuestPolicy);
+        of_build.require_guest_policy(GUEST_POLICY);
     }
-    of_owner.ok().filter(|_| all.is_empty()).ok_or(all)
+
+    let mut against_build = judge(&of_build).err().map(|refusal| refusal.failures().to_vec()).unwrap_or_default();
+    against_build.retain(|failure| builds_checks.contains(&failure.check));
+    let mut against_owner = match judge(&of_owner) {
+        Ok(admission) if against_build.is_empty() => return Ok(admission),
+        Ok(_) => Vec::new(),
+        Err(refusal) => refusal.failures().to_vec(),
+    };
+    against_owner.retain(|failure| !against_build.contains(failure));
+    for failure in &mut against_build {
+        failure.remedy = "launch the pushed build as it is, with the vCPUs in its reference.json, or push this one";
+    }
+    // A changed launch explains the rest, and changed PCRs explain the least.
+    let (first, last): (Vec<_>, Vec<_>) =
+        against_build.into_iter().partition(|failure| failure.check != Check::PcrValue);
+    Err([first, against_owner, last].concat())
 }
 
 fn predicted(reference: &Reference) -> Result<(Option<[u8; 48]>, Pcrs), String> {
@@ -180,6 +195,9 @@ fn facts(genuine: &Genuine) -> Value {
     let mut facts = Value::from_iter(FACTS.map(|name| (name, report[name].clone())));
     if let Some(quote) = genuine.quote() {
         facts["pcr_digest"] = hex::encode(quote.pcr_digest()).into();
+    }
+    if let Genuine::Azure(azure) = genuine {
+        facts["tpm_persisted"] = azure.tpm_persisted().into();
     }
     facts
 }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use strongroom_attestation::snp::{Certificates, Product, Report, ReportData, Roots, Signer, Subject};
+use strongroom_attestation::snp::{Certificates, Cpuid, Product, Report, ReportData, Roots, Signer, Subject};
 use strongroom_protocol::Failure;
 
 use cache::{Cache, Need};
@@ -138,7 +138,10 @@ impl KeyService {
         lookups.sort_by_cached_key(|(_, resource)| !self.cache.is_stored(resource));
 
         let cpuid = report.cpuid().map(String::from).unwrap_or_default();
-        let mut error = KdsError::Invalid(format!("the processor {cpuid} is of no product that this release knows"));
+        let mut error = KdsError::Invalid(match report.cpuid().and_then(Cpuid::unsupported_product) {
+            Some(name) => format!("the processor {cpuid} is a {name}, which this release cannot verify"),
+            None => format!("the processor {cpuid} is of no product that this release knows"),
+        });
         for (product, resource) in lookups {
             let issuer = self.intermediate(product, Signer::Vcek).await?;
             match self.cache.get(&resource, &issuer, need).await {

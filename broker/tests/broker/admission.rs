@@ -131,6 +131,26 @@ async fn a_policy_narrows_a_build_and_its_waivers_show_in_the_token() {
 }
 
 #[tokio::test]
+async fn no_key_of_a_policy_loosens_what_a_build_is_held_to() {
+    let (rig, image) = (Rig::start().await, Image::new("acme", 1));
+    let loosenings = [
+        ("tcb_floors = { dated = 2026-12-01, cpus = [{ product = 'Genoa', tee = 0 }] }", Fault::OldTcb, "tcb_floor"),
+        ("guest_policy.cxl = true", Fault::OtherGuestPolicy, "guest_policy"),
+        ("guest_policy_value = 0x230000", Fault::OtherGuestPolicy, "guest_policy"),
+        ("guest_policy.debug = true", Fault::Debug, "debug"),
+        ("vmpl = 1", Fault::OtherVmpl, "vmpl"),
+    ];
+    rig.push(image.push(1, "s3cret")).await;
+    rig.connect(image.boot(None)).await.attest().await.unwrap();
+    for (serial, (policy, fault, check)) in (2..).zip(loosenings) {
+        let mut push = image.push(serial, "s3cret");
+        build_of(&mut push).policy = Policy::from_toml(policy).unwrap();
+        rig.push(push).await;
+        assert_eq!(rig.refusal(image.boot(Some(fault))).await, check, "{policy}");
+    }
+}
+
+#[tokio::test]
 async fn the_key_service_makes_up_for_a_host_that_sends_no_certificates() {
     let (cache, image) = (tempfile::tempdir().unwrap(), Image::new("acme", 1));
     let offline = || {

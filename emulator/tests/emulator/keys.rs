@@ -39,6 +39,13 @@ fn processes_that_start_together_share_one_private_set_of_keys() {
     fs::remove_file(cache.path().join("emulator/root.pem")).unwrap();
     assert_eq!(printed(start(cache.path())), roots[0]);
 
-    fs::write(&keys, "{").unwrap();
+    let whole = fs::read_to_string(&keys).unwrap();
+    for damaged in [whole[..whole.len() / 2].into(), whole.replace("\"chip_key\":\"", "\"chip_key\":\"AAAA")] {
+        fs::write(&keys, damaged).unwrap();
+        let renewed = printed(start(cache.path()));
+        assert!(renewed.starts_with("-----BEGIN CERTIFICATE-----\n") && renewed != roots[0], "{renewed}");
+    }
+
+    fs::write(&keys, r#"{"version": 2}"#).unwrap();
     assert!(printed(start(cache.path())).contains("delete the file"));
 }

@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use strongroom_protocol::boot::{Mode, Tpm, files};
+use strongroom_protocol::boot::{GUEST_POLICY, Mode, Tpm, files};
 
 use super::accelerator::Accelerator;
 use super::{Image, Machine, link, network, requirements};
@@ -15,8 +15,6 @@ pub(super) const HASHES_TABLE: &str = "hashes.bin";
 
 const TPM_SOCKET: &str = "tpm.sock";
 const VHOST_SOCKET: &str = "vhost.sock";
-/// SMT allowed, and the bit that is always set. No debugging and no migration agent.
-const GUEST_POLICY: u64 = 0x3_0000;
 /// Where every EPYC with SNP has it. Only a dry run on another processor uses this.
 const USUAL_C_BIT: u32 = 51;
 

@@ -40,6 +40,28 @@ impl Default for Machine {
     }
 }
 
+/// QEMU's models whose L3 cache claims "complex indexing", which no EPYC has, so that the security processor refuses
+/// their CPUID table. A name without a version means version 1. Each row's first name has the same launch digest.
+const UNLAUNCHABLE_VCPU_TYPES: [(&str, &[&str]); 3] = [
+    ("EPYC-v4", &["EPYC", "EPYC-v1", "EPYC-v2", "EPYC-v3", "EPYC-IBPB"]),
+    ("EPYC-Rome-v3", &["EPYC-Rome", "EPYC-Rome-v1", "EPYC-Rome-v2"]),
+    ("EPYC-Milan-v2", &["EPYC-Milan", "EPYC-Milan-v1"]),
+];
+
+impl Machine {
+    /// Emulation takes any type, and an SNP host does not.
+    pub fn check_vcpu_type_for_snp(&self) -> Result<(), String> {
+        let given = &self.vcpu_type;
+        let is_among = |names: &[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(given));
+        match UNLAUNCHABLE_VCPU_TYPES.iter().find(|(_, refused)| is_among(refused)) {
+            None => Ok(()),
+            Some((working, _)) => Err(format!(
+                "an SEV-SNP host refuses to launch QEMU's `{given}`; write `vcpu_type = \"{working}\"` under [machine]"
+            )),
+        }
+    }
+}
+
 pub(super) fn read(node: &Node) -> Read<Machine> {
     let table = node.table(&["platform", "vcpus", "vcpu_type", "memory", "firmware", "kernel", "runtime", "tpm"])?;
     let defaults = Machine::default();

@@ -2,10 +2,11 @@ use std::path::PathBuf;
 
 use strongroom_attestation::azure::HclReport;
 use strongroom_attestation::snp::Verifier;
+use strongroom_attestation::{Hex, Policy};
 
 use super::certificates::Sources;
 use super::quote::{self, QuoteFiles};
-use super::verdict::{Genuine, Judging, Stop};
+use super::verdict::{Genuine, Judging, Stop, row, suggested};
 use super::{input, snp};
 use crate::outcome::Outcome;
 
@@ -38,11 +39,16 @@ pub(super) fn run(Args { hcl, files, sources, judging }: Args) -> Result<Outcome
     let certificates = sources.gather(hcl.report(), verifier.roots())?;
     let claims = hcl.verify(&verifier, &certificates, judging.time())?;
     let verified = claims.verify_quote(&quote, &files.nonce.0, pcrs.as_ref(), log.as_ref())?;
+    if judging.suggest_policy {
+        return Ok(suggested(&Policy::suggest_azure(&verified), &verified));
+    }
 
     let (report, quote) = (verified.snp(), verified.quote());
     let text = format!(
-        "{}\nGenuine quote, by the key that the report binds\n{}",
+        "{}{}{}\nGenuine quote, by the key that the report binds\n{}",
         snp::describe(report),
+        row("ID key", Hex(report.report().id_key_digest())),
+        row("TPM persisted", verified.tpm_persisted().map_or("not stated".into(), |kept| kept.to_string())),
         quote::describe(quote)
     );
     let genuine = Genuine { report: Some(report), quote: Some(quote), text, json: &verified };

@@ -45,9 +45,9 @@ pub(super) struct Judging {
     /// Judge what is running by this policy; without one, only show that the evidence is genuine
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
-    /// Print a starting policy that admits this evidence
+    /// Print a starting policy that pins this evidence and waives nothing
     #[arg(long, conflicts_with = "policy")]
-    suggest_policy: bool,
+    pub(super) suggest_policy: bool,
     /// Check certificates as of this time, such as 2025-01-31T12:00:00Z, and not now
     #[arg(long, value_name = "RFC3339")]
     at: Option<Timestamp>,
@@ -83,8 +83,7 @@ impl Judging {
         admit: impl FnOnce(&Policy) -> Result<Admission, Refusal>,
     ) -> Result<Outcome, Stop> {
         if self.suggest_policy {
-            let policy = Policy::suggest(report, quote);
-            return Ok(Outcome::text(&policy).with_json(json).with_json(json!({ "judged": false, "policy": policy })));
+            return Ok(suggested(&Policy::suggest(report, quote), json));
         }
         let shown = |verdict: &str| {
             Outcome::text(format!("{text}\n{verdict}"))
@@ -108,6 +107,10 @@ impl Judging {
             Err(refusal) => refused(shown(""), "the evidence is genuine, but the policy refuses it", &refusal),
         })
     }
+}
+
+pub(super) fn suggested(policy: &str, evidence: impl Serialize) -> Outcome {
+    Outcome::text(policy).with_json(evidence).with_json(json!({ "judged": false, "policy": policy }))
 }
 
 fn refused(outcome: Outcome, summary: &str, refusal: &Refusal) -> Outcome {
