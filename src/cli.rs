@@ -104,7 +104,7 @@ fn dispatch(command: Command, global: &Global) -> CommandResult {
     start_logging(&command, global);
     match command {
         Command::Demo(args) => block_on(commands::demo::run(args)),
-        Command::Doctor(args) => block_on(commands::doctor::run(args)),
+        Command::Doctor(args) => block_on(commands::doctor::run(args, global)),
         Command::Call(args) => block_on(commands::call::run(args, global)),
         Command::Mcp(args) => block_on(commands::mcp::run(args, global)),
         Command::Up(args) => block_on(commands::up::run(args, global)),

@@ -60,6 +60,19 @@ fn qemu_accepts_the_command_line_up_to_the_missing_hardware() {
     assert!(launched.code == Some(4) && launched.stdout.contains("`hardware` mode cannot run here"), "{launched:?}");
 }
 
+#[test]
+fn a_vcpu_type_that_snp_will_not_launch_is_refused_with_the_one_that_it_will() {
+    let Some(owner) = Owner::new() else { return };
+    owner.extend("vcpu_type = 'EPYC-Milan-v2'");
+    drop(prepared(&owner));
+    let manifest = owner.read("strongroom.toml");
+    for (refused, working) in [("EPYC-Milan", "EPYC-Milan-v2"), ("epyc-rome-v2", "EPYC-Rome-v3"), ("EPYC", "EPYC-v4")] {
+        owner.write("strongroom.toml", manifest.replace("EPYC-Milan-v2", refused));
+        let built = owner.run_json("build --mode hardware --locked");
+        assert!(built.failed(2, "manifest").contains(&format!("vcpu_type = \"{working}\"")));
+    }
+}
+
 #[tokio::test]
 async fn without_the_snp_object_it_boots_to_init_which_finds_no_snp() {
     let Some(owner) = Owner::new() else { return };

@@ -1,8 +1,11 @@
 //! Restarts, stops, and what is left afterwards.
 
+use std::io::Write;
+use std::os::unix::net::UnixStream;
+
 use rustix::process::Signal;
 use strongroom_test_support::processes::Process;
-use strongroom_test_support::{Daemon, Ran, wait_until};
+use strongroom_test_support::{Daemon, PATIENCE, Ran, wait_until, wait_up_to};
 
 use crate::owner::{Owner, child, children};
 
@@ -64,4 +67,40 @@ fn a_missing_program_is_named_with_its_fix() {
     let launched = Ran::of(owner.line("launch dist --listen 127.0.0.1:0 --json").env("PATH", "/nowhere"));
     assert!(launched.failed(4, "qemu").contains("install qemu-system-x86"));
     assert_eq!(owner.ok("doctor --mode vm")["modes"]["vm"]["ready"], true);
+}
+
+/// QEMU stays alive when it pauses a guest, so only its monitor tells.
+#[test]
+fn a_paused_guest_ends_the_launch_with_qemus_words() {
+    let Some(owner) = Owner::new() else { return };
+    owner.build("vm");
+    // What QEMU prints before it pauses for a guest's request to be terminated, which takes SNP hardware.
+    let words = "echo 'KVM: unknown exit reason 24'; for n in $(seq 20); do echo 'ES =0000 00000000'; done";
+    let launch = owner.line("launch dist --listen 127.0.0.1:0");
+    let launcher = Daemon::start(owner.with_qemu(launch, words, "-qmp unix:second.sock,server=on,wait=off"));
+    let socket = || format!("/proc/{}/cwd/second.sock", child(&launcher, "qemu").pid);
+    let mut monitor = wait_up_to(PATIENCE, || launcher.stderr(), || UnixStream::connect(socket()).ok());
+    let processes = children(&launcher);
+    monitor.write_all(br#"{"execute":"qmp_capabilities"} {"execute":"stop"}"#).unwrap();
+
+    launcher
+        .logged("error [guest]: QEMU has paused the guest, in the state `paused`. The guest asked to be terminated");
+    assert_eq!(launcher.wait().code(), Some(4));
+    assert_gone(&processes);
+}
+
+#[test]
+fn a_guest_that_was_paused_before_the_launcher_looked_is_noticed_too() {
+    let Some(owner) = Owner::new() else { return };
+    owner.build("vm");
+    let launched = Ran::of(&mut owner.with_qemu(owner.line("launch dist --listen 127.0.0.1:0 --json"), ":", "-S"));
+    assert!(launched.failed(4, "guest").contains("paused the guest, in the state `prelaunch`"));
+}
+
+#[test]
+fn a_guest_that_never_calls_is_given_up_at_the_time_limit() {
+    let Some(owner) = Owner::new() else { return };
+    owner.build("vm");
+    let mut launch = owner.with_qemu(owner.line("launch dist --listen 127.0.0.1:0 --json"), "exec sleep 600", "");
+    assert!(Ran::of(launch.env("STRONGROOM_BOOT_TIMEOUT", "1")).failed(4, "boot").contains("did not start within 1 s"));
 }

@@ -3,6 +3,7 @@
 
 mod azure;
 mod builds;
+mod doctor;
 mod hardware;
 mod host_code;
 mod lifecycle;

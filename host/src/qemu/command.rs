@@ -6,7 +6,7 @@ use std::path::Path;
 use strongroom_protocol::boot::{GUEST_POLICY, Mode, Tpm, files};
 
 use super::accelerator::Accelerator;
-use super::{Image, Machine, link, network, requirements};
+use super::{Image, Machine, link, monitor, network, requirements};
 
 pub(super) const QEMU: &str = "qemu-system-x86_64";
 pub(super) const SWTPM: &str = "swtpm";
@@ -57,6 +57,7 @@ pub(super) fn qemu(machine: &Machine, folder: &Path, accelerator: Accelerator, a
         format!("-accel {accelerator} -smp {vcpus} -m {memory_mib}M"),
         format!("-machine q35,memory-backend=ram0,vmport=off,smm=off,sata=off,smbus=off,i8042=off{confidential}"),
         format!("-object memory-backend-memfd,id=ram0,size={memory_mib}M,share=on"),
+        format!("-qmp unix:{},server=on,wait=off", monitor::SOCKET),
     ];
     options.extend((!on_hardware).then(|| "-serial stdio".into()));
     let file = |name| folder.join(name).display().to_string();

@@ -3,6 +3,7 @@
 mod accelerator;
 mod command;
 mod link;
+mod monitor;
 mod network;
 mod program;
 pub mod requirements;
@@ -21,6 +22,7 @@ use tokio::net::UnixStream;
 
 use accelerator::Accelerator;
 pub use link::{Link, Stream};
+use monitor::Monitor;
 pub use network::{PIPE_COMMAND, pipe};
 use program::Program;
 use scratch::Scratch;
@@ -29,6 +31,8 @@ const BOOT_TIMEOUT_VARIABLE: &str = "STRONGROOM_BOOT_TIMEOUT";
 const DAEMON_TIMEOUT: Duration = Duration::from_secs(60);
 /// Where KVM works, a guest calls within a few seconds.
 const KVM_TRIAL_TIMEOUT: Duration = Duration::from_secs(30);
+/// All that QEMU 10 says of KVM_EXIT_SYSTEM_EVENT when the event is a guest's request to be terminated.
+const TERMINATION_REQUEST: &str = "KVM: unknown exit reason 24";
 
 /// All that QEMU is given. Files are held as bytes, so that what was measured is what boots, at every restart.
 pub struct Machine {
@@ -68,6 +72,7 @@ pub type Paravisor = Box<dyn Fn(UnixStream) -> BoxFuture<'static, Result<(), Fai
 /// The guest's processes. They end when this is dropped, and when this process dies.
 pub struct Vm {
     qemu: Program,
+    monitor: Monitor,
     daemons: Vec<Program>,
     _scratch: Scratch,
 }
@@ -137,29 +142,40 @@ impl Machine {
             daemons.push(program);
         }
         let qemu = Program::start(&command::qemu(self, Path::new("."), accelerator, link.address()), scratch.path())?;
-        let mut vm = Vm { qemu, daemons, _scratch: scratch };
+        let mut vm = Vm { qemu, monitor: Monitor::watch(scratch.path()), daemons, _scratch: scratch };
         let failure = tokio::select! {
             biased;
             Ok(()) = link.first_call() => {
                 tracing::debug!(?accelerator, "the guest's init has called");
                 return Ok((vm, link));
             }
-            failure = vm.ended() => failure,
+            failure = vm.ended() => self.ended_early(failure),
             () = tokio::time::sleep(timeout) => self.silence(timeout, &vm.qemu.last_words()),
         };
         vm.stop().await;
         Err(failure)
     }
 
-    /// The firmware halts without a word when it will not boot what it was given.
+    /// On hardware nobody reads the line in which the firmware says why it refuses to boot.
+    fn ended_early(&self, mut failure: Failure) -> Failure {
+        if self.mode == Mode::Hardware {
+            failure.message += "\nIf QEMU gives no cause, most likely the firmware refused to boot. Try the manifest \
+                                with `--mode vm`, which shows its reason";
+        }
+        failure
+    }
+
     fn silence(&self, waited: Duration, console: &str) -> Failure {
         let cause = match self.mode {
-            Mode::Hardware => "Most likely the firmware refused the kernel, initrd or command line, which it does in \
-                               silence, or vsock does not work. Try the manifest with `--mode vm`, which has a console"
-                .into(),
-            _ if console.is_empty() => "Its console is silent, so most likely the firmware is damaged or refused the \
-                                        kernel, initrd or command line. Build the folder again"
-                .into(),
+            Mode::Hardware => {
+                "Most likely vsock does not work, or the guest hangs. Try the manifest with `--mode vm`, \
+                               which has a console"
+                    .into()
+            }
+            _ if console.is_empty() => {
+                "Its console is silent, so the machine is very slow or the firmware is damaged. Build the folder again"
+                    .into()
+            }
             _ => format!("Its last words were:\n{console}"),
         };
         let seconds = waited.as_secs();
@@ -168,6 +184,19 @@ impl Machine {
             format!("the guest did not start within {seconds} s ({BOOT_TIMEOUT_VARIABLE}). {cause}"),
         )
     }
+}
+
+/// Nothing resumes a guest, so a pause is its end.
+fn paused(state: &str, words: &str) -> Failure {
+    let mut message = format!("QEMU has paused the guest, in the state `{state}`.");
+    if words.lines().any(|line| line == TERMINATION_REQUEST) {
+        message += " The guest asked to be terminated, which its firmware or kernel does when a check of SNP fails. The \
+                    host's `dmesg` has the reason's code.";
+    }
+    if !words.is_empty() {
+        message += &format!(" Its last words were:\n{words}");
+    }
+    Failure::unavailable(if state == "internal-error" { "kvm" } else { "guest" }, message)
 }
 
 /// swtpm runs once for the paravisor, and keeps its state in `folder` for the guest.
@@ -193,7 +222,7 @@ async fn provision_tpm(paravisor: &Paravisor, folder: &Path) -> Result<(), Failu
 }
 
 impl Vm {
-    /// Waits until QEMU or a daemon has ended or failed, and says which. Cancel-safe.
+    /// Waits until QEMU or a daemon has ended, or QEMU has paused the guest, and says which. Cancel-safe.
     pub async fn ended(&mut self) -> Failure {
         let daemons = self.daemons.iter_mut().map(|daemon| async {
             let failure = daemon.ended().await;
@@ -202,10 +231,12 @@ impl Vm {
             failure
         });
         let mut daemons: FuturesUnordered<_> = daemons.collect();
-        tokio::select! {
-            failure = self.qemu.ended() => failure,
-            Some(failure) = daemons.next() => failure,
-        }
+        let state = tokio::select! {
+            failure = self.qemu.ended() => return failure,
+            Some(failure) = daemons.next() => return failure,
+            Some(state) = self.monitor.paused() => state,
+        };
+        paused(&state, &self.qemu.final_words().await)
     }
 
     /// Kills what still runs, and waits for it.

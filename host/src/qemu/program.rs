@@ -13,21 +13,13 @@ use tokio::sync::watch;
 
 const KEPT_LINES: usize = 12;
 const MAX_LINE_BYTES: u64 = 1024;
-/// QEMU says these and then stays alive with the guest paused.
-const FATAL: [&str; 2] = ["KVM internal error", "KVM: entry failed"];
 /// How long the rest of a dying program's output may take.
 const LAST_WORDS_TIME: Duration = Duration::from_millis(500);
-
-#[derive(Default)]
-struct Said {
-    lines: VecDeque<String>,
-    fatal: Option<String>,
-}
 
 pub(super) struct Program {
     name: String,
     child: Child,
-    said: watch::Receiver<Said>,
+    said: watch::Receiver<VecDeque<String>>,
 }
 
 impl Program {
@@ -43,7 +35,7 @@ impl Program {
         };
         let (child, output) =
             started().map_err(|error| Failure::unavailable("launch", format!("cannot start {name}: {error}")))?;
-        let (keeper, said) = watch::channel(Said::default());
+        let (keeper, said) = watch::channel(VecDeque::new());
         tokio::spawn(listen(name.clone(), output, keeper));
         Ok(Self { name, child, said })
     }
@@ -64,17 +56,19 @@ impl Program {
 
     /// Cancel-safe.
     pub(super) async fn ended(&mut self) -> Failure {
-        let fatal = async { self.said.wait_for(|said| said.fatal.is_some()).await.ok()?.fatal.clone() };
-        let status = tokio::select! {
-            Some(line) = fatal => return Failure::unavailable("kvm", format!("{}: {line}", self.name)),
-            status = self.child.wait() => status.map_or_else(|error| error.to_string(), |status| status.to_string()),
-        };
+        let status = self.child.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string());
+        let words = self.final_words().await;
+        Failure::unavailable("guest", format!("{} ended ({status})\n{words}", self.name).trim_end())
+    }
+
+    /// The last words, once those that are on their way have come.
+    pub(super) async fn final_words(&mut self) -> String {
         let _ = tokio::time::timeout(LAST_WORDS_TIME, async { while self.said.changed().await.is_ok() {} }).await;
-        Failure::unavailable("guest", format!("{} ended ({status})\n{}", self.name, self.last_words()).trim_end())
+        self.last_words()
     }
 
     pub(super) fn last_words(&self) -> String {
-        Vec::from(self.said.borrow().lines.clone()).join("\n")
+        Vec::from(self.said.borrow().clone()).join("\n")
     }
 
     pub(super) async fn kill(&mut self) {
@@ -83,7 +77,7 @@ impl Program {
 }
 
 /// In `vm` mode QEMU's output includes the guest's console.
-async fn listen(name: String, output: pipe::Receiver, keeper: watch::Sender<Said>) {
+async fn listen(name: String, output: pipe::Receiver, keeper: watch::Sender<VecDeque<String>>) {
     let (mut output, mut bytes) = (BufReader::new(output), Vec::new());
     while let Ok(1..) = (&mut output).take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes).await {
         let line = printable(without_screen_clearing(&String::from_utf8_lossy(&bytes)).trim_end());
@@ -92,16 +86,24 @@ async fn listen(name: String, output: pipe::Receiver, keeper: watch::Sender<Said
             continue;
         }
         tracing::debug!("{name}: {line}");
-        keeper.send_modify(|said| {
-            if FATAL.iter().any(|fatal| line.starts_with(fatal)) {
-                said.fatal = Some(line.clone());
-            }
-            said.lines.push_back(line);
-            if said.lines.len() > KEPT_LINES {
-                said.lines.pop_front();
+        if is_register_dump(&line) {
+            continue;
+        }
+        keeper.send_modify(|lines| {
+            lines.push_back(line);
+            if lines.len() > KEPT_LINES {
+                lines.pop_front();
             }
         });
     }
+}
+
+/// After a KVM error QEMU prints some twenty lines such as `ES =0000 …`, which would push out the one with the cause.
+fn is_register_dump(line: &str) -> bool {
+    let name = line.split_once('=').map_or("", |(name, _)| name.trim_end());
+    let is_register =
+        (2..=5).contains(&name.len()) && name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit());
+    is_register || name == "Code"
 }
 
 /// The firmware's first act is to clear the screen, with no line break after it.

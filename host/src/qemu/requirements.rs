@@ -69,7 +69,9 @@ fn kernel_and_devices(root: &Path) -> [(&'static str, Result<String, String>); 5
         let path = root.join("dev").join(name);
         match (path.exists(), can_use(&path)) {
             (_, true) => Ok(format!("/dev/{name}")),
-            (true, false) => Err(format!("this user cannot open /dev/{name}; give it a group that the user is in")),
+            (true, false) => Err(format!(
+                "this user cannot open /dev/{name}; join the group `kvm`, and install the udev rule 70-strongroom.rules"
+            )),
             (false, _) => Err(format!("there is no /dev/{name}; run `modprobe {module}`")),
         }
     };

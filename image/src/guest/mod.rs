@@ -61,6 +61,9 @@ pub(crate) fn check(manifest: &Manifest, mode: Mode) -> Result<(), Failure> {
         return Ok(());
     }
     if manifest.machine.platform == Platform::Snp {
+        if mode == Mode::Hardware {
+            manifest.machine.check_vcpu_type_for_snp().map_err(|message| manifest.error(message))?;
+        }
         snp::firmware(manifest, mode)?;
     }
     prebuilt::runtime(&manifest.machine).map(drop)

@@ -131,7 +131,7 @@ impl<'a> Leaseholder<'a> {
                     return Err(Failure::new(kind, check, message));
                 }
                 FromBroker::Revoked(subject) => self.check_unaffected(&subject)?,
-                FromBroker::Acknowledged { .. } | FromBroker::Answer { .. } => {}
+                _ => {}
             }
         }
     }

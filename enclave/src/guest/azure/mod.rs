@@ -4,6 +4,7 @@ mod dhcp;
 mod disk;
 mod names;
 mod platform;
+mod renewal;
 
 use std::collections::BTreeMap;
 use std::io;

@@ -1,19 +1,28 @@
+mod boot;
+mod site;
+
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::path::Path;
 
 use serde_json::json;
+use strongroom_emulator::Fault;
 use strongroom_enclave::Standalone;
 use strongroom_host::qemu::requirements::{self, Requirement};
+use strongroom_image::Manifest;
 use strongroom_protocol::Failure;
 use strongroom_protocol::boot::{Mode, Platform, Tpm};
 use strongroom_protocol::deployment::{Kind, Limits, Program, Root};
 
+use crate::cli::Global;
 use crate::outcome::{CommandResult, Outcome};
+use boot::{Held, LINKS, Trial};
 
 const EXAMPLES: &str = "\
 Examples:
-  strongroom doctor                    # all three modes; fails only if `process` mode cannot run
-  strongroom doctor --mode hardware    # on an SEV-SNP host";
+  strongroom doctor                           # all three modes; fails only if `process` mode cannot run
+  strongroom doctor --mode hardware           # on an SEV-SNP host
+  strongroom doctor --mode hardware --boot    # and then boot, attest and call a throw-away enclave there";
 
 /// Settings that keep users from making namespaces: the file under /proc/sys, its harmful value, and one that works.
 const NAMESPACE_SETTINGS: [(&str, &str, &str); 4] = [
@@ -30,13 +39,24 @@ pub(crate) struct Args {
     /// Check only this mode, and fail if it cannot run
     #[arg(long)]
     mode: Option<Mode>,
+    /// Also build, launch and call a throw-away enclave, with the manifest's [machine] and [policy] if there is one
+    #[arg(long, requires = "mode")]
+    boot: bool,
+    /// Spoil one thing in an emulated --boot; `strongroom faults` lists them
+    #[arg(long, value_name = "NAME", requires = "boot")]
+    fault: Option<Fault>,
+    /// Where the broker of --boot gets certificates [default: AMD's key service, on hardware]
+    #[arg(long, value_name = "URL", env = "STRONGROOM_KDS_URL")]
+    kds_url: Option<String>,
 }
 
-pub(crate) async fn run(args: Args) -> CommandResult {
+pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
+    let trial = args.boot.then(|| plan_trial(&args, global)).transpose()?;
+    let tpm = trial.as_ref().map_or(Tpm::Required, |trial| trial.machine.tpm);
     let needed = args.mode.unwrap_or_default();
     let (mut text, mut modes, mut failure) = (String::new(), BTreeMap::new(), None);
     for mode in args.mode.map_or(vec![Mode::Process, Mode::Vm, Mode::Hardware], |mode| vec![mode]) {
-        let found = requirements_of(mode).await;
+        let found = requirements_of(mode, tpm).await;
         let unmet = found.iter().find_map(|Requirement { name, outcome }| Some((name, outcome.as_ref().err()?)));
         let _ = writeln!(text, "{mode} mode: {}", if unmet.is_none() { "ready" } else { "not ready" });
         let mut checks = Vec::new();
@@ -50,13 +70,43 @@ pub(crate) async fn run(args: Args) -> CommandResult {
             failure = Some(Failure::unavailable(*name, format!("{mode} mode cannot run here: {fix}")));
         }
     }
-    Ok(Outcome::text(text).with_json(json!({ "modes": modes })).with_failure(failure))
+    let mut json = json!({ "modes": modes });
+    if let Some(trial) = trial.filter(|_| failure.is_none()) {
+        let mut held = Held::default();
+        failure = trial.run(&mut held).await.err();
+        json["links"] = show_links(&held, failure.as_ref(), &mut text).into();
+    }
+    Ok(Outcome::text(text).with_json(json).with_failure(failure))
 }
 
-async fn requirements_of(mode: Mode) -> Vec<Requirement> {
+fn plan_trial(args: &Args, global: &Global) -> Result<Trial, Failure> {
+    let has_manifest = global.manifest.exists() || global.manifest != Path::new("strongroom.toml");
+    let manifest = has_manifest.then(|| Manifest::read(&global.manifest)).transpose()?;
+    let (machine, policy) = manifest.map(|manifest| (manifest.machine, manifest.policy)).unwrap_or_default();
+    // A policy that pins the project's own image would refuse the throw-away one on any host.
+    let policy = policy.filter(|policy| !policy.pins_launch() && !policy.pins_pcrs()).unwrap_or_default();
+    let mode = args.mode.unwrap_or_default();
+    Ok(Trial { mode, machine, policy, fault: args.fault, key_service: args.kds_url.clone() })
+}
+
+/// Adds a line for each link to `text`, and returns the same as JSON.
+fn show_links(Held(held): &Held, failure: Option<&Failure>, text: &mut String) -> Vec<serde_json::Value> {
+    let outcomes = held.iter().map(|found| ("ok", found.as_str()));
+    let outcomes = outcomes.chain(failure.map(|failure| ("failed", failure.message.as_str())));
+    let outcomes = outcomes.chain(std::iter::repeat(("skipped", "")));
+    *text += "a throw-away enclave:\n";
+    let show = |(name, (status, detail)): (&str, (&str, &str))| {
+        let line = format!("  {status:<7} {name:<14} {}", detail.lines().next().unwrap_or_default());
+        let _ = writeln!(text, "{}", line.trim_end());
+        json!({ "name": name, "status": status, "detail": detail })
+    };
+    LINKS.into_iter().zip(outcomes).map(show).collect()
+}
+
+async fn requirements_of(mode: Mode, tpm: Tpm) -> Vec<Requirement> {
     let mut found = match mode {
         Mode::Process => vec![Requirement { name: "sandbox", outcome: try_sandbox().await }],
-        _ => requirements::of(mode, Platform::Snp, Tpm::Required),
+        _ => requirements::of(mode, Platform::Snp, tpm),
     };
     if mode.is_emulated() {
         let root = strongroom_emulator::root_certificate().map_err(|error| error.to_string());
