@@ -23,7 +23,7 @@ pub enum MeasureError {
     #[error("a guest has 1 to {max} vCPUs, not {0}", max = Vcpus::MAX)]
     VcpuCount(u32),
     /// No such vCPU type is known.
-    #[error("`{0}` is not a known vCPU type; use EPYC-v4, EPYC-Rome, EPYC-Milan, EPYC-Genoa or EPYC-Turin")]
+    #[error("`{0}` is not a known vCPU type; use EPYC-v4, EPYC-Rome-v3, EPYC-Milan-v2, EPYC-Genoa or EPYC-Turin")]
     VcpuType(String),
     /// The text is not a launch digest.
     #[error("a launch digest is 96 hex digits")]

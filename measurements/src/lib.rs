@@ -40,5 +40,6 @@ pub use firmware::Firmware;
 pub use launch::LaunchDigest;
 pub use payload::Payload;
 pub use pcr::{Event, replay};
+pub use reviewed::WithdrawnFirmware;
 pub use unified::UnifiedImage;
 pub use vcpu::{VcpuType, Vcpus};

@@ -59,14 +59,15 @@ fn the_firmware_that_debian_12_builds_is_on_the_reviewed_list() {
 #[test]
 fn unfit_parts_are_refused_with_the_reason() {
     let Some(owner) = Owner::new() else { return };
-    let manifest = fs::read(owner.path("strongroom.toml")).unwrap();
+    let manifest = owner.read("strongroom.toml");
     for (line, code, reason) in [
         ("firmware = \"probe.c\"", 2, "not an OVMF image"),
+        ("memory = \"961GiB\"", 2, "at most 960GiB"),
         ("kernel = \"probe.c\"", 2, "not an EFI program"),
         ("runtime = \"probe.c\"", 2, "not an x86-64 ELF program"),
         ("runtime = \"/bin/bash\"", 2, "which a guest does not have"),
     ] {
-        fs::write(owner.path("strongroom.toml"), &manifest).unwrap();
+        owner.write("strongroom.toml", manifest.replace("memory = \"512MiB\"", ""));
         owner.extend(line);
         let (actual, message) = failure(&owner, "vm");
         assert!(actual == code && message.contains(reason), "{line}: {actual} {message}");

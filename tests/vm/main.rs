@@ -4,9 +4,13 @@
 mod azure;
 mod builds;
 mod doctor;
+mod false_tpm;
+mod firmware;
 mod hardware;
+mod host;
 mod host_code;
 mod lifecycle;
+mod marker;
 mod measure;
 mod owner;
 mod tampering;

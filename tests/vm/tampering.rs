@@ -35,7 +35,7 @@ fn the_unchanged_build_gets_its_secret() {
 
 #[test]
 fn a_changed_firmware_gets_no_secret() {
-    // This byte is in the empty variable store, so the firmware still boots.
+    // This byte is in the unused variable store, so the firmware still boots.
     refused(
         |owner| owner.edit("dist/firmware.fd", |bytes| bytes[0x3_0000] ^= 1),
         "measurement",
@@ -60,7 +60,7 @@ fn a_changed_command_line_gets_no_secret() {
 
 #[test]
 fn a_changed_vcpu_count_gets_no_secret() {
-    let change = |owner: &Owner| owner.replace("dist/reference.json", r#""vcpus": 2"#, r#""vcpus": 1"#);
+    let change = |owner: &Owner| owner.replace("dist/reference.json", r#""vcpus": 2"#, r#""vcpus": 3"#);
     refused(change, "measurement", "the vCPU count differs");
 }
 

@@ -1,17 +1,35 @@
 //! The kernel's command line. All of it is measured.
 
 use strongroom_protocol::azure::Endpoints;
-use strongroom_protocol::boot::{BootSettings, Mode, Platform};
+use strongroom_protocol::boot::{BootSettings, Mode, Platform, Tpm};
 
-const WITHOUT_ACPI: &[&str] = &[
-    // The host writes the ACPI tables, and three of these would run their code. Init checks that the interpreter is off.
-    // The fourth is the keyboard controller, through which the host could type.
-    "initcall_blacklist=acpi_init,erst_init,bert_init,i8042_init",
-    // Without ACPI the kernel must be told where the PCI bus and the TPM are, and how to reset.
-    "pci=lastbus=1,nommconf tpm_tis.force=1 tpm_tis.interrupts=0 reboot=pci",
+use crate::manifest::Machine;
+
+/// What the kernel must not start on platform `snp`. The host can add any device, and these would talk to it.
+const LEFT_OFF: &[&str] = &[
+    // These three run ACPI code, which other firmware than ours takes from the host. Init checks that they are off.
+    "acpi_init",
+    "erst_init",
+    "bert_init",
+    // The keyboard controller, through which the host could type.
+    "i8042_init",
+    // Every built-in PCI and virtio driver but virtio's own bus, which vsock needs.
+    "nvme_init",
+    "pcie_portdrv_init",
+    "serial_pci_driver_init",
+    "pericom8250_pci_driver_init",
+    "virtio_console_init",
+    "virtio_fs_init",
+    // Xen's platform device.
+    "platform_driver_init",
 ];
+/// Without ACPI the kernel must be told where the PCI bus is, and how to reset. `noearly` skips the workarounds that
+/// change the memory map on a device's word.
+const WITHOUT_ACPI: &str = "pci=lastbus=1,nommconf,noearly reboot=pci";
+/// Nor would it look for a TPM.
+const WITH_TPM: &str = "tpm_tis.force=1 tpm_tis.interrupts=0";
 /// Azure's guests need ACPI, and get it from the measured paravisor. Their keyboard controller is still the host's.
-const WITH_ACPI: &[&str] = &["initcall_blacklist=i8042_init"];
+const ON_AZURE: &str = "initcall_blacklist=i8042_init";
 
 const EVERYWHERE: &[&str] = &[
     // A reset ends QEMU, so a damaged kernel stops at once.
@@ -21,15 +39,24 @@ const EVERYWHERE: &[&str] = &[
     "no_timer_check",
 ];
 
-pub(super) fn of(settings: BootSettings) -> String {
+pub(super) fn of(settings: BootSettings, machine: &Machine) -> String {
     let console = match settings.mode {
         Mode::Hardware => "quiet console=null 8250.nr_uarts=0",
         // This level shows panics, and not each driver's complaint about ACPI.
         _ => "loglevel=3 console=ttyS0",
     };
-    let kernel = |of_platform| [of_platform, EVERYWHERE].concat().join(" ");
+    let common = format!("{} {console} {settings}", EVERYWHERE.join(" "));
     match settings.platform {
-        Platform::Snp => format!("{} {console} {settings}", kernel(WITHOUT_ACPI)),
-        Platform::Azure => format!("{} {console} {settings} {}", kernel(WITH_ACPI), Endpoints::of(settings.mode)),
+        Platform::Snp => format!("{} {common}", on_snp(machine)),
+        Platform::Azure => format!("{ON_AZURE} {common} {}", Endpoints::of(settings.mode)),
+    }
+}
+
+fn on_snp(machine: &Machine) -> String {
+    // Our firmware reads `nr_cpus` too, and refuses to boot until that many vCPUs have started.
+    let words = format!("initcall_blacklist={} {WITHOUT_ACPI} nr_cpus={}", LEFT_OFF.join(","), machine.vcpus);
+    match machine.tpm {
+        Tpm::Required => format!("{words} {WITH_TPM}"),
+        Tpm::None => words,
     }
 }

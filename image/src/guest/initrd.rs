@@ -11,12 +11,13 @@ use crate::memo::{self, Recipe};
 use crate::{debian, disk, progress};
 
 /// Raise this when the same inputs come to give another initrd.
-const LAYOUT_VERSION: u32 = 2;
+const LAYOUT_VERSION: u32 = 3;
 const COMPRESSION_LEVEL: i32 = 6;
 
-/// sev-guest asks for `gcm(aes)` by name, so it declares no dependency on that or on GHASH.
+/// sev-guest asks for `gcm(aes)` by name, so it declares no dependency on it. The generic GCM is left out: its AES
+/// looks up tables by the key, and the host can watch the cache.
 const ON_SNP: [(&str, &[&str]); 2] =
-    [(modules::VSOCK, &["vmw_vsock_virtio_transport"]), (modules::SNP, &["ghash_generic", "gcm", "sev_guest"])];
+    [(modules::VSOCK, &["vmw_vsock_virtio_transport"]), (modules::SNP, &["aesni_intel", "sev_guest"])];
 /// Newer sizes of VM have their disk on NVMe, behind Hyper-V's PCI bus.
 const ON_AZURE: [(&str, &[&str]); 2] = [
     (modules::HYPER_V, &["sd_mod", "hv_storvsc", "hv_netvsc", "pci_hyperv", "nvme"]),

@@ -64,7 +64,7 @@ pub(crate) fn check(manifest: &Manifest, mode: Mode) -> Result<(), Failure> {
         if mode == Mode::Hardware {
             manifest.machine.check_vcpu_type_for_snp().map_err(|message| manifest.error(message))?;
         }
-        snp::firmware(manifest, mode)?;
+        snp::check(manifest, mode)?;
     }
     prebuilt::runtime(&manifest.machine).map(drop)
 }
@@ -86,7 +86,7 @@ pub(crate) fn build(
     let runtime = prebuilt::runtime(machine)?;
     let pins = pin(machine, lock)?;
     let (kernel, initrd) = (pins.kernel.image()?, initrd::cached(&runtime, &pins, machine.platform)?);
-    let linux = Linux { kernel, initrd, cmdline: cmdline::of(settings) };
+    let linux = Linux { kernel, initrd, cmdline: cmdline::of(settings, machine) };
 
     let inputs = [("kernel", &linux.kernel[..]), ("initrd", &linux.initrd), ("cmdline", linux.cmdline.as_bytes())];
     let mut inputs = BTreeMap::from(inputs.map(|(name, bytes)| (name.into(), Digest::of(bytes))));

@@ -2,13 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use strongroom_measurements::{Firmware, LaunchDigest, MeasureError, Payload, Vcpus};
+use strongroom_measurements::{Firmware, LaunchDigest, MeasureError, Payload, Vcpus, WithdrawnFirmware};
 use strongroom_protocol::boot::{Mode, files};
 use strongroom_protocol::{Digest, Failure};
 
 use super::{Linux, Pcrs, read};
 use crate::build::Output;
 use crate::{Manifest, disk, prebuilt};
+
+/// With more, QEMU moves memory above 1 TiB, where the firmware does not look for it.
+const MAX_MEMORY_GIB: u64 = 960;
+
+pub(super) fn check(manifest: &Manifest, mode: Mode) -> Result<(), Failure> {
+    if manifest.machine.memory_mib > MAX_MEMORY_GIB << 10 {
+        return Err(manifest.error(format!("on platform `snp`, `memory` is at most {MAX_MEMORY_GIB}GiB")));
+    }
+    firmware(manifest, mode).map(drop)
+}
 
 /// Adds to `inputs` what is measured.
 pub(super) fn build(
@@ -32,12 +42,16 @@ pub(super) fn build(
     Ok((launch_digest, pcrs))
 }
 
-pub(super) fn firmware(manifest: &Manifest, mode: Mode) -> Result<(Vec<u8>, Firmware), Failure> {
+fn firmware(manifest: &Manifest, mode: Mode) -> Result<(Vec<u8>, Firmware), Failure> {
     let path = prebuilt::firmware(&manifest.machine)?;
     let image = read(&path)?;
     let firmware = Firmware::parse(&image).and_then(|firmware| firmware.hashes_table_address().map(|_| firmware));
     let firmware = firmware.map_err(|error| disk::unreadable(&path, error))?;
     let (path, digest) = (path.display(), Digest::of(&image));
+    if mode == Mode::Hardware {
+        WithdrawnFirmware::check(&digest.0)
+            .map_err(|error| Failure::refused("firmware", format!("{path}: {error}")))?;
+    }
     match manifest.machine.firmware.as_ref().and_then(|firmware| firmware.sha256) {
         Some(named) if named != digest => {
             Err(Failure::refused("firmware", format!("{path} has the digest {digest}, and the manifest names {named}")))
