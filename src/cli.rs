@@ -65,6 +65,7 @@ enum Command {
     Push(commands::push::Args),
     Status(commands::status::Args),
     Revoke(commands::revoke::Args),
+    Resume(commands::resume::Args),
     /// Let one request that waits for approval through, once
     Approve(commands::settle::Args),
     /// Refuse a request that waits for approval
@@ -121,6 +122,7 @@ fn dispatch(command: Command, global: &Global) -> CommandResult {
         Command::Push(args) => block_on(commands::push::run(args, global)),
         Command::Status(args) => block_on(commands::status::run(args, global)),
         Command::Revoke(args) => block_on(commands::revoke::run(args, global)),
+        Command::Resume(args) => block_on(commands::resume::run(args, global)),
         Command::Approve(args) => block_on(commands::settle::run(args, true, global)),
         Command::Deny(args) => block_on(commands::settle::run(args, false, global)),
         Command::Audit(args) => block_on(commands::audit::run(args, global)),

@@ -2,6 +2,7 @@
 
 use std::fs::{File, Permissions};
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -67,8 +68,56 @@ pub(crate) fn create(path: &Path, bytes: &[u8], mode: u32) -> Result<bool, Failu
     }
 }
 
+/// As [`create`], for a file that only its owner may read and that git must not take.
+pub(crate) fn create_private(path: &Path, bytes: &[u8]) -> Result<bool, Failure> {
+    keep_out_of_git(path)?;
+    create(path, bytes, 0o600)
+}
+
+/// Lists the file in the `.gitignore` beside it. The folder need not be in a repository yet.
+pub(crate) fn keep_out_of_git(path: &Path) -> Result<(), Failure> {
+    let name = path.file_name().ok_or_else(|| unwritable(path, "it names no file"))?;
+    ignore_in(folder_of(path), Path::new(name))
+}
+
+/// Lists a path from `folder` in that folder's `.gitignore`, unless it is there.
+pub(crate) fn ignore_in(folder: &Path, relative: &Path) -> Result<(), Failure> {
+    let (list, pattern) = (folder.join(".gitignore"), git_pattern(relative));
+    let append = || {
+        std::fs::create_dir_all(folder)?;
+        let present = match File::open(&list) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            opened => read_all(opened?, MAX_JSON_BYTES as u64)?,
+        };
+        let mut lines = without_bom(&present).split(|byte| *byte == b'\n');
+        if lines.any(|line| line.strip_suffix(b"\r").unwrap_or(line) == pattern) {
+            return Ok(());
+        }
+        let break_first: &[u8] = if present.is_empty() || present.ends_with(b"\n") { b"" } else { b"\n" };
+        File::options().append(true).create(true).open(&list)?.write_all(&[break_first, &pattern, b"\n"].concat())
+    };
+    append().map_err(|error| unwritable(&list, error))
+}
+
+/// The line that matches this path, as gitignore(5) reads it.
+fn git_pattern(relative: &Path) -> Vec<u8> {
+    let mut pattern = vec![b'/'];
+    for byte in relative.as_os_str().as_bytes() {
+        match byte {
+            b'\\' | b'*' | b'?' | b'[' | b' ' => pattern.extend([b'\\', *byte]),
+            b'\n' | b'\r' => pattern.push(b'?'),
+            _ => pattern.push(*byte),
+        }
+    }
+    pattern
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
 pub(crate) fn staged(path: &Path, bytes: &[u8], mode: u32) -> io::Result<tempfile::NamedTempFile> {
-    let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let folder = folder_of(path);
     std::fs::create_dir_all(folder)?;
     let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
     file.write_all(bytes)?;

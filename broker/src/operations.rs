@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -41,19 +42,27 @@ pub(crate) async fn serve(service: Arc<Service>, Arrival { stream, ticket, .. }:
 
 fn route(service: &Service, path: &str) -> (StatusCode, &'static str, String) {
     let store_works = service.store.trouble.borrow().is_none() && service.store.trouble.has_changed().is_ok();
+    let reload_failed = service.reload_failed.load(Ordering::Relaxed);
     match path {
         "/healthz" if service.store.trouble.has_changed().is_err() => {
             (StatusCode::INTERNAL_SERVER_ERROR, TEXT, "the store's thread has stopped; restart the broker\n".into())
         }
         "/healthz" => (StatusCode::OK, TEXT, "alive\n".into()),
+        "/readyz" if reload_failed => {
+            let text = "the configuration could not be reloaded; see the broker's log, mend it, and send SIGHUP\n";
+            (StatusCode::SERVICE_UNAVAILABLE, TEXT, text.into())
+        }
         "/readyz" if store_works => (StatusCode::OK, TEXT, "ready\n".into()),
         "/readyz" => (StatusCode::SERVICE_UNAVAILABLE, TEXT, "the store is unavailable; see the broker's log\n".into()),
         "/metrics" => {
             let enclaves = service.limits.enclaves - service.places.available_permits();
+            let restored = service.store.catalog.borrow().iter().filter(|(_, grants)| grants.restored).count();
             let text = service.metrics.render(&[
                 ("enclaves", "Admitted enclaves that are connected.", enclaves as u64),
                 ("unproven_connections", "Connections that wait for a verdict.", service.gate.occupancy() as u64),
                 ("store_up", "1 if the store works.", store_works.into()),
+                ("reload_failed", "1 if the latest SIGHUP found a mistake in the configuration.", reload_failed.into()),
+                ("restored_deployments", "Deployments that wait for an owner's review.", restored as u64),
                 ("log_entries", "Entries in the audit log.", service.store.head.borrow().sequence),
                 ("emulated", "1 if this broker trusts an emulated root.", service.trust.is_emulated().into()),
             ]);

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -55,8 +56,10 @@ impl Identity {
 #[derive(Clone)]
 pub struct Owner {
     pub key: PublicKey,
-    /// Unset for an owner of the whole broker.
+    /// If set, this owner has these deployments and no others, and may not read the log.
     pub deployments: Option<BTreeSet<String>>,
+    /// Deployments that this owner shares with whoever first pushed them.
+    pub also_owns: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -98,6 +101,8 @@ impl Presence {
 
 pub(crate) struct Service {
     presence: watch::Sender<Arc<Presence>>,
+    /// The configuration could not be read again, so an owner who was removed from it may still be let in.
+    pub(crate) reload_failed: AtomicBool,
     pub(crate) trust: Trust,
     pub(crate) store: Store,
     pub(crate) limits: Limits,
@@ -146,6 +151,7 @@ impl Broker {
             Addresses { admission: admission.1, owner: owner.1, operations: operations.as_ref().map(|l| l.1) };
         let service = Arc::new(Service {
             presence: watch::Sender::new(Presence::new(identity)),
+            reload_failed: AtomicBool::new(false),
             store: Store::open(store, trust.is_emulated()).await?,
             trust,
             limits,
@@ -158,6 +164,9 @@ impl Broker {
             tasks: TaskTracker::new(),
         });
         service.record_identity().await;
+        for (deployment, _) in service.store.catalog.borrow().iter().filter(|(_, grants)| grants.restored) {
+            tracing::warn!(deployment, "restored, so nothing is released until its owner runs `strongroom resume`");
+        }
         service.tasks.spawn(accept(service.clone(), admission.0, service.gate.clone(), admission::serve));
         service.tasks.spawn(accept(service.clone(), owner.0, Gate::new(SIDE_GATE), owner::serve));
         if let Some((listener, _)) = operations {
@@ -175,15 +184,23 @@ impl Broker {
     /// Takes effect at once, for open connections too: a removed owner's next request is refused.
     pub async fn set_identity(&self, identity: Identity) {
         self.service.presence.send_replace(Presence::new(identity));
+        self.service.reload_failed.store(false, Ordering::Relaxed);
         self.service.record_identity().await;
     }
 
-    /// Stops listening, and lets each connection finish the step that it is in. Leases stay good.
-    pub async fn stop(self) {
+    /// The broker serves on with the identity that it has, and is not ready until it gets a new one.
+    pub fn note_failed_reload(&self) {
+        self.service.reload_failed.store(true, Ordering::Relaxed);
+    }
+
+    /// Stops listening, lets each connection finish the step that it is in, then closes the store. Leases stay good.
+    pub async fn stop(self) -> Result<(), Failure> {
         self.service.stopping.cancel();
         self.service.tasks.close();
         let _ = tokio::time::timeout(DRAIN, self.service.tasks.wait()).await;
+        let closed = self.service.store.close().await;
         log_checkpoint(&self.service);
+        Ok(closed?)
     }
 }
 

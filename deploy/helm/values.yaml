@@ -10,8 +10,11 @@ broker:
   # Required: the `broker` target of deploy/Containerfile, in your registry.
   image: ""
   replicas: 2
+  # Whether an install, and never an upgrade, runs a Job that makes the store in an empty database.
+  createStore: true
 
   # Required: each owner's public key, such as  alice: { key: "ed25519:…", deployments: [acme] }
+  # In place of `deployments`, which limits an owner to them, `alsoOwns` shares deployments that others first pushed.
   owners: {}
 
   keys:
@@ -94,6 +97,7 @@ launcherDefaults:
       ports: [{ port: 443 }]
 
   # What a device plugin calls /dev/kvm, /dev/sev and /dev/vhost-vsock.
+  # KubeVirt offers the last two only with its feature gates WorkloadEncryptionSEV and VSOCK.
   devices: [devices.kubevirt.io/kvm, devices.kubevirt.io/sev, devices.kubevirt.io/vhost-vsock]
   # Numbers of the node's groups that may open those devices.
   groups: []

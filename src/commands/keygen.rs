@@ -17,7 +17,7 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args) -> CommandResult {
     let (private, public) = (args.path.with_added_extension("key"), args.path.with_added_extension("pub"));
     let key = SigningKey::generate();
-    if public.exists() || !files::create(&private, key.expose_pem().as_bytes(), 0o600)? {
+    if public.exists() || !files::create_private(&private, key.expose_pem().as_bytes())? {
         let message =
             format!("{} has a key already, and keys are never overwritten; choose another name", args.path.display());
         return Err(Failure::usage("exists", message));

@@ -16,6 +16,7 @@ pub(crate) mod lock;
 pub(crate) mod mcp;
 pub(crate) mod measure;
 pub(crate) mod push;
+pub(crate) mod resume;
 pub(crate) mod revoke;
 pub(crate) mod settle;
 pub(crate) mod status;

@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use strongroom_broker::owner::Pushed;
+use strongroom_broker::owner::{Push, Pushed};
 use strongroom_protocol::boot::Reference;
 use strongroom_protocol::connection::Connection;
 use strongroom_protocol::{Failure, PublicKey};
@@ -26,7 +26,7 @@ pub(crate) struct Args {
     /// What `build` wrote [default: .strongroom/build]
     #[arg(value_name = "DIR")]
     build: Option<PathBuf>,
-    /// How long the builds of earlier pushes are still admitted
+    /// How long the builds of earlier pushes are still admitted, with the values that they had
     #[arg(long, value_name = "TIME", default_value = "10m")]
     overlap: humantime::Duration,
     /// Must be above that of every earlier push, as a pipeline's run number is [default: the next]
@@ -38,9 +38,12 @@ pub(crate) struct Args {
     /// The connection file to write [default: NAME.connection.json]
     #[arg(long, value_name = "FILE")]
     connection: Option<PathBuf>,
-    /// Make agents accept only this very build
+    /// Make agents accept only this very build. Later pushes move the pin to theirs
     #[arg(long)]
     pin: bool,
+    /// Take an earlier push's pin out of the connection file
+    #[arg(long, conflicts_with = "pin")]
+    no_pin: bool,
     #[command(flatten)]
     reach: Reach,
 }
@@ -57,9 +60,10 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
     let (manifest, target) = (&project.manifest, args.reach.target(global)?);
     let usual = target.running_build.clone().unwrap_or_else(|| project.state.join("build"));
     let only_workloads = args.build.is_none() && manifest.programs.is_empty() && !manifest.workloads.is_empty();
-    let build =
-        (!only_workloads).then(|| push::read_build(manifest, args.build.as_ref().unwrap_or(&usual))).transpose()?;
-    let (build, believed) = build.unzip();
+    let build = (!only_workloads)
+        .then(|| push::read_current_build(manifest, args.build.as_ref().unwrap_or(&usual)))
+        .transpose()?;
+    let (build, deployment) = build.unzip();
     let reference = build.as_ref().map(|build| build.reference.clone());
     // The stack that `up` runs has no use for a connection file, unless one is asked for.
     let path =
@@ -73,17 +77,20 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
         .map(|(built, path)| Ok::<_, Failure>((connection(&args, built, agents_keys, &path)?, path)));
     let connection = connection.transpose()?;
 
-    let mut prepared = push::prepare(manifest, build, push::workloads(manifest)).await?;
-    prepared.overlap_ms = args.overlap.as_millis().try_into().unwrap_or(u64::MAX);
-    let secrets = Vec::from_iter(prepared.secrets.keys().cloned());
     let mut client = target.connect().await?;
-    if believed.is_some_and(|keys| !keys.contains(&client.broker_key())) {
+    if deployment.is_some_and(|deployment| !deployment.broker_keys.contains(&client.broker_key())) {
         let remedy = "list it under [broker] keys, and build again";
         let message =
             format!("this build's enclaves would not believe the broker's key {}; {remedy}", client.broker_key());
         return Err(Failure::refused("broker_key", message));
     }
-    let (serial, pushed) = push::send(&mut client, prepared, args.serial).await?;
+    // Taken before the secrets are read, so that a slow push cannot put old values over those of one that overtook it.
+    let next = push::next_serial(&mut client, &manifest.name).await?;
+    let serial = args.serial.unwrap_or(next);
+    let prepared = push::prepare(manifest, build, push::workloads(manifest)).await?;
+    let secrets = Vec::from_iter(prepared.secrets.keys().cloned());
+    let overlap_ms = args.overlap.as_millis().try_into().unwrap_or(u64::MAX);
+    let pushed = client.push(Push { serial, overlap_ms, ..prepared }).await?;
 
     let mut text = format!("pushed `{}` with serial {serial}\n", manifest.name);
     if let Some(Reference { deployment_digest, mode, .. }) = &reference {
@@ -109,16 +116,21 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
 
 fn connection(args: &Args, built: &Reference, keys: &[PublicKey], path: &Path) -> Result<Connection, Failure> {
     let earlier = path.exists().then(|| files::read_versioned::<Connection>(path, Connection::VERSION)).transpose()?;
+    let was_pinned = earlier.as_ref().is_some_and(|earlier| earlier.digest.is_some());
+    let is_pinned = args.pin || (was_pinned && !args.no_pin);
     let addresses = match earlier {
         Some(earlier) if args.address.is_empty() => earlier.addresses,
         None if args.address.is_empty() => vec![super::launch::USUAL_ADDRESS.into()],
         _ => args.address.clone(),
     };
-    let (name, mode, digest) = (built.name.clone(), built.mode, args.pin.then_some(built.deployment_digest));
+    let (name, mode, digest) = (built.name.clone(), built.mode, is_pinned.then_some(built.deployment_digest));
     Ok(Connection { version: Connection::VERSION, addresses, broker_keys: keys.into(), name, mode, digest })
 }
 
 fn warn(pushed: &Pushed) {
+    if pushed.restored {
+        note("warning: the broker's store was restored; nothing is released until you run `strongroom resume`");
+    }
     for subject in &pushed.revoked {
         note(format_args!("warning: {subject} stays revoked; `strongroom revoke --undo` lifts that"));
     }

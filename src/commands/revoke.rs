@@ -1,5 +1,4 @@
 use serde_json::json;
-use strongroom_protocol::Failure;
 use strongroom_protocol::admission::Subject;
 
 use crate::cli::Global;
@@ -8,7 +7,7 @@ use crate::owner::reach::{self, Reach};
 
 const EXAMPLES: &str = "\
 Examples:
-  strongroom revoke secret github             # until a push brings another value
+  strongroom revoke secret github             # its value, for good; push a new one
   strongroom revoke enclave 5f2b9c1d0a7e4c33  # by the id that `status` shows
   strongroom revoke tool list_issues --undo";
 
@@ -40,9 +39,7 @@ enum Kind {
 pub(crate) async fn run(Args { kind, name, undo, deployment, reach }: Args, global: &Global) -> CommandResult {
     let mut client = reach.connect(global).await?;
     let named = deployment.or((kind == Kind::Deployment).then(|| name.clone()));
-    let [deployment] = <[_; 1]>::try_from(reach::deployments(named, global, &mut client).await?).map_err(|all| {
-        Failure::usage("usage", format!("say which deployment with --deployment; the broker has: {}", all.join(", ")))
-    })?;
+    let deployment = reach::one_deployment(named, global, &mut client).await?;
     let subject = match kind {
         Kind::Secret => Subject::Secret(name),
         Kind::Caller => Subject::Caller(name),

@@ -50,13 +50,16 @@ pub(super) fn approval_json(approval: &Approval) -> Value {
 fn describe(status: &Status) -> String {
     let Status { name, serial, pushed, .. } = status;
     let kind = if status.emulated { "an EMULATED" } else { "a production" };
-    let mut text = format!("deployment `{name}` on {kind} broker, serial {serial}, pushed {pushed}\n");
+    let owner = status.owner.as_ref().map(|owner| format!(" of `{owner}`")).unwrap_or_default();
+    let mut text = format!("deployment `{name}`{owner} on {kind} broker, serial {serial}, pushed {pushed}\n");
     let mut section = |title: &str, lines: Vec<String>| {
         if !lines.is_empty() {
             text += &format!("\n{title}\n");
             text.extend(lines.iter().flat_map(|item| item.lines()).map(|line| format!("  {line}\n")));
         }
     };
+    let review = "nothing is released until you have reviewed this and run `strongroom resume`";
+    section("RESTORED", Vec::from_iter(status.restored.then(|| review.into())));
     section("admitted", status.releases.iter().map(release).collect());
     section("secrets", status.secrets.iter().cloned().collect());
     section("REVOKED", status.revoked.iter().map(ToString::to_string).collect());

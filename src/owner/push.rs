@@ -4,17 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use strongroom_broker::owner::{Build, Client, Push, Pushed, Terms, Workload};
+use strongroom_broker::owner::{Build, Client, Push, Terms, Workload};
 use strongroom_image::Manifest;
 use strongroom_protocol::boot::{Reference, files as built};
 use strongroom_protocol::deployment::{self, Deployment};
-use strongroom_protocol::{Digest, Failure, PublicKey};
+use strongroom_protocol::{Digest, Failure};
 
 use super::secrets;
 use crate::files;
 
-/// Also gives the broker keys that the build's enclaves believe.
-pub(crate) fn read_build(manifest: &Manifest, folder: &Path) -> Result<(Build, Vec<PublicKey>), Failure> {
+pub(crate) fn read_build(manifest: &Manifest, folder: &Path) -> Result<(Build, Deployment), Failure> {
     let (reference_path, deployment_path) = (folder.join(built::REFERENCE), folder.join(built::DEPLOYMENT));
     if !reference_path.exists() {
         return Err(Failure::usage(
@@ -36,12 +35,24 @@ pub(crate) fn read_build(manifest: &Manifest, folder: &Path) -> Result<(Build, V
     }
     let build = Build {
         reference,
-        policy: manifest.policy.clone().unwrap_or_default(),
         secrets: deployment.secrets().into_iter().map(String::from).collect(),
+        masked: deployment.masked_secrets().into_iter().map(String::from).collect(),
         callers: deployment.callers.iter().map(|(name, caller)| (name.clone(), caller.key)).collect(),
-        tools: deployment.tools.into_keys().chain(deployment.programs.into_keys()).collect(),
+        granted: deployment.callers.iter().map(|(name, caller)| (name.clone(), caller.tools.clone())).collect(),
+        tools: deployment.tools.keys().chain(deployment.programs.keys()).cloned().collect(),
     };
-    Ok((build, deployment.broker_keys))
+    Ok((build, deployment))
+}
+
+/// Refuses a build that would still allow what the manifest has since taken away.
+pub(crate) fn read_current_build(manifest: &Manifest, folder: &Path) -> Result<(Build, Deployment), Failure> {
+    let (build, deployment) = read_build(manifest, folder)?;
+    let Some(table) = strongroom_image::build::changed_since(manifest, folder, &build.reference, &deployment)? else {
+        return Ok((build, deployment));
+    };
+    let (folder, path) = (folder.display(), manifest.path.display());
+    let remedy = "build again, or give --manifest the one that it was built from";
+    Err(Failure::usage("stale_build", format!("[{table}] in {path} is not as in the build in {folder}; {remedy}")))
 }
 
 /// The manifest's workloads.
@@ -68,15 +79,11 @@ pub(crate) async fn prepare(
         max_calls: broker.lease_calls.map_or(usual.max_calls, u64::from),
         max_requests: broker.lease_requests.map_or(usual.max_requests, u64::from),
     };
-    let name = manifest.name.clone();
-    Ok(Push { name, serial: 0, overlap_ms: 0, build: build.map(Arc::new), workloads, secrets, terms })
+    let (name, policy) = (manifest.name.clone(), manifest.policy.clone());
+    Ok(Push { name, serial: 0, overlap_ms: 0, build: build.map(Arc::new), policy, workloads, secrets, terms })
 }
 
-/// Without a `serial`, takes the one after the broker's. Of two pushes that race for it, one is refused.
-pub(crate) async fn send(client: &mut Client, push: Push, serial: Option<u64>) -> Result<(u64, Pushed), Failure> {
-    let serial = match serial {
-        Some(serial) => serial,
-        None => client.list().await?.get(&push.name).map_or(1, |newest| newest + 1),
-    };
-    Ok((serial, client.push(Push { serial, ..push }).await?))
+/// The one after the broker's. Of two pushes that race for it, one is refused.
+pub(crate) async fn next_serial(client: &mut Client, name: &str) -> Result<u64, Failure> {
+    Ok(client.list().await?.get(name).map_or(1, |newest| newest + 1))
 }

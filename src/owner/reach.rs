@@ -111,3 +111,15 @@ pub(crate) async fn deployments(
         None => client.list().await?.into_keys().collect(),
     })
 }
+
+/// For a command that changes one deployment.
+pub(crate) async fn one_deployment(
+    named: Option<String>,
+    global: &Global,
+    client: &mut Client,
+) -> Result<String, Failure> {
+    let [deployment] = <[_; 1]>::try_from(deployments(named, global, client).await?).map_err(|all| {
+        Failure::usage("usage", format!("say which deployment with --deployment; yours are: {}", all.join(", ")))
+    })?;
+    Ok(deployment)
+}

@@ -75,7 +75,9 @@ impl LocalBroker {
     }
 
     pub(crate) async fn send(&self, prepared: Push) -> Result<(), Failure> {
-        push::send(&mut self.client().await?, prepared, None).await.map(drop)
+        let mut client = self.client().await?;
+        let serial = push::next_serial(&mut client, &prepared.name).await?;
+        client.push(Push { serial, ..prepared }).await.map(drop)
     }
 
     /// The latest refusal in full. The enclave itself is told only the check's name.
@@ -112,7 +114,7 @@ async fn start(Orders { key, owner, root }: Orders) -> Result<Broker, Failure> {
     let key = SigningKey::from_file_bytes(key.expose()).map_err(|error| Failure::usage("input", error))?;
     let roots = Roots::emulated(&root).map_err(|error| Failure::unavailable("emulator", error))?;
     let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
-    let owners = [("local".into(), Owner { key: owner, deployments: None })].into();
+    let owners = [("local".into(), Owner { key: owner, deployments: None, also_owns: Default::default() })].into();
     let keys = StorageKeys { current: StorageKey::generate(), others: Vec::new() };
     Broker::start(Settings {
         trust: Trust::new(roots, None),

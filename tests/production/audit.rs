@@ -60,7 +60,9 @@ fn following_goes_on_through_a_restart_and_a_restore_shows_against_a_checkpoint(
     site.run("broker restore backup.jsonl").reported(2, "store");
     site.replace(CONFIG, "broker.db", "restored.db");
     site.run("broker restore backup.jsonl").ok();
-    let (_broker, _launcher) = (site.serve(), site.launch());
+    let _broker = site.serve();
+    site.run("resume").ok();
+    let _launcher = site.launch();
     site.call("fetch").ok();
     site.run("audit verify").ok();
     site.run("audit verify --checkpoint saved.json").reported(3, "log_rewritten");

@@ -166,12 +166,14 @@ fn nothing_acknowledged_is_lost_on_a_full_disk() {
     site.replace(CONFIG, "sqlite:broker.db", "sqlite:../disk/broker.db");
     let mount = "-Urm sh -c 'mount -t tmpfs -o size=32m disk disk && echo ready && exec sleep 3600'";
     let holder = Daemon::ready(site.program("unshare", mount));
-    let serve = || {
+    let inside = |action| {
         let mut command =
             site.program("nsenter", &format!("--target {} --user --mount --preserve-credentials", holder.pid()));
-        command.arg(binary()).args(["broker", "serve", "--config"]).arg(site.path(CONFIG));
-        Daemon::ready(command)
+        command.arg(binary()).args(["broker", action, "--config"]).arg(site.path(CONFIG));
+        command
     };
+    let serve = || Daemon::ready(inside("serve"));
+    strongroom_test_support::Ran::of(&mut inside("create-store")).ok();
     let ballast = format!("/proc/{}/root{}/ballast", holder.pid(), disk.display());
     std::fs::write(&ballast, vec![1; 30 << 20]).unwrap();
 

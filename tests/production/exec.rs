@@ -1,7 +1,7 @@
 use rustix::process::Signal;
 use strongroom_protocol::token::Claims;
 use strongroom_test_support::processes::marked;
-use strongroom_test_support::{Daemon, Ran, wait_for, wait_until};
+use strongroom_test_support::{Daemon, Mischief, Ran, Tap, wait_for, wait_until};
 
 use crate::rig::{ADMISSION, Site};
 
@@ -101,6 +101,27 @@ fn a_revocation_ends_the_program_and_all_that_it_started() {
     assert_eq!(program.wait().code(), Some(3));
     assert!(marked(&marker).is_empty() && !site.path("run/token.key").exists());
     site.run(&exec).reported(3, "revoked");
+}
+
+#[test]
+fn a_revocation_that_exec_never_heard_of_ends_the_program() {
+    // The lease outlasts the test, so only the revocation can end the program.
+    let site = site("1h");
+    let (broker, (exec, marker)) = (site.serve(), daemonising(&site));
+    let link = Tap::before(site.at(ADMISSION));
+    site.replace("vm.toml", &site.at(ADMISSION).to_string(), &link.address.to_string());
+    pin(&site, &exec);
+    let program = start(&site, &exec, &marker);
+    link.set(Mischief::Cut);
+    broker.end(Signal::TERM);
+    let _broker = site.serve();
+    site.run("revoke secret api").ok();
+    site.write("token", "second-token");
+    site.run("push").ok();
+    link.set(Mischief::None);
+    assert!(program.logged("secret `api`").contains("error [revoked]"));
+    assert_eq!(program.wait().code(), Some(3));
+    assert!(marked(&marker).is_empty());
 }
 
 #[test]

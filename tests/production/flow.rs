@@ -32,6 +32,7 @@ fn every_owner_command_refuses_a_callers_key_and_none() {
         "push dist",
         "status",
         "revoke secret api",
+        "resume",
         "approve 00",
         "deny 00",
         "audit export",
@@ -59,6 +60,8 @@ fn a_production_broker_refuses_an_emulated_push_and_launch() {
     site.append(CONFIG, "[key_service]\noffline = true\n");
     site.run("broker serve").reported(3, "broker_kind");
     site.replace(CONFIG, "broker.db", "production.db");
+    site.run("broker serve").reported(2, "store");
+    site.run("broker create-store").ok();
     let _broker = site.serve();
     site.run("build --mode process --out dist").ok();
     site.run("push dist").reported(3, "broker_kind");

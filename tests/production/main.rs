@@ -2,6 +2,7 @@
 
 mod approvals;
 mod audit;
+mod distrust;
 mod durability;
 mod exec;
 mod flow;
@@ -13,3 +14,4 @@ mod operations;
 mod postgres;
 mod rig;
 mod sources;
+mod upgrade;

@@ -84,6 +84,7 @@ fn broker_and_owner_keys_rotate_without_a_restart() {
     broker.signal(Signal::HUP);
     broker.logged("stay as they were");
     site.run("status").ok();
+    assert_eq!((site.get("/readyz").0, site.get("/healthz").0), (503, 200));
 
     site.run("keygen successor").ok();
     site.replace(CONFIG, "a slip", "");
@@ -91,6 +92,7 @@ fn broker_and_owner_keys_rotate_without_a_restart() {
     site.replace(CONFIG, &site.key("owner.key").public().to_string(), "../successor.pub");
     broker.signal(Signal::HUP);
     broker.logged("read the keys and owners again");
+    assert_eq!(site.get("/readyz").0, 200);
     site.run("status").reported(3, "owner_key");
     site.run("audit verify --key successor.key --checkpoint saved.json").ok();
 

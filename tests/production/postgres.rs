@@ -21,7 +21,7 @@ fn postgres_for(site: &Site) -> Option<Postgres> {
     postgres.ask("CREATE DATABASE strongroom OWNER strongroom");
     std::fs::copy(postgres.certificate(), site.path("broker/postgres.pem")).unwrap();
     site.write("broker/password", "open sesame\r\n");
-    let url = format!("postgres://strongroom@{}/strongroom?sslmode=require", postgres.address);
+    let url = format!("postgres://strongroom@{}/strongroom", postgres.address);
     let store = format!("\"{url}\"\nca = \"postgres.pem\"\npassword_file = \"password\"");
     site.replace(CONFIG, "\"sqlite:broker.db\"", &store);
     Some(postgres)
@@ -38,7 +38,8 @@ fn two_brokers_serve_the_same_enclaves_and_killing_one_fails_no_call() {
     site.replace("strongroom.toml", "[broker]", "[broker]\nlease = \"1h\"");
     let moved = |text: String, port: u16| text.replace(&format!(":{port}"), &format!(":{}", port + SECOND));
     site.write("broker/second.toml", [ADMISSION, OWNER, OPERATIONS].into_iter().fold(site.read(CONFIG), moved));
-    // Both find the database empty.
+    site.run("broker serve").reported(2, "store");
+    site.run("broker create-store").ok();
     let second = Daemon::start(site.command("broker serve --config broker/second.toml"));
     let _first = site.serve();
     second.line_with("ready");
@@ -89,6 +90,7 @@ fn a_store_moves_to_postgres_by_a_backup_and_rides_out_its_crash() {
     site.replace(CONFIG, "../api.pem", "postgres.pem");
     site.run("broker restore backup.jsonl").ok();
     let _broker = site.serve();
+    site.run("resume").ok();
 
     postgres.halt();
     wait_until("the loss of readiness", || site.get("/readyz").0 == 503);
@@ -105,6 +107,7 @@ fn a_store_moves_to_postgres_by_a_backup_and_rides_out_its_crash() {
 fn survives_kills_on_postgres(kills: usize) {
     let site = Site::new();
     let Some(_postgres) = postgres_for(&site) else { return };
+    site.run("broker create-store").ok();
     survives_kills(&site, kills);
 }
 

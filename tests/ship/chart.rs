@@ -45,8 +45,12 @@ impl Cluster {
     }
 
     fn render(&self, values: &Value) -> Ran {
+        self.render_with(values, "")
+    }
+
+    fn render_with(&self, values: &Value, flags: &str) -> Ran {
         self.project.write("values.json", values.to_string());
-        let mut helm = self.project.program("helm", "template test --namespace tools --values values.json");
+        let mut helm = self.project.program("helm", &format!("template test --namespace tools --values values.json {flags}"));
         Ran::of(helm.arg(repository().join("deploy/helm")))
     }
 
@@ -69,7 +73,7 @@ fn the_chart_passes_a_strict_dry_run_and_a_broker_starts_from_its_configuration(
 
     let mut values = json!({ "broker": {
         "image": "registry.example/strongroom",
-        "owners": { "alice": { "key": owner } },
+        "owners": { "alice": { "key": owner, "alsoOwns": ["shop"] } },
         "keys": { "secret": "keys" },
         "postgres": {
             "host": ip,
@@ -90,7 +94,9 @@ fn the_chart_passes_a_strict_dry_run_and_a_broker_starts_from_its_configuration(
     let objects = cluster.dry_run(&rendered).succeeded().json()["items"].take();
     let of_kind =
         |kind: &str| Vec::from_iter(objects.as_array().unwrap().iter().filter(|object| object["kind"] == kind));
-    assert_eq!(["Deployment", "NetworkPolicy", "PodDisruptionBudget"].map(|kind| of_kind(kind).len()), [3; 3]);
+    let kinds = ["Deployment", "PodDisruptionBudget", "Job", "NetworkPolicy"];
+    assert_eq!(kinds.map(|kind| of_kind(kind).len()), [3, 3, 1, 4]);
+    assert!(!cluster.render_with(&values, "--is-upgrade").ok().contains("kind: Job"));
     assert!(
         cluster.dry_run(&rendered.replace("readOnlyRootFilesystem", "readonlyRoot")).stderr.contains("unknown field")
     );
@@ -112,9 +118,15 @@ fn the_chart_passes_a_strict_dry_run_and_a_broker_starts_from_its_configuration(
         let [key, path] = ["key", "path"].map(|field| item[field].as_str().unwrap());
         project.write(&format!("{mount}/{path}"), project.read(&format!("broker/{key}")));
     }
-    let arguments = pod["containers"][0]["args"].as_array().unwrap().iter();
-    let arguments = Vec::from_iter(arguments.map(|word| word.as_str().unwrap().trim_start_matches('/')));
-    let _broker = Daemon::ready(project.command(&arguments));
+    let command_of = |pod: &Value| {
+        let arguments = pod["containers"][0]["args"].as_array().unwrap().iter();
+        project.command(&Vec::from_iter(arguments.map(|word| word.as_str().unwrap().trim_start_matches('/'))))
+    };
+    Ran::of(&mut command_of(pod)).reported(2, "store");
+    let job = &of_kind("Job")[0]["spec"]["template"]["spec"];
+    assert_eq!(job["volumes"][0], pod["volumes"][0]);
+    Ran::of(&mut command_of(job)).succeeded();
+    let _broker = Daemon::ready(command_of(pod));
     let probe = pod["containers"][0]["readinessProbe"]["httpGet"]["path"].as_str().unwrap();
     Ran::of(&mut project.program("curl", &format!("--fail --noproxy * {ip}:17442{probe}"))).succeeded();
     project.run_json(&format!("status --broker {ip}:17441 --key owner.key --broker-key broker/broker.pub")).succeeded();

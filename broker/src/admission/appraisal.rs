@@ -83,7 +83,7 @@ impl Trust {
             Some(build) => {
                 hold_to_build(build, policy, |policy| genuine.admit(policy)).map_err(|all| refused_for(&all))
             }
-            None => genuine.admit(policy).map_err(refused),
+            None => candidate.admit_workload(&genuine).map_err(refused),
         }?;
         let mut waivers = Vec::from_iter(admission.waived().iter().map(|failure| failure.check.name().into()));
         waivers.dedup();

@@ -12,10 +12,11 @@ use strongroom_protocol::token::Claims;
 use strongroom_protocol::{Digest, Failure, FailureKind, Secret};
 
 use super::appraisal::Appraised;
+use super::holding::Holding;
 use super::{Challenge, Peer};
 use crate::audit::{Event, Refusal};
 use crate::clock;
-use crate::grants::Grants;
+use crate::grants::{Entitlement, Grants, Values};
 use crate::service::Service;
 use crate::store::{Catalog, EnclaveRecord, StoreError, Transaction};
 
@@ -41,25 +42,18 @@ impl Claim {
     }
 }
 
-/// What an admitted enclave has been given.
-pub(super) struct Holding {
-    pub(super) claim: Claim,
-    pub(super) serial: u64,
-    pub(super) lease_end_ms: u64,
-    /// The revocations that it has been told of.
-    pub(super) revoked: BTreeSet<Subject>,
-}
-
 /// Evidence that passed, and what the push that it matched allows.
 struct Match {
     appraised: Appraised,
-    secrets: BTreeSet<String>,
+    entitlement: Entitlement,
+    secrets: Values,
     retires_ms: Option<u64>,
 }
 
 struct Grant {
     matched: Match,
     grants: Arc<Grants>,
+    denied: BTreeSet<Subject>,
     now_ms: u64,
     lease_end_ms: u64,
 }
@@ -114,6 +108,7 @@ async fn judge(
     renewal: bool,
 ) -> Result<Grant, Failure> {
     let serial = |catalog: &Catalog| catalog.get(&claim.deployment).map(|grants| grants.serial);
+    let is_restored = |catalog: &Catalog| catalog.get(&claim.deployment).map(|grants| grants.restored);
     loop {
         let catalog = service.store.catalog.borrow().clone();
         let judged_by = serial(&catalog);
@@ -126,10 +121,10 @@ async fn judge(
                     return verdict;
                 }
             }
-            // Another broker may have taken a push that this one has not heard of.
+            // Another broker may have taken a push, or an owner's review, that this one has not heard of.
             Err(failure) => {
                 let newest = service.store.read(|transaction| Ok(transaction.catalog())).await?;
-                if serial(&newest) == judged_by {
+                if serial(&newest) == judged_by && is_restored(&newest) == is_restored(&catalog) {
                     return Err(failure);
                 }
             }
@@ -145,13 +140,16 @@ async fn appraise(
     attestation: &Attestation,
 ) -> Result<Match, Failure> {
     let grants = catalog.get(&claim.deployment);
+    // A restored store may lack the push that this enclave matches, so that is no verdict either.
+    grants.map_or(Ok(()), |grants| check_reviewed(grants))?;
     let standing_at = clock::now_ms() + SHORTEST_LEASE_MS;
     let candidates = grants.map(|grants| grants.candidates(claim.workload.as_deref(), claim.digest, standing_at));
     let mut newest_failure = None;
     for candidate in candidates.unwrap_or_default() {
         match service.trust.appraise(candidate, binding, &attestation.evidence).await {
             Ok(appraised) => {
-                return Ok(Match { appraised, secrets: candidate.secrets.clone(), retires_ms: candidate.retires_ms });
+                let (entitlement, secrets) = (candidate.entitlement(), candidate.values());
+                return Ok(Match { appraised, entitlement, secrets, retires_ms: candidate.retires_ms() });
             }
             Err(failure) => drop(newest_failure.get_or_insert(undecided_without_crl(failure))),
         }
@@ -159,6 +157,18 @@ async fn appraise(
     Err(newest_failure
         .or_else(|| service.trust.foreign_root(&attestation.evidence))
         .unwrap_or_else(|| unknown(claim, &attestation.name, grants.map(Arc::as_ref), standing_at)))
+}
+
+fn check_reviewed(grants: &Grants) -> Result<(), Failure> {
+    if !grants.restored {
+        return Ok(());
+    }
+    let remedy =
+        "review `strongroom status`, make the later pushes and revocations again, then run `strongroom resume`";
+    Err(Failure::unavailable(
+        "restored",
+        format!("the broker's store was restored and may lack a revocation; {remedy}"),
+    ))
 }
 
 /// The lack of a current revocation list is an outage and no fault of the enclave's, which may keep its lease and ask
@@ -174,7 +184,7 @@ fn unknown(claim: &Claim, name: &str, grants: Option<&Grants>, standing_at: u64)
     let name = String::from_iter(name.chars().take(MAX_QUOTED_NAME).flat_map(char::escape_debug));
     let message = match grants {
         Some(grants) if claim.workload.is_none() => {
-            let standing = grants.releases.iter().filter(|release| release.stands_at(standing_at));
+            let standing = grants.standing(standing_at);
             let digests =
                 standing.filter_map(|release| Some(release.build.as_ref()?.reference.deployment_digest.to_string()));
             let expected = Some(Vec::from_iter(digests).join(" or ")).filter(|text| !text.is_empty());
@@ -209,6 +219,9 @@ impl Admission {
         let Self { peer, claim: Claim { deployment, workload, digest }, receipts, broker, renewal, judged_by } = self;
         let newest = transaction.catalog().get(&deployment).cloned();
         let Some(grants) = newest.filter(|grants| Some(grants.serial) == judged_by) else { return Ok(None) };
+        if let Err(failure) = check_reviewed(&grants) {
+            return Ok(Some(Err(failure)));
+        }
         if let Some(subject) = grants.barring(&deployment, peer.key) {
             let message = format!("{subject} is revoked; `strongroom revoke --undo` lifts that");
             return Ok(Some(Err(Failure::refused("revoked", message))));
@@ -237,30 +250,31 @@ impl Admission {
             Event::Admission { enclave, key, address, renewal, workload, digest, mode, evidence, waivers, receipts };
         transaction.record(Some(&deployment), admission)?;
         let mut matched = matched;
-        matched.secrets.retain(|name| !grants.revoked.contains(&Subject::Secret(name.clone())));
-        let (secrets, lease_end) = (matched.secrets.clone(), clock::rfc3339(lease_end_ms));
+        let denied = grants.denied_to(&matched.entitlement);
+        matched.secrets.retain(|name, _| !denied.contains(&Subject::Secret(name.clone())));
+        let (secrets, lease_end) = (matched.secrets.keys().cloned().collect(), clock::rfc3339(lease_end_ms));
         transaction.record(Some(&deployment), Event::Release { enclave: key.id(), serial, secrets, lease_end })?;
-        Ok(Some(Ok(Grant { matched, grants, now_ms, lease_end_ms })))
+        Ok(Some(Ok(Grant { matched, grants, denied, now_ms, lease_end_ms })))
     }
 }
 
 fn issue(service: &Service, peer: Peer, claim: Claim, name: &str, grant: Grant) -> (Holding, FromBroker) {
-    let Grant { matched: Match { appraised, secrets, .. }, grants, now_ms, lease_end_ms } = grant;
+    let Grant { matched: Match { appraised, entitlement, secrets, .. }, grants, denied, now_ms, lease_end_ms } = grant;
     let (appraisal, certificates) = appraised.into_verdict(name, claim.digest);
     let claims = Claims::new(peer.key, now_ms / 1000, lease_end_ms.div_ceil(1000), appraisal);
-    let value = |name: &String| Secret::new(grants.secrets[name].expose().to_vec());
+    let marks = grants.marks_for(&entitlement);
     let lease = Lease {
         token: claims.sign(&service.presence().identity.key),
         now_ms,
         duration_ms: lease_end_ms.saturating_sub(now_ms),
         max_calls: grants.terms.max_calls,
         max_requests: grants.terms.max_requests,
-        secrets: secrets.iter().map(|name| (name.clone(), value(name))).collect(),
-        revoked: grants.partial_revocations(),
-        revocation_marks: Default::default(),
+        secrets: secrets.into_iter().map(|(name, value)| (name, Secret::new(value.expose().to_vec()))).collect(),
+        revoked: denied.clone(),
+        revocation_marks: marks.clone(),
         certificates,
     };
-    let holding = Holding { claim, serial: grants.serial, lease_end_ms, revoked: lease.revoked.clone() };
+    let holding = Holding { claim, serial: grants.serial, lease_end_ms, entitlement, revoked: denied, marks };
     (holding, FromBroker::Lease(Box::new(lease)))
 }
 

@@ -2,6 +2,7 @@
 
 mod appraisal;
 mod approvals;
+mod holding;
 mod lease;
 mod reports;
 mod session;

@@ -13,7 +13,8 @@ use tokio::sync::SemaphorePermit;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::approvals::Approvals;
-use super::lease::{self, Holding};
+use super::holding::{Holding, News};
+use super::lease;
 use super::reports::{self, Reports};
 use super::{Challenge, Peer, refusal};
 use crate::clock;
@@ -147,16 +148,13 @@ impl<'a> Session<'a> {
     async fn reconcile(&mut self, catalog: &Catalog) -> Result<(), Ending> {
         let deployment = &self.holding.claim.deployment;
         let grants = catalog.get(deployment).ok_or(Ending::Because("its deployment is gone"))?;
-        let barring = grants.barring(deployment, self.peer.key);
-        let mut revoked = grants.partial_revocations();
-        revoked.extend(barring.clone());
-        let told = std::mem::replace(&mut self.holding.revoked, revoked.clone());
-        for subject in revoked.difference(&told) {
-            self.send(FromBroker::Revoked(subject.clone())).await?;
+        let News { revoked, is_barred, must_attest } = self.holding.catch_up(grants, self.peer.key);
+        for subject in revoked {
+            self.send(FromBroker::Revoked(subject)).await?;
         }
-        if barring.is_some() {
+        if is_barred {
             self.end_lease();
-        } else if grants.serial != self.holding.serial || !told.is_subset(&revoked) {
+        } else if must_attest {
             self.want_challenge();
         }
         Ok(())

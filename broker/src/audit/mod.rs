@@ -55,6 +55,10 @@ pub(crate) enum Event {
         emulated: bool,
     },
     Restored,
+    /// An owner reviewed a restored deployment.
+    Resumed {
+        owner: String,
+    },
     /// A broker started, or read its configuration again.
     Configured {
         key: PublicKey,

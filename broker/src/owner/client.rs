@@ -92,6 +92,10 @@ impl Client {
         Ok(ask!(self, Request::Revoke { deployment: deployment.into(), subject, undo }, Revoked))
     }
 
+    pub async fn resume(&mut self, deployment: &str) -> Result<bool, Failure> {
+        Ok(ask!(self, Request::Resume { deployment: deployment.into() }, Resumed))
+    }
+
     pub async fn settle(&mut self, id: &str, approve: bool) -> Result<Approval, Failure> {
         Ok(*ask!(self, Request::Settle { id: id.into(), approve }, Settled))
     }

@@ -32,6 +32,10 @@ pub enum Request {
         subject: Subject,
         undo: bool,
     },
+    /// Lets a restored deployment release again.
+    Resume {
+        deployment: String,
+    },
     Settle {
         id: String,
         approve: bool,
@@ -50,6 +54,8 @@ pub enum Response {
     Pushed(Pushed),
     /// False if it stood so already.
     Revoked(bool),
+    /// False if it did not wait for that.
+    Resumed(bool),
     Settled(Box<Approval>),
     Log(Box<Page>),
 }
@@ -58,9 +64,11 @@ pub enum Response {
 pub struct Push {
     pub name: String,
     pub serial: u64,
-    /// How long what earlier pushes admitted is still admitted.
+    /// How long the builds of earlier pushes are still admitted.
     pub overlap_ms: u64,
     pub build: Option<Arc<Build>>,
+    /// The manifest's `[policy]`.
+    pub policy: Option<Policy>,
     pub workloads: BTreeMap<String, Arc<Workload>>,
     pub secrets: BTreeMap<String, Arc<Secret>>,
     pub terms: Terms,
@@ -69,10 +77,25 @@ pub struct Push {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Build {
     pub reference: Reference,
-    pub policy: Policy,
     pub secrets: BTreeSet<String>,
+    /// Those of `secrets` that its gateway masks.
+    pub masked: BTreeSet<String>,
     pub callers: BTreeMap<String, PublicKey>,
+    /// Each caller's tools.
+    pub granted: BTreeMap<String, BTreeSet<String>>,
+    /// With its servers.
     pub tools: BTreeSet<String>,
+}
+
+impl Build {
+    pub(crate) fn caller_with(&self, key: &PublicKey) -> Option<&String> {
+        self.callers.iter().find_map(|(name, own)| (own == key).then_some(name))
+    }
+
+    pub(crate) fn tools_of(&self, caller: &str) -> &BTreeSet<String> {
+        static NONE: BTreeSet<String> = BTreeSet::new();
+        self.granted.get(caller).unwrap_or(&NONE)
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -100,12 +123,18 @@ pub struct Pushed {
     pub changed_secrets: BTreeSet<String>,
     /// Connected enclaves that had not taken the push when the broker stopped waiting for them.
     pub behind: Vec<String>,
+    /// See [`Status::restored`].
+    pub restored: bool,
     pub revoked: BTreeSet<Subject>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
     pub name: String,
+    /// Who first pushed it.
+    pub owner: Option<String>,
+    /// The store was restored, and nothing is released until an owner resumes this deployment.
+    pub restored: bool,
     pub emulated: bool,
     pub serial: u64,
     pub pushed: String,

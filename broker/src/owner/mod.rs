@@ -1,5 +1,6 @@
 //! The owner's listener, and the client for it.
 
+mod authority;
 mod client;
 mod messages;
 mod push;
@@ -14,47 +15,14 @@ use strongroom_protocol::{Failure, FailureKind, PublicKey, wire};
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
+use self::authority::Authority;
 pub use self::client::Client;
 pub use self::messages::*;
-use crate::Owner;
 use crate::audit::Event;
 use crate::service::{Arrival, Service};
 
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_secs(300);
-
-/// A key that the configuration names as an owner's. Every request needs one.
-struct Authority {
-    name: String,
-    owner: Owner,
-}
-
-impl Authority {
-    fn of(service: &Service, key: PublicKey) -> Result<Self, Failure> {
-        let presence = service.presence();
-        let found = presence.identity.owners.iter().find(|(_, owner)| owner.key == key);
-        found.map(|(name, owner)| Self { name: name.clone(), owner: owner.clone() }).ok_or_else(|| {
-            let remedy = "use a key that its configuration lists under [owners]";
-            Failure::refused("owner_key", format!("{key} is not an owner of this broker; {remedy}"))
-        })
-    }
-
-    fn over(&self, deployment: &str) -> Result<(), Failure> {
-        match &self.owner.deployments {
-            Some(names) if !names.contains(deployment) => Err(self.limited()),
-            _ => Ok(()),
-        }
-    }
-
-    fn over_everything(&self) -> Result<(), Failure> {
-        if self.owner.deployments.is_none() { Ok(()) } else { Err(self.limited()) }
-    }
-
-    fn limited(&self) -> Failure {
-        let names = Vec::from_iter(self.owner.deployments.iter().flatten().map(String::as_str)).join(", ");
-        Failure::refused("owner_scope", format!("owner `{}` may act only on these deployments: {names}", self.name))
-    }
-}
 
 pub(crate) async fn serve(service: Arc<Service>, Arrival { stream, address, ticket }: Arrival) {
     let greeting = async {

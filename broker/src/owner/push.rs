@@ -6,25 +6,31 @@ use std::time::{Duration, Instant};
 use strongroom_protocol::boot::Reference;
 use strongroom_protocol::{Failure, Secret};
 
-use super::{Push, Pushed, Terms};
+use super::{Authority, Push, Pushed, Terms};
 use crate::admission;
 use crate::audit::Event;
+use crate::grants::Grants;
 use crate::service::Service;
-use crate::store::{StoreError, Transaction};
+use crate::store::{Catalog, StoreError, Transaction};
 
 const MAX_NAME_BYTES: usize = 128;
 const MAX_SECRETS: usize = 256;
 const MAX_DEPLOYMENTS: usize = 1000;
+const MIN_MASKED_BYTES: usize = 12;
+const MIN_DIFFERENT_BYTES: usize = 5;
 const DAY_MS: u64 = 24 * 3_600_000;
 const MAX_OVERLAP_MS: u64 = 30 * DAY_MS;
 const DELIVERY_PATIENCE: Duration = Duration::from_secs(10);
 const DELIVERY_POLL: Duration = Duration::from_millis(20);
 
-pub(super) async fn take(service: &Service, owner: String, push: Push) -> Result<Pushed, Failure> {
+pub(super) async fn take(service: &Service, authority: Authority, push: Push) -> Result<Pushed, Failure> {
     check_form(&push).map_err(|message| Failure::usage("push", message))?;
     check_trust(service, &push)?;
+    if !service.trust.is_emulated() {
+        check_maskable(&push)?;
+    }
     let (name, serial) = (push.name.clone(), push.serial);
-    let mut pushed = service.store.write(move |transaction| store(transaction, owner, push)).await??;
+    let mut pushed = service.store.write(move |transaction| store(transaction, &authority, push)).await??;
     tracing::info!(deployment = name, serial, "push");
     let started = Instant::now();
     while !pushed.behind.is_empty() && started.elapsed() < DELIVERY_PATIENCE && !service.stopping.is_cancelled() {
@@ -79,7 +85,7 @@ fn check_trust(service: &Service, push: &Push) -> Result<(), Failure> {
             .map_err(|remedy| Failure::usage("policy", format!("workload `{name}` is not pinned: {remedy}")))?;
     }
     let Some(build) = &push.build else { return Ok(()) };
-    admission::check_pins(Some(&build.reference), &build.policy)
+    admission::check_pins(Some(&build.reference), &push.policy.clone().unwrap_or_default())
         .map_err(|remedy| Failure::usage("policy", format!("this build is not pinned: {remedy}")))?;
     let mode = build.reference.mode;
     if mode.is_emulated() != service.trust.is_emulated() {
@@ -104,23 +110,70 @@ fn check_trust(service: &Service, push: &Push) -> Result<(), Failure> {
     }
 }
 
-fn store(transaction: &mut Transaction<'_>, owner: String, push: Push) -> Result<Result<Pushed, Failure>, StoreError> {
-    let catalog = transaction.catalog();
-    let (name, serial, overlap_ms) = (push.name.clone(), push.serial, push.overlap_ms);
-    if catalog.get(&name).is_none() && catalog.iter().count() >= MAX_DEPLOYMENTS {
-        return Ok(Err(Failure::usage("push", format!("a broker holds up to {MAX_DEPLOYMENTS} deployments"))));
+/// Masking a short or plain value would change data that only happens to hold it, and show a tool what the value is.
+fn check_maskable(push: &Push) -> Result<(), Failure> {
+    let is_masked = |name: &String| push.build.as_ref().is_some_and(|build| build.masked.contains(name));
+    let Some((name, _)) = push.secrets.iter().find(|(name, value)| is_masked(name) && is_weak(value)) else {
+        return Ok(());
+    };
+    let message = format!(
+        "secret `{name}` is too weak to mask safely; give it a value of at least {MIN_MASKED_BYTES} characters, \
+         {MIN_DIFFERENT_BYTES} of them different, not counting a scheme such as `Token`"
+    );
+    Err(Failure::refused("weak_secret", message))
+}
+
+/// Of `Token X` the gateway masks X alone too.
+fn is_weak(value: &Secret) -> bool {
+    let words = Vec::from_iter(value.expose().split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()));
+    let masked = match words[..] {
+        [_scheme, token] => token,
+        _ => value.expose().trim_ascii(),
+    };
+    masked.len() < MIN_MASKED_BYTES || BTreeSet::from_iter(masked).len() < MIN_DIFFERENT_BYTES
+}
+
+/// The deployment as it stands, if this owner may push this to it.
+fn grants_before(catalog: &Catalog, authority: &Authority, push: &Push, restored: bool) -> Result<Grants, Failure> {
+    let grants = match catalog.get(&push.name) {
+        Some(_) => authority.over(catalog, &push.name)?.clone(),
+        None if catalog.iter().count() >= MAX_DEPLOYMENTS => {
+            return Err(Failure::usage("push", format!("a broker holds up to {MAX_DEPLOYMENTS} deployments")));
+        }
+        // It may be one that the restored store has lost, with its revocations.
+        None => Grants::new(authority.name.clone(), restored),
+    };
+    // Only this owner's, so that nobody can test a guess against another owner's values.
+    let others = authority.deployments(catalog).filter(|(name, _)| **name != push.name);
+    if let Some((subject, other)) = grants.imports_from(others, push) {
+        let message =
+            format!("{subject} has a value or key that is revoked in deployment `{other}`; give it a new one");
+        return Err(Failure::refused("revoked", message));
     }
+    Ok(grants)
+}
+
+fn store(
+    transaction: &mut Transaction<'_>,
+    authority: &Authority,
+    push: Push,
+) -> Result<Result<Pushed, Failure>, StoreError> {
+    let (owner, name, serial, overlap_ms) = (authority.name.clone(), push.name.clone(), push.serial, push.overlap_ms);
     let reference = push.build.as_ref().map(|build| &build.reference);
     let digest = reference.map(|reference| reference.deployment_digest);
     let launch_digest = reference.and_then(|reference| reference.launch_digest.clone());
     let workloads = push.workloads.keys().cloned().collect();
-    let (grants, changed_secrets) =
-        match catalog.get(&name).cloned().unwrap_or_default().after(push, transaction.now_ms) {
-            Ok(after) => after,
-            Err(failure) => return Ok(Err(failure)),
-        };
-    let mut pushed =
-        Pushed { changed_secrets: changed_secrets.clone(), behind: Vec::new(), revoked: grants.revoked.clone() };
+    let before = grants_before(&transaction.catalog(), authority, &push, transaction.head().restored);
+    let (grants, changed_secrets) = match before.and_then(|grants| grants.after(push, transaction.now_ms)) {
+        Ok(after) => after,
+        Err(failure) => return Ok(Err(failure)),
+    };
+    let mut pushed = Pushed {
+        changed_secrets: changed_secrets.clone(),
+        behind: Vec::new(),
+        restored: grants.restored,
+        revoked: grants.revocations(),
+    };
     transaction.put_deployment(&name, grants)?;
     let event = Event::Push { owner, serial, digest, launch_digest, workloads, overlap_ms, changed_secrets };
     transaction.record(Some(&name), event)?;

@@ -5,9 +5,8 @@ use std::time::Duration;
 use strongroom_protocol::Failure;
 use strongroom_protocol::admission::Subject;
 
-use super::{Authority, Page, Request, Response, push, status, unknown_deployment};
+use super::{Authority, Page, Request, Response, push, status};
 use crate::audit::{Checkpoint, Event, Settlement};
-use crate::grants::Grants;
 use crate::service::Service;
 use crate::store::{Approval, StoreError, Transaction};
 
@@ -19,27 +18,29 @@ pub(super) async fn answer(service: &Service, authority: Authority, request: Req
         Request::List => {
             count("list");
             let catalog = store.read(|transaction| Ok(transaction.catalog())).await?;
-            let own = catalog.iter().filter(|(name, _)| authority.over(name).is_ok());
+            let own = authority.deployments(&catalog);
             Ok(Response::List(own.map(|(name, grants)| (name.clone(), grants.serial)).collect()))
         }
         Request::Status { deployment } => {
             count("status");
-            authority.over(&deployment)?;
-            let (emulated, whole) = (service.trust.is_emulated(), authority.over_everything().is_ok());
-            let status = store.read(move |transaction| status::of(transaction, deployment, emulated, whole));
+            let emulated = service.trust.is_emulated();
+            let status = store.read(move |transaction| status::of(transaction, &authority, deployment, emulated));
             Ok(Response::Status(Box::new(status.await??)))
         }
         Request::Push(push) => {
             count("push");
-            authority.over(&push.name)?;
-            push::take(service, authority.name, *push).await.map(Response::Pushed)
+            authority.may_use_name(&push.name)?;
+            push::take(service, authority, *push).await.map(Response::Pushed)
         }
         Request::Revoke { deployment, subject, undo } => {
             count("revoke");
-            authority.over(&deployment)?;
-            let revoked =
-                store.write(move |transaction| revoke(transaction, authority.name, &deployment, subject, undo));
+            let revoked = store.write(move |transaction| revoke(transaction, &authority, &deployment, subject, undo));
             Ok(Response::Revoked(revoked.await??))
+        }
+        Request::Resume { deployment } => {
+            count("resume");
+            let resumed = store.write(move |transaction| resume(transaction, &authority, &deployment));
+            Ok(Response::Resumed(resumed.await??))
         }
         Request::Settle { id, approve } => {
             count("settle");
@@ -49,7 +50,7 @@ pub(super) async fn answer(service: &Service, authority: Authority, request: Req
         }
         Request::Log { after, wait } => {
             count("log");
-            authority.over_everything()?;
+            authority.over_the_log()?;
             if wait {
                 let mut head = store.head.clone();
                 let grown = tokio::time::timeout(FOLLOW_PATIENCE, head.wait_for(|head| head.sequence > after));
@@ -65,39 +66,45 @@ pub(super) async fn answer(service: &Service, authority: Authority, request: Req
 
 fn revoke(
     transaction: &mut Transaction<'_>,
-    owner: String,
+    authority: &Authority,
     deployment: &str,
     subject: Subject,
     undo: bool,
 ) -> Result<Result<bool, Failure>, StoreError> {
-    let Some(mut grants) = transaction.catalog().get(deployment).map(|grants| Grants::clone(grants)) else {
-        return Ok(Err(unknown_deployment(deployment)));
+    let mut grants = match authority.over(&transaction.catalog(), deployment) {
+        Ok(grants) => grants.clone(),
+        Err(failure) => return Ok(Err(failure)),
     };
-    let stands = grants.revoked.contains(&subject);
-    if !stands {
-        let enclaves = match subject {
-            Subject::Enclave(_) => {
-                transaction.enclaves(deployment, 0)?.iter().map(|enclave| enclave.key.id()).collect()
-            }
-            _ => Vec::new(),
-        };
-        if let Err(failure) = grants.check_revocable(deployment, &subject, enclaves) {
-            return Ok(Err(failure));
-        }
+    let enclaves = match subject {
+        Subject::Enclave(_) => transaction.enclaves(deployment, 0)?.iter().map(|enclave| enclave.key.id()).collect(),
+        _ => Vec::new(),
+    };
+    let changed = grants.check_known(deployment, &subject, &enclaves).and_then(|()| match undo {
+        true => Ok(grants.lift(&subject)),
+        false => grants.revoke(&subject, transaction.now_ms),
+    });
+    if !matches!(changed, Ok(true)) {
+        return Ok(changed);
     }
-    if stands != undo {
-        return Ok(Ok(false));
-    }
+    let owner = authority.name.clone();
     tracing::info!(deployment, owner, %subject, undo, "revocation");
-    let event = if undo {
-        grants.revoked.remove(&subject);
-        Event::RevocationLifted { owner, subject }
-    } else {
-        grants.revoked.insert(subject.clone());
-        Event::Revocation { owner, subject }
-    };
+    let event = if undo { Event::RevocationLifted { owner, subject } } else { Event::Revocation { owner, subject } };
     transaction.put_deployment(deployment, grants)?;
-    transaction.record(Some(deployment), event).map(|()| Ok(true))
+    transaction.record(Some(deployment), event).map(|()| changed)
+}
+
+fn resume(
+    transaction: &mut Transaction<'_>,
+    authority: &Authority,
+    deployment: &str,
+) -> Result<Result<bool, Failure>, StoreError> {
+    match authority.over(&transaction.catalog(), deployment) {
+        Ok(grants) if grants.restored => {
+            tracing::info!(deployment, owner = authority.name, "resumed");
+            transaction.resume(deployment, grants.clone(), authority.name.clone()).map(|()| Ok(true))
+        }
+        other => Ok(other.map(|_| false)),
+    }
 }
 
 fn settle(
@@ -108,7 +115,8 @@ fn settle(
 ) -> Result<Result<Approval, Failure>, StoreError> {
     let well_formed = id.len() <= 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
     let found = if well_formed { transaction.approval(&id.to_ascii_lowercase())? } else { None };
-    let Some(mut approval) = found.filter(|approval| authority.over(&approval.deployment).is_ok()) else {
+    let catalog = transaction.catalog();
+    let Some(mut approval) = found.filter(|approval| authority.over(&catalog, &approval.deployment).is_ok()) else {
         return Ok(Err(Failure::usage("unknown", "no request has this id; `strongroom status` lists those that wait")));
     };
     let end = match approval.settlement {

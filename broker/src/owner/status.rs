@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use strongroom_protocol::Failure;
 
-use super::{EnclaveState, EnclaveStatus, ReleaseStatus, Status, TimedRefusal, unknown_deployment};
+use super::{Authority, EnclaveState, EnclaveStatus, ReleaseStatus, Status, TimedRefusal};
 use crate::clock::rfc3339;
 use crate::grants::{Grants, Release};
 use crate::store::{EnclaveRecord, StoreError, Transaction};
@@ -15,14 +15,19 @@ const APPROVALS_SHOWN: usize = 32;
 const REFUSALS_SHOWN: usize = 5;
 const REFUSALS_SEARCHED: u64 = 200;
 
-/// `whole_broker` adds the refusals that named no known deployment.
 pub(super) fn of(
     transaction: &mut Transaction<'_>,
+    authority: &Authority,
     name: String,
     emulated: bool,
-    whole_broker: bool,
 ) -> Result<Result<Status, Failure>, StoreError> {
-    let Some(grants) = transaction.catalog().get(&name).cloned() else { return Ok(Err(unknown_deployment(&name))) };
+    let catalog = transaction.catalog();
+    let grants = match authority.over(&catalog, &name) {
+        Ok(grants) => grants,
+        Err(failure) => return Ok(Err(failure)),
+    };
+    // Whoever may read the log also sees the refusals that named no known deployment.
+    let whole_broker = authority.over_the_log().is_ok();
     let now_ms = transaction.now_ms;
     let mut enclaves = transaction.enclaves(&name, now_ms.saturating_sub(EXPIRED_SHOWN_MS))?;
     enclaves.sort_by_key(|enclave| enclave.admitted_ms);
@@ -35,13 +40,15 @@ pub(super) fn of(
     let is_new =
         |TimedRefusal { refusal, .. }: &TimedRefusal| seen.insert((refusal.enclave.clone(), refusal.check.clone()));
     Ok(Ok(Status {
+        owner: grants.owner.clone(),
+        restored: grants.restored,
         emulated,
         serial: grants.serial,
         pushed: rfc3339(grants.pushed_ms),
-        releases: grants.releases.iter().filter(|release| release.stands_at(now_ms)).map(release_status).collect(),
-        secrets: grants.secrets.keys().cloned().collect(),
-        revoked: grants.revoked.clone(),
-        enclaves: enclaves.into_iter().map(|enclave| enclave_status(enclave, &grants, now_ms)).collect(),
+        releases: grants.standing(now_ms).map(|release| release_status(release, grants)).collect(),
+        secrets: grants.standing(now_ms).flat_map(|release| release.secrets.keys().cloned()).collect(),
+        revoked: grants.revocations(),
+        enclaves: enclaves.into_iter().map(|enclave| enclave_status(enclave, grants, now_ms)).collect(),
         unlisted_approvals: waiting - approvals.len(),
         approvals,
         refusals: refusals.filter(own).filter(is_new).take(REFUSALS_SHOWN).collect(),
@@ -49,14 +56,14 @@ pub(super) fn of(
     }))
 }
 
-fn release_status(release: &Release) -> ReleaseStatus {
+fn release_status(release: &Release, grants: &Grants) -> ReleaseStatus {
     let reference = release.build.as_ref().map(|build| &build.reference);
     ReleaseStatus {
         serial: release.serial,
         digest: reference.map(|reference| reference.deployment_digest),
         launch_digest: reference.and_then(|reference| reference.launch_digest.clone()),
         mode: reference.map(|reference| reference.mode),
-        workloads: release.workloads.keys().cloned().collect(),
+        workloads: grants.workloads.keys().filter(|_| release.serial == grants.serial).cloned().collect(),
         retires: release.retires_ms.map(rfc3339),
     }
 }

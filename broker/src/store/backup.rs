@@ -8,9 +8,10 @@ use strongroom_protocol::{Blob, from_versioned_json};
 use super::sql::Access;
 use super::transaction::Connection;
 use super::{EnclaveRecord, StoreError, StoreSettings};
-use crate::audit::{Chain, Event};
+use crate::audit::Chain;
 
-const VERSION: u32 = 1;
+/// Version 1 has the same lines, with what version 1 of the store sealed.
+const VERSION: u32 = 2;
 const MAX_LINE_BYTES: u64 = 64 << 20;
 
 #[derive(Serialize, Deserialize)]
@@ -38,8 +39,7 @@ fn write_line(out: &mut impl Write, line: &impl Serialize) -> Result<(), StoreEr
 
 /// Writes one snapshot while brokers go on serving, and returns the number of log entries in it. Blocks.
 pub fn backup(settings: StoreSettings, emulated: bool, out: &mut impl Write) -> Result<u64, StoreError> {
-    let (mut connection, true) = Connection::connect(settings, emulated)? else { return Err(StoreError::Empty) };
-    connection.transact(Access::Read, |transaction| {
+    Connection::existing(settings, emulated)?.transact(Access::Read, |transaction| {
         write_line(out, &Header { version: VERSION, head: transaction.seal_head().into() })?;
         for (name, sealed) in transaction.sealed_deployments()? {
             write_line(out, &Line::Deployment { name: name.clone(), sealed: sealed.into() })?;
@@ -69,9 +69,10 @@ pub fn restore(settings: StoreSettings, emulated: bool, mut input: impl BufRead)
         input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).map_err(bad)?;
         Ok::<_, StoreError>(Some(line).filter(|line| !line.trim_ascii().is_empty()))
     };
-    let header: Header = from_versioned_json(&next_line()?.unwrap_or_default(), VERSION).map_err(bad)?;
-    let (mut connection, false) = Connection::connect(settings, emulated)? else { return Err(StoreError::NotEmpty) };
-    connection.transact_unchecked(Access::Write, |transaction| {
+    let first = next_line()?.unwrap_or_default();
+    let header: Header =
+        from_versioned_json(&first, 1).or_else(|_| from_versioned_json(&first, VERSION)).map_err(bad)?;
+    let (_, entries) = Connection::fill(settings, emulated, |transaction| {
         transaction.database.run("INSERT INTO head (id, sealed) VALUES (1, $1)", &[header.head.0.into()])?;
         let mut chain = Chain::default();
         while let Some(line) = next_line()? {
@@ -91,7 +92,8 @@ pub fn restore(settings: StoreSettings, emulated: bool, mut input: impl BufRead)
         if chain.digest != transaction.head().digest {
             return Err(bad(format!("its log is cut short or changed at entry {}", chain.sequence)));
         }
-        transaction.record(None, Event::Restored)?;
-        transaction.write_head().map(|()| chain.sequence)
-    })
+        transaction.upgrade()?;
+        transaction.mark_restored().map(|()| chain.sequence)
+    })?;
+    entries.ok_or(StoreError::NotEmpty)
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use strongroom_protocol::{Digest, wire};
 
 use super::{StoreError, Transaction};
-use crate::grants::Grants;
+use crate::grants::{Grants, Version1};
 
 #[derive(Clone, Default)]
 pub(crate) struct Catalog {
@@ -65,7 +65,11 @@ impl Transaction<'_> {
     pub(super) fn load_catalog(&mut self) -> Result<(), StoreError> {
         let mut catalog = Catalog::default();
         for (name, sealed) in self.sealed_deployments()? {
-            catalog.insert(&name, self.keys.open(&place(&name), &sealed)?, &sealed);
+            let grants = match self.view.head.version {
+                1 => self.keys.open::<Version1>(&place(&name), &sealed)?.into(),
+                _ => self.keys.open(&place(&name), &sealed)?,
+            };
+            catalog.insert(&name, grants, &sealed);
         }
         if catalog.digest() != self.view.head.catalog {
             return Err(StoreError::Altered("its deployments are not those that a broker last wrote".into()));

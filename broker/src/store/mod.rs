@@ -10,10 +10,13 @@ mod enclaves;
 mod log;
 mod migrations;
 mod postgres;
+mod restored;
 mod sealing;
 mod sql;
 mod sqlite;
 mod transaction;
+mod upgrade;
+mod witness;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -49,6 +52,19 @@ pub enum Location {
     Postgres(Box<PostgresAddress>),
 }
 
+impl Location {
+    /// Every file that the store may have on this machine.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let Self::Sqlite(path) = self else { return Vec::new() };
+        let with_ending = |ending| {
+            let mut name = path.clone().into_os_string();
+            name.push(ending);
+            PathBuf::from(name)
+        };
+        ["", "-wal", "-shm", "-journal"].map(with_ending).into_iter().chain([witness::path_beside(path)]).collect()
+    }
+}
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("the broker's store is unavailable: {0}")]
@@ -65,7 +81,7 @@ pub enum StoreError {
     Altered(String),
     #[error(
         "the store went back from log entry {from} to {to}, so revocations may be lost; \
-         find out why, then restart the broker to go on from there"
+         nothing is released until owners have reviewed it and run `strongroom resume`"
     )]
     WentBack { from: u64, to: u64 },
     #[error(
@@ -75,7 +91,10 @@ pub enum StoreError {
     Kind { emulated: bool },
     #[error("the store is in use already; restore to a new file or an empty database")]
     NotEmpty,
-    #[error("there is no store there yet; check [store] url")]
+    #[error(
+        "there is no store where [store] url points; check that, or run `strongroom broker restore`; \
+         for a new broker, run `strongroom broker create-store`"
+    )]
     Empty,
     #[error("the backup cannot be used: {0}")]
     Backup(String),
@@ -94,9 +113,14 @@ impl From<StoreError> for Failure {
     }
 }
 
-/// Makes the store if it does not exist, and otherwise checks that it opens. Blocks.
-pub fn prepare(settings: StoreSettings, emulated: bool) -> Result<(), StoreError> {
-    Connection::open(settings, emulated).map(drop)
+/// Makes an empty store. If there is one, checks that it opens and returns false. Blocks.
+pub fn create(settings: StoreSettings, emulated: bool) -> Result<bool, StoreError> {
+    Connection::create(settings, emulated).map(|(_, is_new)| is_new)
+}
+
+/// Treats the store as restored, for one that was put back by other means than [`restore`]. Blocks.
+pub fn hold(settings: StoreSettings, emulated: bool) -> Result<(), StoreError> {
+    Connection::open(settings, emulated)?.transact(Access::Write, |transaction| transaction.mark_restored())
 }
 
 type Work = Box<dyn FnOnce(&mut Transaction<'_>) -> Result<(), StoreError> + Send>;
@@ -104,6 +128,7 @@ type Done = oneshot::Sender<Result<(), StoreError>>;
 
 pub(crate) struct Store {
     queue: mpsc::Sender<(Access, Work, Done)>,
+    closing: mpsc::Sender<Done>,
     pub(crate) instance: String,
     pub(crate) catalog: watch::Receiver<Arc<Catalog>>,
     pub(crate) head: watch::Receiver<Head>,
@@ -120,6 +145,7 @@ impl Store {
                 Err(error) => return drop(opened.send(Err(error))),
             };
             let (queue, jobs) = mpsc::channel();
+            let (closing, to_close) = mpsc::channel();
             let worker = Worker {
                 catalog: watch::Sender::new(connection.view.catalog.clone()),
                 head: watch::Sender::new(connection.view.head),
@@ -128,12 +154,13 @@ impl Store {
             };
             let _ = opened.send(Ok(Self {
                 queue,
+                closing,
                 instance: worker.connection.instance.clone(),
                 catalog: worker.catalog.subscribe(),
                 head: worker.head.subscribe(),
                 trouble: worker.trouble.subscribe(),
             }));
-            worker.serve(&jobs);
+            worker.serve(&jobs, &to_close);
         });
         thread.map_err(|error| StoreError::Unavailable(error.to_string()))?;
         result.await.map_err(|_| stopped())?
@@ -153,6 +180,13 @@ impl Store {
         work: impl FnOnce(&mut Transaction<'_>) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
         self.submit(Access::Write, work).await
+    }
+
+    /// After this, an SQLite store is whole in its one file, and all work fails.
+    pub(crate) async fn close(&self) -> Result<(), StoreError> {
+        let (done, closed) = oneshot::channel();
+        self.closing.send(done).map_err(|_| stopped())?;
+        closed.await.map_err(|_| stopped())?
     }
 
     async fn submit<T: Send + 'static>(
@@ -180,8 +214,11 @@ struct Worker {
 }
 
 impl Worker {
-    fn serve(mut self, jobs: &mpsc::Receiver<(Access, Work, Done)>) {
+    fn serve(mut self, jobs: &mpsc::Receiver<(Access, Work, Done)>, to_close: &mpsc::Receiver<Done>) {
         loop {
+            if let Ok(done) = to_close.try_recv() {
+                return drop(done.send(self.connection.close()));
+            }
             let in_trouble = self.trouble.borrow().is_some();
             match jobs.recv_timeout(if in_trouble { RETRY } else { POLL }) {
                 Ok(first) => {
@@ -205,6 +242,11 @@ impl Worker {
         let (work, waiting): (Vec<_>, Vec<_>) = jobs.into_iter().map(|(_, work, done)| (work, done)).unzip();
         let result =
             self.connection.transact(access, |transaction| work.into_iter().try_for_each(|work| work(transaction)));
+        if matches!(result, Err(StoreError::WentBack { .. }))
+            && let Err(error) = self.connection.start_over()
+        {
+            tracing::debug!(%error, "cannot go on from the earlier state");
+        }
         // Published first, so that whoever gets an answer sees a view at least as new.
         let view = &self.connection.view;
         if !Arc::ptr_eq(&self.catalog.borrow(), &view.catalog) {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use rustls::pki_types::CertificateDer;
 use strongroom_protocol::Secret;
 use tokio::runtime::Runtime;
+use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Config, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -28,6 +29,9 @@ impl PostgresAddress {
     /// The server's certificate is checked against `roots`, or Mozilla's if there are none.
     pub fn new(url: &str, password: Option<&Secret>, roots: Vec<CertificateDer<'static>>) -> Result<Self, StoreError> {
         let mut config: Config = url.parse().map_err(|error| StoreError::Address(with_cause(&error)))?;
+        if needs_tls(url, &config) {
+            config.ssl_mode(SslMode::Require);
+        }
         if let Some(password) = password {
             config.password(password.expose());
         }
@@ -43,6 +47,15 @@ impl PostgresAddress {
             .with_no_client_auth();
         Ok(Self { config, tls: MakeRustlsConnect::new(tls) })
     }
+}
+
+/// The driver's default is `prefer`, under which anyone on the path can turn TLS off and ask for the password.
+fn needs_tls(url: &str, config: &Config) -> bool {
+    let query = url.rsplit_once('?').map_or("", |(_, query)| query);
+    let asks_for_prefer = query.split('&').any(|parameter| parameter == "sslmode=prefer");
+    let uses_network =
+        config.get_hosts().iter().any(|host| matches!(host, Host::Tcp(_))) || !config.get_hostaddrs().is_empty();
+    config.get_ssl_mode() == SslMode::Prefer && !asks_for_prefer && uses_network
 }
 
 pub(super) struct Postgres {
@@ -103,6 +116,10 @@ impl Database for Postgres {
         self.link = None;
     }
 
+    fn close(self: Box<Self>) -> Result<(), StoreError> {
+        Ok(())
+    }
+
     fn script(&mut self, statements: &str) -> Result<(), StoreError> {
         let Link { client, runtime, .. } = self.link()?;
         wait(runtime, client.batch_execute(statements))
@@ -139,6 +156,11 @@ fn with_cause(error: &tokio_postgres::Error) -> String {
 
 impl From<tokio_postgres::Error> for StoreError {
     fn from(error: tokio_postgres::Error) -> Self {
-        Self::Unavailable(format!("PostgreSQL: {}", with_cause(&error)))
+        let cause = with_cause(&error);
+        let remedy = match cause.ends_with("server does not support TLS") {
+            true => "; turn TLS on there, or accept a password in the clear with `?sslmode=disable` in [store] url",
+            false => "",
+        };
+        Self::Unavailable(format!("PostgreSQL: {cause}{remedy}"))
     }
 }

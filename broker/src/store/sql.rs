@@ -16,6 +16,7 @@ pub(super) trait Database {
     /// Returns only once the transaction is on disk.
     fn commit(&mut self) -> Result<(), StoreError>;
     fn abandon(&mut self);
+    fn close(self: Box<Self>) -> Result<(), StoreError>;
     fn script(&mut self, statements: &str) -> Result<(), StoreError>;
     fn run(&mut self, statement: &'static str, parameters: &[Value]) -> Result<Vec<Row>, StoreError>;
 }

@@ -23,12 +23,19 @@ impl Sqlite {
         Ok(Self { connection, in_memory: true })
     }
 
-    pub(super) fn open(path: &Path) -> Result<Self, StoreError> {
+    pub(super) fn create_file(path: &Path) -> Result<(), StoreError> {
         // SQLite would make the file readable by all. Its other files copy this one's mode.
-        if let Err(error) = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)
-            && error.kind() != std::io::ErrorKind::AlreadyExists
-        {
-            return Err(StoreError::Unavailable(format!("cannot make {}: {error}", path.display())));
+        match OpenOptions::new().write(true).create_new(true).mode(0o600).open(path) {
+            Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => {
+                Err(StoreError::Unavailable(format!("cannot make {}: {error}", path.display())))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn open(path: &Path) -> Result<Self, StoreError> {
+        if path.try_exists().is_ok_and(|exists| !exists) {
+            return Err(StoreError::Empty);
         }
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let connection = Connection::open_with_flags(path, flags)?;
@@ -55,6 +62,17 @@ impl Database for Sqlite {
     fn abandon(&mut self) {
         // This fails if SQLite has rolled back by itself, as it does on a full disk.
         let _ = self.script("ROLLBACK");
+    }
+
+    fn close(self: Box<Self>) -> Result<(), StoreError> {
+        // Closing alone leaves the journal as it is if a backup has the store open, and says nothing of a full disk.
+        let is_blocked: bool = self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
+        if is_blocked {
+            let message =
+                "another program is reading it, so its `-wal` file still holds a part of it; keep the two together";
+            return Err(StoreError::Unavailable(message.into()));
+        }
+        Ok(self.connection.close().map_err(|(_, error)| error)?)
     }
 
     fn script(&mut self, statements: &str) -> Result<(), StoreError> {

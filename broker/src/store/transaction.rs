@@ -9,23 +9,37 @@ use super::catalog::Catalog;
 use super::postgres::Postgres;
 use super::sql::{Access, Database};
 use super::sqlite::Sqlite;
+use super::witness::Witness;
 use super::{Location, StorageKeys, StoreError, StoreSettings, migrations};
 use crate::audit::Event;
 use crate::clock;
 
 const HEAD: &str = "head";
+/// Of what is sealed. The tables have their own, in `migrations`.
+pub(super) const VERSION: u32 = 2;
 
 /// The one row that vouches for the others. It is sealed, so the database cannot change a deployment or the log,
 /// except by going back as a whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Head {
+    #[serde(default = "first_version")]
+    pub(super) version: u32,
     pub(super) emulated: bool,
+    /// The store went back to an earlier state, and a deployment still waits for review.
+    #[serde(default)]
+    pub(crate) restored: bool,
     /// The newest entry of the log.
     pub(crate) sequence: u64,
     pub(crate) digest: Digest,
+    /// Under a new name, so that a version 1 broker that still runs cannot read the head, and stops releasing.
+    #[serde(rename = "deployments", alias = "catalog")]
     pub(super) catalog: Digest,
     /// Rises when an approval is settled, to wake whichever broker waits for it.
     pub(crate) settled: u64,
+}
+
+fn first_version() -> u32 {
+    1
 }
 
 /// The store as of one commit.
@@ -41,6 +55,22 @@ pub(crate) struct Transaction<'a> {
     pub(super) instance: &'a str,
     pub(super) view: View,
     pub(crate) now_ms: u64,
+}
+
+impl View {
+    fn empty(emulated: bool) -> Self {
+        let catalog = Arc::new(Catalog::default());
+        let head = Head {
+            version: VERSION,
+            emulated,
+            restored: false,
+            sequence: 0,
+            digest: Digest::ZERO,
+            catalog: catalog.digest(),
+            settled: 0,
+        };
+        Self { head, catalog }
+    }
 }
 
 impl Transaction<'_> {
@@ -62,6 +92,9 @@ impl Transaction<'_> {
     pub(super) fn catch_up(&mut self) -> Result<(), StoreError> {
         let sealed = sealed_head(self.database)?.ok_or_else(|| StoreError::Altered("its head is gone".into()))?;
         let (head, known): (Head, _) = (self.keys.open(HEAD, &sealed)?, self.view.head);
+        if head.version > VERSION {
+            return Err(StoreError::Unreadable(HEAD.into()));
+        }
         if head.emulated != known.emulated {
             return Err(StoreError::Kind { emulated: head.emulated });
         }
@@ -73,6 +106,16 @@ impl Transaction<'_> {
     }
 }
 
+/// Brings the schema up to date, and says whether the database holds a store.
+fn migrate(database: &mut dyn Database) -> Result<bool, StoreError> {
+    migrations::apply(database)?;
+    let exists = sealed_head(database)?.is_some();
+    if !exists && !database.run("SELECT sequence FROM log LIMIT 1", &[])?.is_empty() {
+        return Err(StoreError::Altered("its head is gone".into()));
+    }
+    Ok(exists)
+}
+
 fn sealed_head(database: &mut dyn Database) -> Result<Option<Vec<u8>>, StoreError> {
     database.run("SELECT sealed FROM head", &[])?.pop().map(|mut row| row.bytes()).transpose()
 }
@@ -80,6 +123,7 @@ fn sealed_head(database: &mut dyn Database) -> Result<Option<Vec<u8>>, StoreErro
 /// An open database. Its methods block.
 pub(super) struct Connection {
     database: Box<dyn Database>,
+    witness: Option<Witness>,
     keys: StorageKeys,
     /// Tells the brokers that share a store apart.
     pub(super) instance: String,
@@ -87,43 +131,96 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    /// Brings the schema up to date, and says whether the database holds a store yet.
-    pub(super) fn connect(settings: StoreSettings, emulated: bool) -> Result<(Self, bool), StoreError> {
-        let database: Box<dyn Database> = match settings.location {
-            Location::Memory => Box::new(Sqlite::in_memory()?),
-            Location::Sqlite(path) => Box::new(Sqlite::open(&path)?),
-            Location::Postgres(address) => Box::new(Postgres::new(*address)),
+    fn new(settings: StoreSettings, emulated: bool) -> Result<Self, StoreError> {
+        let (database, witness): (Box<dyn Database>, _) = match settings.location {
+            Location::Memory => (Box::new(Sqlite::in_memory()?), None),
+            Location::Sqlite(path) => (Box::new(Sqlite::open(&path)?), Some(Witness::beside(&path))),
+            Location::Postgres(address) => (Box::new(Postgres::new(*address)), None),
         };
-        let catalog = Arc::new(Catalog::default());
-        let head = Head { emulated, sequence: 0, digest: Digest::ZERO, catalog: catalog.digest(), settled: 0 };
         let instance = hex::encode(random::<4>());
-        let mut this = Self { database, keys: settings.keys, instance, view: View { head, catalog } };
-        let exists = this.transact_unchecked(Access::Write, |transaction| {
-            migrations::apply(transaction.database)?;
-            Ok(sealed_head(transaction.database)?.is_some())
-        })?;
-        Ok((this, exists))
+        Ok(Self { database, witness, keys: settings.keys, instance, view: View::empty(emulated) })
     }
 
-    /// Makes the store if the database is empty, and moves what is sealed to the current storage key.
+    /// Runs `fill` if the database holds no store, in the commit that makes the tables. Gives `None` if it holds one.
+    pub(super) fn fill<T>(
+        settings: StoreSettings,
+        emulated: bool,
+        fill: impl FnOnce(&mut Transaction<'_>) -> Result<T, StoreError>,
+    ) -> Result<(Self, Option<T>), StoreError> {
+        if let Location::Sqlite(path) = &settings.location {
+            Sqlite::create_file(path)?;
+        }
+        let mut this = Self::new(settings, emulated)?;
+        let filled = this.transact_unchecked(Access::Write, |transaction| match migrate(transaction.database)? {
+            true => transaction.catch_up().map(|()| None),
+            false => fill(transaction).and_then(|value| transaction.write_head().map(|()| Some(value))),
+        })?;
+        if filled.is_some() {
+            this.tell_witness();
+        }
+        Ok((this, filled))
+    }
+
+    /// Also says whether the store is new.
+    pub(super) fn create(settings: StoreSettings, emulated: bool) -> Result<(Self, bool), StoreError> {
+        let (this, made) =
+            Self::fill(settings, emulated, |transaction| transaction.record(None, Event::Created { emulated }))?;
+        Ok((this, made.is_some()))
+    }
+
+    /// Changes nothing but the schema.
+    pub(super) fn existing(settings: StoreSettings, emulated: bool) -> Result<Self, StoreError> {
+        let mut this = Self::new(settings, emulated)?;
+        let exists =
+            |transaction: &mut Transaction<'_>| migrate(transaction.database)?.then_some(()).ok_or(StoreError::Empty);
+        this.transact_unchecked(Access::Write, exists).map(|()| this)
+    }
+
+    /// Readies a store for serving. An empty one would know no revocation and no owner, so a missing one is an error.
     pub(super) fn open(settings: StoreSettings, emulated: bool) -> Result<Self, StoreError> {
-        let (mut this, _) = Self::connect(settings, emulated)?;
+        if matches!(settings.location, Location::Memory) {
+            return Self::create(settings, emulated).map(|(this, _)| this);
+        }
+        let mut this = Self::existing(settings, emulated)?;
+        let witness = this.witness.take();
         this.transact_unchecked(Access::Write, |transaction| {
-            let Some(sealed) = sealed_head(transaction.database)? else {
-                if !transaction.database.run("SELECT sequence FROM log LIMIT 1", &[])?.is_empty() {
-                    return Err(StoreError::Altered("its head is gone".into()));
-                }
-                transaction.record(None, Event::Created { emulated })?;
-                return transaction.write_head();
-            };
             transaction.catch_up()?;
             let head = transaction.head();
+            transaction.upgrade()?;
+            if witness.as_ref().is_some_and(|witness| witness.has_seen_past(head.sequence)) {
+                transaction.mark_restored()?;
+            }
             transaction.reseal_deployments()?;
             transaction.reseal_approvals()?;
-            let unchanged = head == transaction.head() && transaction.keys.is_current(HEAD, &sealed);
-            if unchanged { Ok(()) } else { transaction.write_head() }
+            let has_current_key =
+                sealed_head(transaction.database)?.is_some_and(|sealed| transaction.keys.is_current(HEAD, &sealed));
+            if head == transaction.head() && has_current_key { Ok(()) } else { transaction.write_head() }
         })?;
+        this.witness = witness;
+        this.tell_witness();
         Ok(this)
+    }
+
+    /// Goes on from a store that went back under a running broker, as from a restored one.
+    pub(super) fn start_over(&mut self) -> Result<(), StoreError> {
+        let empty = View::empty(self.view.head.emulated);
+        let newest = std::mem::replace(&mut self.view, empty);
+        let marked = self.transact(Access::Write, |transaction| {
+            transaction.upgrade()?;
+            transaction.mark_restored()
+        });
+        marked.inspect_err(|_| self.view = newest)
+    }
+
+    pub(super) fn close(self) -> Result<(), StoreError> {
+        self.tell_witness();
+        self.database.close()
+    }
+
+    fn tell_witness(&self) {
+        if let Some(witness) = &self.witness {
+            witness.see(self.view.head.sequence);
+        }
     }
 
     pub(super) fn transact<T>(
@@ -131,23 +228,28 @@ impl Connection {
         access: Access,
         work: impl FnOnce(&mut Transaction<'_>) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
-        self.transact_unchecked(access, |transaction| {
+        let catalog = self.view.head.catalog;
+        let value = self.transact_unchecked(access, |transaction| {
             transaction.catch_up()?;
             let value = work(transaction)?;
             if access == Access::Write {
                 transaction.write_head()?;
             }
             Ok(value)
-        })
+        })?;
+        if access == Access::Write && catalog != self.view.head.catalog {
+            self.tell_witness();
+        }
+        Ok(value)
     }
 
     /// Neither reads nor writes the head, for work that makes one.
-    pub(super) fn transact_unchecked<T>(
+    fn transact_unchecked<T>(
         &mut self,
         access: Access,
         work: impl FnOnce(&mut Transaction<'_>) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
-        let Self { database, keys, instance, view } = self;
+        let Self { database, keys, instance, view, .. } = self;
         let result = database.begin(access).and_then(|()| {
             let database = &mut **database;
             let mut transaction = Transaction { database, keys, instance, view: view.clone(), now_ms: clock::now_ms() };

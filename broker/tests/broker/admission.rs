@@ -59,7 +59,7 @@ async fn a_production_broker_takes_nothing_emulated() {
     assert_eq!(rig.client().await.push(image.push(1, "s3cret")).await.unwrap_err().check, "broker_kind");
     assert_eq!(rig.refusal(image.boot(None)).await, "root");
 
-    let mut relabelled = image.push(1, "s3cret");
+    let mut relabelled = image.push(1, "a-strong-enough-s3cret");
     build_of(&mut relabelled).reference.mode = Mode::Hardware;
     rig.push(relabelled.clone()).await;
     assert_eq!(rig.refusal(image.boot(None)).await, "root");
@@ -112,7 +112,7 @@ async fn a_policy_narrows_a_build_and_its_waivers_show_in_the_token() {
     let (rig, image, other) = (Rig::start().await, Image::new("acme", 1), Image::new("acme", 2));
     let push = async |serial, policy: &str| {
         let mut push = image.push(serial, "s3cret");
-        build_of(&mut push).policy = Policy::from_toml(policy).unwrap();
+        push.policy = Some(Policy::from_toml(policy).unwrap());
         rig.push(push).await;
     };
     push(1, &format!("measurements = ['{}']", other.reference.launch_digest.as_ref().unwrap())).await;
@@ -200,7 +200,7 @@ async fn the_want_of_a_revocation_list_is_an_outage_and_hides_no_refusal() {
     assert!(rig.logged("release").await.is_empty());
 
     let mut waiving = image.push(2, "s3cret");
-    build_of(&mut waiving).policy = Policy::from_toml("waive = ['crl_freshness']").unwrap();
+    waiving.policy = Some(Policy::from_toml("waive = ['crl_freshness']").unwrap());
     rig.push(waiving).await;
     assert_eq!(without_list(None).await, Ok(true));
 }

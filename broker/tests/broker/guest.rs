@@ -6,7 +6,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use strongroom_attestation::Policy;
 use strongroom_broker::owner::{Build, Push, Terms};
 use strongroom_emulator::{Emulator, Fault};
 use strongroom_protocol::admission::{Attestation, FromBroker, FromEnclave, Lease, MAX_FROM_BROKER_BYTES};
@@ -58,9 +57,10 @@ impl Image {
     pub(crate) fn push(&self, serial: u64, secret: &str) -> Push {
         let build = Build {
             reference: self.reference.clone(),
-            policy: Policy::default(),
             secrets: ["api".into()].into(),
+            masked: ["api".into()].into(),
             callers: [("agent".into(), PublicKey([7; 32]))].into(),
+            granted: [("agent".into(), ["fetch".into()].into())].into(),
             tools: ["fetch".into()].into(),
         };
         Push {
@@ -68,10 +68,21 @@ impl Image {
             serial,
             overlap_ms: 0,
             build: Some(Arc::new(build)),
+            policy: None,
             workloads: BTreeMap::new(),
             secrets: [("api".into(), Arc::new(Secret::new(secret.into())))].into(),
             terms: Terms::default(),
         }
+    }
+
+    /// A policy's line that accepts this image.
+    pub(crate) fn pin(&self) -> String {
+        format!("measurements = ['{}']\n", self.reference.launch_digest.as_ref().unwrap())
+    }
+
+    /// Boots as the workload `acme/job`.
+    pub(crate) fn boot_job(&self, fault: Option<Fault>) -> Guest {
+        Guest { name: "acme/job".into(), digest: Digest::ZERO, ..self.boot(fault) }
     }
 
     pub(crate) fn boot(&self, fault: Option<Fault>) -> Guest {

@@ -2,8 +2,10 @@
 
 mod admission;
 mod approvals;
+mod distrust;
 mod guest;
 mod limits;
+mod model;
 mod owners;
 mod pushes;
 mod receipts;

@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
 use crate::guest::{Image, build_of};
-use crate::rig::{Rig, copy};
+use crate::rig::{Rig, copy, owner_with};
 
 /// One request of each kind. The match stops compiling when a kind is added.
 fn every_request(image: &Image) -> Vec<Request> {
@@ -20,7 +20,8 @@ fn every_request(image: &Image) -> Vec<Request> {
         Request::Push(_) => {
             Some(Request::Revoke { deployment: deployment(), subject: Subject::Secret("api".into()), undo: false })
         }
-        Request::Revoke { .. } => Some(Request::Settle { id: "00".into(), approve: true }),
+        Request::Revoke { .. } => Some(Request::Resume { deployment: deployment() }),
+        Request::Resume { .. } => Some(Request::Settle { id: "00".into(), approve: true }),
         Request::Settle { .. } => Some(Request::Log { after: 0, wait: false }),
         Request::Log { .. } => None,
     };
@@ -74,7 +75,7 @@ async fn every_owner_route_refuses_a_callers_key_and_no_key() {
 #[tokio::test]
 async fn an_owner_of_one_deployment_cannot_touch_another() {
     let bob = SigningKey::generate();
-    let limited = Owner { key: bob.public(), deployments: Some(["bobs".into()].into()) };
+    let limited = Owner { deployments: Some(["bobs".into()].into()), ..owner_with(&bob) };
     let rig = Rig::with(|settings| drop(settings.identity.owners.insert("bob".into(), limited))).await;
     let (acme, mut client) = (Image::new("acme", 1), rig.client_as(&bob).await.unwrap());
     rig.push(acme.push(1, "s3cret")).await;
@@ -89,10 +90,42 @@ async fn an_owner_of_one_deployment_cannot_touch_another() {
 }
 
 #[tokio::test]
+async fn a_deployment_belongs_to_its_first_pusher_and_to_those_named_for_it() {
+    let (bob, acme) = (SigningKey::generate(), Image::new("acme", 1));
+    let rig = Rig::with(|settings| drop(settings.identity.owners.insert("bob".into(), owner_with(&bob)))).await;
+    let mut client = rig.client_as(&bob).await.unwrap();
+    rig.push(acme.push(1, "s3cret")).await;
+    client.push(Image::new("bobs", 1).push(1, "of bob")).await.unwrap();
+    for request in every_request(&acme) {
+        match (&request, client.ask(&request).await) {
+            (Request::List, Ok(Response::List(names))) => assert_eq!(Vec::from_iter(names.into_keys()), ["bobs"]),
+            (Request::Log { .. }, answer) => assert!(answer.is_ok()),
+            (Request::Settle { .. }, Err(failure)) => assert_eq!(failure.check, "unknown"),
+            (_, answer) => assert_eq!(answer.unwrap_err().check, "owner_scope"),
+        }
+    }
+    assert_eq!(rig.admit(&acme).await.1.secrets["api"].expose(), b"s3cret");
+
+    let named = || ["acme".into()].into();
+    let ways = [
+        (Owner { also_owns: named(), ..owner_with(&bob) }, true),
+        (Owner { deployments: Some(named()), ..owner_with(&bob) }, true),
+        // Having pushed it since does not make it his.
+        (owner_with(&bob), false),
+    ];
+    for (serial, (bob, is_taken)) in (2..).zip(ways) {
+        let owners = [("alice".into(), owner_with(&rig.owner)), ("bob".into(), bob)].into();
+        rig.broker.set_identity(Identity { key: copy(&rig.key), other_keys: Vec::new(), owners }).await;
+        assert_eq!(client.push(acme.push(serial, "of bob")).await.is_ok(), is_taken);
+    }
+    assert_eq!(rig.client().await.status("acme").await.unwrap().owner.unwrap(), "alice");
+}
+
+#[tokio::test]
 async fn a_removed_owner_is_refused_on_a_connection_that_is_open() {
     let (rig, successor) = (Rig::start().await, SigningKey::generate());
     let mut client = rig.client().await;
-    let owners = [("alice".into(), Owner { key: successor.public(), deployments: None })].into();
+    let owners = [("alice".into(), owner_with(&successor))].into();
     rig.broker.set_identity(Identity { key: copy(&rig.key), other_keys: Vec::new(), owners }).await;
     assert_eq!(client.list().await.unwrap_err().check, "owner_key");
     rig.client_as(&successor).await.unwrap().list().await.unwrap();

@@ -23,13 +23,13 @@ async fn an_older_push_cannot_be_replayed() {
 }
 
 #[tokio::test]
-async fn an_earlier_build_gets_the_new_secret_until_its_overlap_ends() {
+async fn an_earlier_build_keeps_its_value_until_its_overlap_ends() {
     let (rig, [first, second, third]) = (Rig::start().await, [1, 2, 3].map(|version| Image::new("acme", version)));
     rig.push(first.push(1, "old")).await;
     rig.push(Push { overlap_ms: 100_000, ..second.push(2, "new") }).await;
     rig.push(Push { overlap_ms: 900_000, ..third.push(3, "new") }).await;
     let (mut enclave, lease) = rig.admit(&first).await;
-    assert_eq!(lease.secrets["api"].expose(), b"new");
+    assert_eq!(lease.secrets["api"].expose(), b"old");
     assert!(lease.duration_ms <= 100_000, "a later push does not lengthen an overlap, and no lease outlasts one");
 
     let (_, verdict) = tokio::join!(rig.push(third.push(4, "new")), enclave.attest());

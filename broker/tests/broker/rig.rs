@@ -14,6 +14,10 @@ pub(crate) fn copy(key: &SigningKey) -> SigningKey {
     SigningKey::from_file_bytes(&key.expose_pkcs8()).unwrap()
 }
 
+pub(crate) fn owner_with(key: &SigningKey) -> Owner {
+    Owner { key: key.public(), deployments: None, also_owns: Default::default() }
+}
+
 pub(crate) fn storage_key(digit: char) -> StorageKey {
     StorageKey::from_file_bytes(digit.to_string().repeat(64).as_bytes()).unwrap()
 }
@@ -48,7 +52,7 @@ impl Rig {
     pub(crate) async fn try_with(change: impl FnOnce(&mut Settings)) -> Result<Self, Failure> {
         let (key, owner) = (SigningKey::generate(), SigningKey::generate());
         let any_port: SocketAddr = "127.0.0.1:0".parse().unwrap();
-        let owners = [("alice".into(), Owner { key: owner.public(), deployments: None })].into();
+        let owners = [("alice".into(), owner_with(&owner))].into();
         let mut settings = Settings {
             trust: trust(emulated_roots()),
             identity: Identity { key: copy(&key), other_keys: Vec::new(), owners },

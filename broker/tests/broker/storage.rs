@@ -19,11 +19,12 @@ async fn start(store: StoreSettings) -> Result<Rig, Failure> {
 
 /// A stopped broker's store, in which `acme` has one secret and a revoked tool.
 async fn used_store(path: &Path) -> Image {
+    assert!(store::create(at(path), true).unwrap());
     let (rig, image) = (start(at(path)).await.unwrap(), Image::new("acme", 1));
     rig.push(image.push(1, "s3cret")).await;
     edit(path, "CREATE TABLE earlier AS SELECT * FROM deployments; CREATE TABLE earlier_head AS SELECT * FROM head");
     rig.client().await.revoke("acme", Subject::Tool("fetch".into()), false).await.unwrap();
-    rig.broker.stop().await;
+    rig.broker.stop().await.unwrap();
     image
 }
 
@@ -49,7 +50,7 @@ async fn a_store_keeps_its_kind_and_needs_its_key_and_release() {
         ..at(&path)
     };
     assert_eq!(start(keyed('2', "")).await.err().unwrap().check, "storage_key");
-    start(keyed('2', "1")).await.unwrap().broker.stop().await;
+    start(keyed('2', "1")).await.unwrap().broker.stop().await.unwrap();
     assert_eq!(start(keyed('1', "")).await.err().unwrap().check, "storage_key");
     assert_serves(&start(keyed('2', "")).await.unwrap(), &image).await;
 
@@ -126,7 +127,84 @@ async fn a_backup_restores_whole_or_not_at_all() {
     assert!(matches!(store::restore(at(&copy), false, backup.as_bytes()), Err(StoreError::Kind { .. })));
     assert_eq!(restore(&format!("\u{feff}{}\r\n", backup.replace('\n', "\r\n"))).unwrap(), 4);
     assert!(matches!(restore(&backup), Err(StoreError::NotEmpty)));
-    assert_serves(&start(at(&copy)).await.unwrap(), &image).await;
+    assert_waits_for_review(&start(at(&copy)).await.unwrap(), &image).await;
+}
+
+async fn assert_waits_for_review(rig: &Rig, image: &Image) {
+    let mut client = rig.client().await;
+    assert_eq!(rig.refusal(image.boot(None)).await, "restored");
+    assert!(client.status("acme").await.unwrap().restored);
+    assert!(client.resume("acme").await.unwrap());
+    assert!(!client.resume("acme").await.unwrap());
+    assert_serves(rig, image).await;
+}
+
+#[tokio::test]
+async fn neither_a_restart_nor_a_push_ends_the_wait_for_a_review() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, lost) = (folder.path().join("db"), Image::new("lost", 1));
+    let image = used_store(&path).await;
+    store::hold(at(&path), true).unwrap();
+    start(at(&path)).await.unwrap().broker.stop().await.unwrap();
+    let rig = start(at(&path)).await.unwrap();
+    rig.push(image.push(2, "s3cret")).await;
+    rig.push(lost.push(1, "revoked since the backup")).await;
+    assert_waits_for_review(&rig, &image).await;
+
+    assert_eq!(rig.refusal(lost.boot(None)).await, "restored");
+    rig.client().await.resume("lost").await.unwrap();
+    let new = Image::new("new", 1);
+    rig.push(new.push(1, "another")).await;
+    rig.admit(&new).await;
+}
+
+#[tokio::test]
+async fn a_stopped_store_is_one_file_and_an_older_copy_in_its_place_waits_for_review() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, copy) = (folder.path().join("db"), folder.path().join("copy"));
+    let image = used_store(&path).await;
+    std::fs::copy(&path, &copy).unwrap();
+    let rig = start(at(&path)).await.unwrap();
+    assert_serves(&rig, &image).await;
+    rig.client().await.revoke("acme", Subject::Secret("api".into()), false).await.unwrap();
+    rig.broker.stop().await.unwrap();
+
+    std::fs::copy(&copy, &path).unwrap();
+    assert_waits_for_review(&start(at(&path)).await.unwrap(), &image).await;
+}
+
+#[tokio::test]
+async fn a_store_that_goes_back_whole_under_a_running_broker_waits_for_review() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("db");
+    let image = used_store(&path).await;
+    let for_each_table = |statements: &str| {
+        let all = String::from_iter(["head", "deployments", "log"].map(|table| statements.replace('?', table)));
+        edit(&path, &format!("BEGIN IMMEDIATE; {all} COMMIT"));
+    };
+    for_each_table("CREATE TABLE saved_? AS SELECT * FROM ?;");
+    let rig = start(at(&path)).await.unwrap();
+    let (mut enclave, _) = rig.admit(&image).await;
+    rig.client().await.revoke("acme", Subject::Secret("api".into()), false).await.unwrap();
+    enclave.next().await;
+    for_each_table("DELETE FROM ?; INSERT INTO ? SELECT * FROM saved_?;");
+    while enclave.try_next().await.is_ok() {}
+    assert_waits_for_review(&rig, &image).await;
+}
+
+#[tokio::test]
+async fn a_missing_store_is_made_only_when_asked() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("db");
+    assert_eq!(start(at(&path)).await.err().unwrap().check, "store");
+    assert!(matches!(store::backup(at(&path), true, &mut Vec::new()), Err(StoreError::Empty)));
+    assert!(!path.exists());
+    std::fs::write(&path, "").unwrap();
+    assert_eq!(start(at(&path)).await.err().unwrap().check, "store");
+
+    let image = used_store(&path).await;
+    assert!(!store::create(at(&path), true).unwrap());
+    assert_serves(&start(at(&path)).await.unwrap(), &image).await;
 }
 
 /// The file is never made again: it stands for the stores that users have.

@@ -44,6 +44,9 @@ key = {{ toJson $owner.key }}
 {{- if hasKey $owner "deployments" }}
 deployments = {{ toJson $owner.deployments }}
 {{- end }}
+{{- with $owner.alsoOwns }}
+also_owns = {{ toJson . }}
+{{- end }}
 {{- else }}
 {{- fail "broker.owners is empty, so nobody could push or revoke; add an owner's public key" }}
 {{- end }}

@@ -69,6 +69,25 @@ lifecycle:
   preStop: { sleep: { seconds: 5 } }
 {{- end -}}
 
+{{/* The volume with the broker's configuration, keys and password. `values` are the broker's. */}}
+{{- define "strongroom.brokerConfiguration" -}}
+{{- $broker := .values -}}
+- name: configuration
+  projected:
+    defaultMode: {{ 0440 }}
+    sources:
+      - configMap: { name: {{ include "strongroom.name" . }} }
+      - secret:
+          name: {{ required "broker.keys.secret is required: the Secret with the broker's keys" $broker.keys.secret | quote }}
+          items:
+            {{- range prepend $broker.keys.storage $broker.keys.signing | uniq }}
+            - { key: {{ quote . }}, path: {{ printf "keys/%s" . | quote }} }
+            {{- end }}
+      - secret:
+          name: {{ required "broker.postgres.password.secret is required" $broker.postgres.password.secret | quote }}
+          items: [{ key: {{ quote $broker.postgres.password.key }}, path: postgres-password }]
+{{- end -}}
+
 {{/* An account with no rights, and a budget that lets one pod go at a time. */}}
 {{- define "strongroom.companions" -}}
 apiVersion: v1

@@ -56,20 +56,7 @@ spec:
             - { name: configuration, mountPath: /strongroom/configuration, readOnly: true }
             - { name: certificates, mountPath: /strongroom/certificates }
       volumes:
-        - name: configuration
-          projected:
-            defaultMode: {{ 0440 }}
-            sources:
-              - configMap: { name: {{ include "strongroom.name" $this }} }
-              - secret:
-                  name: {{ required "broker.keys.secret is required: the Secret with the broker's keys" $broker.keys.secret | quote }}
-                  items:
-                    {{- range prepend $broker.keys.storage $broker.keys.signing | uniq }}
-                    - { key: {{ quote . }}, path: {{ printf "keys/%s" . | quote }} }
-                    {{- end }}
-              - secret:
-                  name: {{ required "broker.postgres.password.secret is required" $broker.postgres.password.secret | quote }}
-                  items: [{ key: {{ quote $broker.postgres.password.key }}, path: postgres-password }]
+        {{- include "strongroom.brokerConfiguration" $this | nindent 8 }}
         - name: certificates
           emptyDir: { sizeLimit: 512Mi }
 ---

@@ -7,6 +7,7 @@ mod pinning;
 mod process;
 mod python;
 mod servers;
+mod staleness;
 mod wasm;
 
 use std::collections::BTreeMap;
@@ -20,6 +21,7 @@ use crate::lock::{Changes, Lock};
 use crate::{Manifest, Sandboxes, guest};
 pub(crate) use output::Output;
 pub use pinning::{Locked, lock};
+pub use staleness::changed_since;
 
 pub struct Request<'a> {
     pub mode: Mode,
@@ -51,6 +53,7 @@ struct Builder<'a> {
 
 pub fn build(manifest: &Manifest, request: &Request) -> Result<Reference, Failure> {
     guest::check(manifest, request.mode)?;
+    let declared = staleness::declared(manifest)?;
     let lock = Lock::open(manifest, if request.locked { Changes::None } else { Changes::Add })?;
     let mut builder =
         Builder { manifest, sandboxes: request.sandboxes, lock, mode: request.mode, out: Some(request.out) };
@@ -74,6 +77,7 @@ pub fn build(manifest: &Manifest, request: &Request) -> Result<Reference, Failur
         Mode::Vm | Mode::Hardware => guest::build(manifest, &mut builder.lock, settings, &output)?,
     };
     builder.lock.save()?;
+    output.write(staleness::DECLARED, &declared)?;
     // Last, so that a folder with a reference is whole.
     output.write(files::REFERENCE, &serde_json::to_vec_pretty(&reference).expect("a reference can be encoded"))?;
     Ok(reference)

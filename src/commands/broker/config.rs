@@ -74,6 +74,8 @@ struct Store {
 struct OwnerEntry {
     key: String,
     deployments: Option<BTreeSet<String>>,
+    #[serde(default)]
+    also_owns: BTreeSet<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -127,12 +129,17 @@ impl Config {
     pub(super) fn identity(&self) -> Result<Identity, Failure> {
         let public = |given: &String| files::public_key_at(given, &self.beside(""));
         let mut owners = BTreeMap::<String, Owner>::new();
-        for (name, OwnerEntry { key, deployments }) in &self.owners {
+        for (name, OwnerEntry { key, deployments, also_owns }) in &self.owners {
             let key = public(key)?;
             if let Some((twin, _)) = owners.iter().find(|(_, owner)| owner.key == key) {
                 return Err(self.error(format!("owners `{twin}` and `{name}` have the same key; give each its own")));
             }
-            owners.insert(name.clone(), Owner { key, deployments: deployments.clone() });
+            if deployments.is_some() && !also_owns.is_empty() {
+                return Err(
+                    self.error(format!("owner `{name}` has only its `deployments`; move `also_owns` into those"))
+                );
+            }
+            owners.insert(name.clone(), Owner { key, deployments: deployments.clone(), also_owns: also_owns.clone() });
         }
         if owners.is_empty() {
             return Err(self.error("[owners] is empty, so nobody could push or revoke; add one"));
@@ -156,6 +163,13 @@ impl Config {
             _ => return Err(self.error("[store] url is `sqlite:FILE` or `postgres://USER@HOST/DATABASE`")),
         };
         Ok(StoreSettings { location, keys })
+    }
+
+    /// As [`Self::store`], for a command that may make the store's files.
+    pub(super) fn store_to_fill(&self) -> Result<StoreSettings, Failure> {
+        let settings = self.store()?;
+        settings.location.files().iter().try_for_each(|path| files::keep_out_of_git(path))?;
+        Ok(settings)
     }
 
     fn postgres(&self) -> Result<PostgresAddress, Failure> {

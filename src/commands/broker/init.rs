@@ -4,17 +4,17 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 use strongroom_attestation::snp::Roots;
-use strongroom_broker::store::{self, Location, PostgresAddress, StorageKey};
+use strongroom_broker::store::{self, Location, PostgresAddress, StorageKey, StoreError};
 use strongroom_protocol::{Failure, PublicKey, SigningKey};
 
 use super::config::{self, Config};
 use crate::files;
-use crate::outcome::{CommandResult, Outcome};
+use crate::outcome::{CommandResult, Outcome, note};
 
 const EXAMPLES: &str = "\
 Examples:
   strongroom broker init --owner keys/owner.pub
-  strongroom broker init --owner keys/owner.pub --store postgres://strongroom@db.internal/strongroom?sslmode=require
+  strongroom broker init --owner keys/owner.pub --store postgres://strongroom@db.internal/strongroom
   strongroom broker init --owner keys/owner.pub --emulated    # for trying the flow without hardware";
 
 const KEY: &str = "broker.key";
@@ -22,7 +22,7 @@ const PUBLIC_KEY: &str = "broker.pub";
 const STORAGE_KEY: &str = "storage.key";
 const ROOT: &str = "emulated-root.pem";
 
-/// Write a new broker's configuration and keys
+/// Write a new broker's configuration and keys, and make its store
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Args {
@@ -63,22 +63,18 @@ pub(super) fn run(args: Args, path: &Path) -> CommandResult {
     {
         return Err(exists(taken));
     }
-    let create =
-        |path: &Path, bytes: &[u8], mode| files::create(path, bytes, mode)?.then_some(()).ok_or_else(|| exists(path));
+    let create_private =
+        |path: &Path, bytes: &[u8]| files::create_private(path, bytes)?.then_some(()).ok_or_else(|| exists(path));
     let key = SigningKey::generate();
-    create(&beside(KEY), key.expose_pem().as_bytes(), 0o600)?;
-    create(&beside(PUBLIC_KEY), key.public().to_pem().as_bytes(), 0o644)?;
-    create(&beside(STORAGE_KEY), StorageKey::generate().expose_hex().as_bytes(), 0o600)?;
+    create_private(&beside(KEY), key.expose_pem().as_bytes())?;
+    files::replace(&beside(PUBLIC_KEY), key.public().to_pem().as_bytes(), 0o644)?;
+    create_private(&beside(STORAGE_KEY), StorageKey::generate().expose_hex().as_bytes())?;
     root.as_ref().map(|root| files::replace(&beside(ROOT), root, 0o644)).transpose()?;
     let listen = args.listen.unwrap_or((if root.is_some() { [127, 0, 0, 1] } else { [0; 4] }, 7440).into());
     // The store's URL may hold a password.
-    create(path, configuration(&args, listen, root.is_some(), &owners).as_bytes(), 0o600)?;
+    create_private(path, configuration(&args, listen, root.is_some(), &owners).as_bytes())?;
+    let has_store = create_store(path, root.is_some())?;
 
-    // PostgreSQL may need a password or a CA that is not configured yet, so it is left to the first `serve`.
-    let settings = Config::read(path)?.store()?;
-    if matches!(settings.location, Location::Sqlite(_)) {
-        store::prepare(settings, root.is_some())?;
-    }
     let (kind, key, port) = (if root.is_some() { "emulated" } else { "production" }, key.public(), listen.port());
     let host = if listen.ip().is_unspecified() { format!("BROKER-HOST:{port}") } else { listen.to_string() };
     let text = format!(
@@ -87,7 +83,22 @@ pub(super) fn run(args: Args, path: &Path) -> CommandResult {
         path.display(),
         beside(STORAGE_KEY).display(),
     );
-    Ok(Outcome::text(text).with_json(json!({ "config": path.display().to_string(), "kind": kind, "key": key })))
+    Ok(Outcome::text(text)
+        .with_json(json!({ "config": path.display().to_string(), "kind": kind, "key": key, "store": has_store })))
+}
+
+/// PostgreSQL may need a password or a CA that is not configured yet, or be out of this machine's reach.
+fn create_store(config: &Path, emulated: bool) -> Result<bool, Failure> {
+    let settings = Config::read(config)?.store_to_fill()?;
+    let is_postgres = matches!(settings.location, Location::Postgres(_));
+    match store::create(settings, emulated) {
+        Err(error @ StoreError::Unavailable(_)) if is_postgres => {
+            let remedy = "complete [store] in the configuration, then run `strongroom broker create-store`";
+            note(format_args!("warning: {error}\nThe store is not made yet: {remedy}."));
+            Ok(false)
+        }
+        made => Ok(made.map(|_| true)?),
+    }
 }
 
 fn owners(paths: &[PathBuf]) -> Result<BTreeMap<String, PublicKey>, Failure> {

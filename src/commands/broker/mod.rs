@@ -1,9 +1,9 @@
 //! `strongroom broker`: the commands that run where the broker does.
 
-mod backup;
 mod config;
 mod init;
 mod serve;
+mod store;
 
 use std::path::PathBuf;
 
@@ -36,6 +36,9 @@ pub(crate) struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     Init(init::Args),
+    /// Make an empty store, where `init` could not. One that exists is left as it is
+    #[command(after_help = "Example:\n  strongroom broker create-store --config /etc/strongroom/broker.toml")]
+    CreateStore,
     /// Run the broker. SIGHUP reads its keys and owners again, and SIGTERM stops it
     #[command(after_help = "Example:\n  strongroom broker serve --config /etc/strongroom/broker.toml")]
     Serve,
@@ -45,12 +48,15 @@ enum Action {
         /// The file to make. Secrets stay encrypted in it, so keep the storage key too, and elsewhere
         file: PathBuf,
     },
-    /// Fill an empty store, of either kind, from a backup
+    /// Fill an empty store, of either kind, from a backup. It releases nothing until owners run `resume`
     #[command(after_help = "Example:\n  strongroom broker restore broker-backup.jsonl")]
     Restore {
         /// What `backup` wrote
         file: PathBuf,
     },
+    /// Release nothing until owners run `resume`: for a store that you put back from a dump or a snapshot
+    #[command(after_help = "Example:\n  strongroom broker hold")]
+    Hold,
 }
 
 impl Args {
@@ -62,8 +68,10 @@ impl Args {
 pub(crate) fn run(Args { config, action }: Args, global: &Global) -> CommandResult {
     match action {
         Action::Init(args) => init::run(args, &config),
+        Action::CreateStore => store::create(&config),
         Action::Serve => block_on(serve::run(&config, global.json)),
-        Action::Backup { file } => backup::backup(&config, &file),
-        Action::Restore { file } => backup::restore(&config, &file),
+        Action::Backup { file } => store::backup(&config, &file),
+        Action::Restore { file } => store::restore(&config, &file),
+        Action::Hold => store::hold(&config),
     }
 }

@@ -41,13 +41,16 @@ pub(super) async fn run(path: &Path, json: bool) -> CommandResult {
                     broker.set_identity(identity).await;
                     tracing::info!(%key, "read the keys and owners again");
                 }
-                Err(failure) => tracing::error!(reason = %failure, "the keys and owners stay as they were"),
+                Err(failure) => {
+                    broker.note_failed_reload();
+                    tracing::error!(reason = %failure, "the keys and owners stay as they were, and the broker is not ready");
+                }
             },
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
         }
     }
-    broker.stop().await;
+    broker.stop().await?;
     tracing::info!("stopped");
     Ok(Outcome::streamed())
 }

@@ -1,6 +1,6 @@
 //! Getting a workload's lease and keeping it, across brokers.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -27,6 +27,8 @@ pub(super) struct Leaseholder<'a> {
     key: PublicKey,
     /// The secrets that the program is given.
     used: BTreeSet<String>,
+    /// The revocation marks of the lease that gave the program its values.
+    marks: BTreeMap<String, u64>,
     link: Option<Link>,
     attempts: usize,
     /// Short under a short lease, so that a stalled broker leaves time to try another.
@@ -49,7 +51,18 @@ impl<'a> Leaseholder<'a> {
     pub(super) fn new(source: &'a Source, key: &SigningKey, used: BTreeSet<String>) -> Self {
         let client = tls::Client::new(Purpose::Admission, key, Peer::OneOf(source.broker_keys.clone()));
         let (key, now) = (key.public(), Instant::now());
-        Self { source, client, key, used, link: None, attempts: 0, patience: PATIENCE, renew: now, expires: now }
+        Self {
+            source,
+            client,
+            key,
+            used,
+            marks: BTreeMap::new(),
+            link: None,
+            attempts: 0,
+            patience: PATIENCE,
+            renew: now,
+            expires: now,
+        }
     }
 
     /// Tries each broker once.
@@ -58,7 +71,7 @@ impl<'a> Leaseholder<'a> {
             match self.next().await {
                 Err(failure)
                     if failure.kind == FailureKind::Unavailable && self.attempts < self.source.addresses.len() => {}
-                settled => return settled,
+                settled => return settled.inspect(|lease| self.marks = lease.revocation_marks.clone()),
             }
         }
     }
@@ -72,11 +85,9 @@ impl<'a> Leaseholder<'a> {
         loop {
             match timeout_at(self.expires, self.next()).await {
                 Err(_) => return expired,
-                Ok(Ok(lease)) => match self.used.iter().find(|name| !lease.secrets.contains_key(*name)) {
-                    Some(name) => {
-                        return Failure::refused("revoked", format!("the owner has withdrawn secret `{name}`"));
-                    }
-                    None => renewed(&lease),
+                Ok(Ok(lease)) => match self.check_still_given(&lease) {
+                    Ok(()) => renewed(&lease),
+                    Err(failure) => return failure,
                 },
                 // Anyone on the path can answer with another key, so that is no verdict.
                 Ok(Err(failure)) if failure.kind == FailureKind::Refused && failure.check != "broker_key" => {
@@ -134,6 +145,20 @@ impl<'a> Leaseholder<'a> {
                 _ => {}
             }
         }
+    }
+
+    /// The program keeps its first values, so a revocation that this VM never heard of must end it too.
+    fn check_still_given(&self, lease: &Lease) -> Result<(), Failure> {
+        for name in &self.used {
+            if !lease.secrets.contains_key(name) {
+                return Err(Failure::refused("revoked", format!("the owner has withdrawn secret `{name}`")));
+            }
+            if lease.revocation_marks.get(name) != self.marks.get(name) {
+                let message = format!("the owner has revoked secret `{name}` since the program got it");
+                return Err(Failure::refused("revoked", message));
+            }
+        }
+        Ok(())
     }
 
     fn check_unaffected(&self, subject: &Subject) -> Result<(), Failure> {

@@ -99,7 +99,9 @@ pub(super) async fn emulated(
     policy.allow_pcrs(&pcrs);
 
     let stand_in = Workload { policy, secrets: manifest.workloads[name].secrets.clone() };
-    let prepared = push::prepare(manifest, None, [(name.into(), Arc::new(stand_in))].into()).await?;
+    let mut prepared = push::prepare(manifest, None, [(name.into(), Arc::new(stand_in))].into()).await?;
+    // Like the workload's own, it speaks of a VM that is not here.
+    prepared.policy = None;
     let broker = LocalBroker::start(&project).await?;
     broker.send(prepared).await?;
     // A real VM would not have the owner's variables.

@@ -1,3 +1,5 @@
+//! The commands that work on the store itself.
+
 use std::fs::File;
 use std::io::{BufReader, BufWriter, Write};
 use std::path::Path;
@@ -10,11 +12,22 @@ use super::config::Config;
 use crate::files;
 use crate::outcome::{CommandResult, Outcome, note};
 
+const REVIEW: &str = "Pushes and revocations made since the backup are not in it, so nothing is released yet. Start the \
+    broker, and have each deployment's owner review `strongroom status`, make them again, and run `strongroom resume`.";
+
+pub(super) fn create(config: &Path) -> CommandResult {
+    let config = Config::read(config)?;
+    let created = store::create(config.store_to_fill()?, config.is_emulated())?;
+    let text = if created { "made an empty store" } else { "the store exists already" };
+    Ok(Outcome::text(text).with_json(json!({ "created": created })))
+}
+
 pub(super) fn backup(config: &Path, path: &Path) -> CommandResult {
     let config = Config::read(config)?;
     if path.exists() {
         return Err(Failure::usage("exists", format!("{} exists, and a backup is never overwritten", path.display())));
     }
+    files::keep_out_of_git(path)?;
     let unwritable = |error: std::io::Error| files::unwritable(path, error);
     let mut out = BufWriter::new(files::staged(path, b"", 0o600).map_err(unwritable)?);
     let entries = store::backup(config.store()?, config.is_emulated(), &mut out)?;
@@ -27,10 +40,15 @@ pub(super) fn backup(config: &Path, path: &Path) -> CommandResult {
 pub(super) fn restore(config: &Path, path: &Path) -> CommandResult {
     let config = Config::read(config)?;
     let backup = BufReader::new(File::open(path).map_err(|error| files::unreadable(path, error))?);
-    let entries = store::restore(config.store()?, config.is_emulated(), backup)?;
-    note(
-        "Pushes and revocations made since the backup are not in it: make them again before you start the broker's enclaves.",
-    );
+    let entries = store::restore(config.store_to_fill()?, config.is_emulated(), backup)?;
+    note(REVIEW);
     Ok(Outcome::text(format!("restored the store, with {entries} log entries"))
         .with_json(json!({ "entries": entries })))
+}
+
+pub(super) fn hold(config: &Path) -> CommandResult {
+    let config = Config::read(config)?;
+    store::hold(config.store()?, config.is_emulated())?;
+    note(REVIEW);
+    Ok(Outcome::text("marked the store as restored"))
 }

@@ -1,0 +1,48 @@
+//! What an admitted enclave has been given, and what it must hear when the owner decides something.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use strongroom_protocol::PublicKey;
+use strongroom_protocol::admission::Subject;
+
+use super::lease::Claim;
+use crate::grants::{Entitlement, Grants};
+
+pub(super) struct Holding {
+    pub(super) claim: Claim,
+    pub(super) serial: u64,
+    pub(super) lease_end_ms: u64,
+    pub(super) entitlement: Entitlement,
+    /// The revocations that it has been told of.
+    pub(super) revoked: BTreeSet<Subject>,
+    pub(super) marks: BTreeMap<String, u64>,
+}
+
+pub(super) struct News {
+    /// Those that it has not been told of.
+    pub(super) revoked: Vec<Subject>,
+    pub(super) is_barred: bool,
+    /// Only a new lease can bring it up to date.
+    pub(super) must_attest: bool,
+}
+
+impl Holding {
+    pub(super) fn catch_up(&mut self, grants: &Grants, key: PublicKey) -> News {
+        let barring = grants.barring(&self.claim.deployment, key);
+        let mut revoked = grants.denied_to(&self.entitlement);
+        revoked.extend(barring.clone());
+        let told = std::mem::replace(&mut self.revoked, revoked);
+
+        let was_lifted = !told.is_subset(&self.revoked);
+        // A revocation that took only a value which it held before, or that was lifted before it could be told.
+        let is_missed = |(name, mark): (&String, &u64)| {
+            self.marks.get(name) != Some(mark) && !self.revoked.contains(&Subject::Secret(name.clone()))
+        };
+        let missed_one = grants.marks_for(&self.entitlement).iter().any(is_missed);
+        News {
+            revoked: self.revoked.difference(&told).cloned().collect(),
+            is_barred: barring.is_some(),
+            must_attest: grants.serial != self.serial || grants.restored || was_lifted || missed_one,
+        }
+    }
+}

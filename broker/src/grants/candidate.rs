@@ -1,0 +1,94 @@
+//! What evidence may be held to, and what it gets if it passes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, LazyLock};
+
+use strongroom_attestation::{Admission, Policy, Refusal};
+use strongroom_protocol::Digest;
+use strongroom_protocol::boot::Reference;
+
+use super::fingerprint::Fingerprint;
+use super::{Grants, Release, Values};
+use crate::evidence::Genuine;
+use crate::owner::Build;
+
+static NO_POLICY: LazyLock<Policy> = LazyLock::new(Policy::default);
+
+#[derive(Clone, Copy)]
+pub(crate) struct Candidate<'a> {
+    /// Absent for a workload, whose policy holds its reference values.
+    pub(crate) reference: Option<&'a Reference>,
+    pub(crate) policy: &'a Policy,
+    /// The manifest's `[policy]`, which a workload must pass beside its own.
+    outer_policy: Option<&'a Policy>,
+    secrets: &'a BTreeSet<String>,
+    release: &'a Release,
+}
+
+/// The callers and values that one enclave or workload was admitted to, before revocations. It holds no secret.
+pub(crate) struct Entitlement {
+    pub(super) build: Option<Arc<Build>>,
+    pub(super) values: BTreeMap<String, Fingerprint>,
+}
+
+impl Grants {
+    /// Newest first. One deployment can have several builds, with another kernel for instance.
+    pub(crate) fn candidates(&self, workload: Option<&str>, digest: Digest, now_ms: u64) -> Vec<Candidate<'_>> {
+        match workload {
+            Some(name) if digest == Digest::ZERO => Vec::from_iter(self.workload(name)),
+            Some(_) => Vec::new(),
+            None => self.standing(now_ms).filter_map(|release| self.build(release, digest)).collect(),
+        }
+    }
+
+    fn workload(&self, name: &str) -> Option<Candidate<'_>> {
+        let workload = self.workloads.get(name)?;
+        Some(Candidate {
+            reference: None,
+            policy: &workload.policy,
+            outer_policy: self.policy.as_ref(),
+            secrets: &workload.secrets,
+            release: self.releases.first()?,
+        })
+    }
+
+    fn build<'a>(&'a self, release: &'a Release, digest: Digest) -> Option<Candidate<'a>> {
+        let build = release.build.as_ref().filter(|build| build.reference.deployment_digest == digest)?;
+        Some(Candidate {
+            reference: Some(&build.reference),
+            policy: self.policy.as_ref().unwrap_or(&NO_POLICY),
+            outer_policy: None,
+            secrets: &build.secrets,
+            release,
+        })
+    }
+}
+
+impl Candidate<'_> {
+    /// Each policy judges by itself, so a waiver counts only if both have it.
+    pub(crate) fn admit_workload(&self, genuine: &Genuine) -> Result<Admission, Refusal> {
+        let admission = genuine.admit(self.policy)?;
+        let Some(mut outer) = self.outer_policy.cloned() else { return Ok(admission) };
+        if !outer.pins_launch() {
+            // The workload's own policy has accepted this launch.
+            outer.allow_measurement(genuine.report().report().measurement());
+        }
+        outer.admit_snp(genuine.report(), genuine.quote())?;
+        Ok(admission)
+    }
+
+    pub(crate) fn retires_ms(&self) -> Option<u64> {
+        self.release.retires_ms
+    }
+
+    /// Revoked ones included.
+    pub(crate) fn values(&self) -> Values {
+        let own = self.release.secrets.iter().filter(|(name, _)| self.secrets.contains(*name));
+        own.map(|(name, value)| (name.clone(), value.clone())).collect()
+    }
+
+    pub(crate) fn entitlement(&self) -> Entitlement {
+        let values = self.values().into_iter().map(|(name, value)| (name, Fingerprint::from(&*value)));
+        Entitlement { build: self.reference.and(self.release.build.clone()), values: values.collect() }
+    }
+}

@@ -1,0 +1,68 @@
+//! What the owner has decided about one deployment: what may run as it, and what that gets.
+
+mod candidate;
+mod fingerprint;
+mod ledger;
+mod push;
+mod revocation;
+mod version_1;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use strongroom_attestation::Policy;
+use strongroom_protocol::Secret;
+use strongroom_protocol::admission::Subject;
+
+pub(crate) use self::candidate::{Candidate, Entitlement};
+use self::ledger::Ledger;
+pub(crate) use self::version_1::Version1;
+use crate::owner::{Build, Terms, Workload};
+
+pub(crate) type Values = BTreeMap<String, Arc<Secret>>;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Grants {
+    /// Who first pushed it, by the name in the broker's configuration.
+    pub(crate) owner: Option<String>,
+    /// The store went back to an earlier state, and no owner has reviewed this deployment since.
+    pub(crate) restored: bool,
+    pub(crate) serial: u64,
+    pub(crate) pushed_ms: u64,
+    pub(crate) terms: Terms,
+    /// Of the newest push. It binds every build and workload.
+    policy: Option<Policy>,
+    /// Of the newest push. A workload has no overlap.
+    pub(crate) workloads: BTreeMap<String, Arc<Workload>>,
+    /// Newest first.
+    pub(crate) releases: Vec<Release>,
+    /// What is revoked by its name alone.
+    revoked_names: BTreeSet<Subject>,
+    values: Ledger,
+    caller_keys: Ledger,
+}
+
+/// The newest push, or an earlier build in its overlap.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Release {
+    pub(crate) serial: u64,
+    pub(crate) retires_ms: Option<u64>,
+    pub(crate) build: Option<Arc<Build>>,
+    /// As this push brought them. No later value reaches this build.
+    pub(crate) secrets: Values,
+    /// The callers, and callers' tools, that later pushes took away, by this build's names.
+    withdrawn: BTreeSet<Subject>,
+}
+
+impl Release {
+    pub(crate) fn stands_at(&self, now_ms: u64) -> bool {
+        self.retires_ms.is_none_or(|retires| retires > now_ms)
+    }
+}
+
+impl Grants {
+    pub(crate) fn standing(&self, now_ms: u64) -> impl Iterator<Item = &Release> {
+        self.releases.iter().filter(move |release| release.stands_at(now_ms))
+    }
+}

@@ -1,0 +1,148 @@
+//! What a push changes.
+
+use std::collections::BTreeSet;
+
+use strongroom_protocol::admission::Subject;
+use strongroom_protocol::{Failure, Secret};
+
+use super::fingerprint::Fingerprint;
+use super::{Grants, Release};
+use crate::owner::{Build, Push};
+
+/// Pushes that are admitted at one time: the newest, and those in their overlap.
+const MAX_RELEASES: usize = 16;
+
+impl Grants {
+    pub(crate) fn new(owner: String, restored: bool) -> Self {
+        Self { owner: Some(owner), restored, ..Self::default() }
+    }
+
+    /// Returns the grants after the push, and the secrets that it adds or changes.
+    pub(crate) fn after(mut self, push: Push, now_ms: u64) -> Result<(Self, BTreeSet<String>), Failure> {
+        self.check_newer(push.serial)?;
+        self.check_no_return(&push)?;
+        let Push { serial, overlap_ms, build, policy, workloads, secrets, terms, .. } = push;
+        let changed = secrets.iter().filter(|(name, value)| !self.has_value(name, value));
+        let changed = changed.map(|(name, _)| name.clone()).collect();
+
+        let newest = Release { serial, retires_ms: None, build, secrets, withdrawn: BTreeSet::new() };
+        let earlier = self.standing(now_ms).filter_map(|release| release.superseded(&newest, now_ms + overlap_ms));
+        let earlier = Vec::from_iter(earlier.filter(|release| release.stands_at(now_ms)));
+        if earlier.len() >= MAX_RELEASES {
+            let message = format!("{MAX_RELEASES} pushes are in their overlap; wait, or push with `--overlap 0s`");
+            return Err(Failure::usage("overlap", message));
+        }
+        self.note(&newest);
+        self.releases = [newest].into_iter().chain(earlier).collect();
+        self.forget_unused_names();
+        self.revoke_behind_names(now_ms);
+        Ok((Self { serial, pushed_ms: now_ms, terms, policy, workloads, ..self }, changed))
+    }
+
+    fn check_newer(&self, serial: u64) -> Result<(), Failure> {
+        if serial > self.serial {
+            return Ok(());
+        }
+        let message = format!(
+            "this push has serial {serial}, and the broker has taken serial {} already; \
+             if you mean to replace that push, push again with a higher serial",
+            self.serial
+        );
+        Err(Failure::refused("serial", message))
+    }
+
+    /// The revoked value would be withheld in any case. Refusing the push keeps the value that replaced it.
+    fn check_no_return(&self, push: &Push) -> Result<(), Failure> {
+        for (name, value) in &push.secrets {
+            let value = Fingerprint::from(&**value);
+            let was_replaced = self.values.latest(name).is_some_and(|latest| latest != value);
+            if was_replaced && self.values.is_revoked(value) {
+                let message = format!(
+                    "this push brings back a value of secret `{name}` that was revoked and replaced; \
+                     put the present value, or a new one, in its source"
+                );
+                return Err(Failure::refused("revoked", message));
+            }
+        }
+        Ok(())
+    }
+
+    /// A secret or a caller that `push` adds to this deployment, and that stands revoked in one of `others`, with that one's name.
+    pub(crate) fn imports_from<'a>(
+        &self,
+        others: impl IntoIterator<Item = (&'a String, &'a Self)>,
+        push: &Push,
+    ) -> Option<(Subject, &'a String)> {
+        let values = push.secrets.iter().map(|(name, value)| (name, Fingerprint::from(&**value)));
+        let values = Vec::from_iter(values.filter(|(name, value)| self.values.latest(name) != Some(*value)));
+        let keys = push.build.iter().flat_map(|build| &build.callers).map(|(name, key)| (name, key.into()));
+        let keys = Vec::from_iter(keys.filter(|(name, key)| self.caller_keys.latest(name) != Some(*key)));
+        others.into_iter().find_map(|(deployment, other)| {
+            let secret = values.iter().find(|(_, value)| other.values.is_revoked(*value));
+            let caller = keys.iter().find(|(_, key)| other.caller_keys.is_revoked(*key));
+            let secret = secret.map(|(name, _)| Subject::Secret(name.to_string()));
+            let caller = caller.map(|(name, _)| Subject::Caller(name.to_string()));
+            Some((secret.or(caller)?, deployment))
+        })
+    }
+
+    fn has_value(&self, name: &str, value: &Secret) -> bool {
+        let latest = self.releases.iter().find_map(|release| release.secrets.get(name));
+        latest.is_some_and(|latest| latest.expose() == value.expose())
+    }
+
+    pub(super) fn note(&mut self, release: &Release) {
+        for (name, value) in release.values() {
+            self.values.note(name, value);
+        }
+        for (name, key) in release.caller_keys() {
+            self.caller_keys.note(name, key);
+        }
+    }
+
+    fn forget_unused_names(&mut self) {
+        let builds = || self.releases.iter().filter_map(|release| release.build.as_ref());
+        self.values.forget_unused(|name| self.releases.iter().any(|release| release.secrets.contains_key(name)));
+        self.caller_keys.forget_unused(|name| builds().any(|build| build.callers.contains_key(name)));
+    }
+}
+
+impl Release {
+    pub(super) fn values(&self) -> impl Iterator<Item = (&String, Fingerprint)> {
+        self.secrets.iter().map(|(name, value)| (name, Fingerprint::from(&**value)))
+    }
+
+    pub(super) fn caller_keys(&self) -> impl Iterator<Item = (&String, Fingerprint)> {
+        self.build.iter().flat_map(|build| &build.callers).map(|(name, key)| (name, key.into()))
+    }
+
+    /// What is left of it after a newer push. A build that is pushed again is judged as the newest alone.
+    pub(super) fn superseded(&self, newest: &Self, retires_ms: u64) -> Option<Self> {
+        let build = self.build.as_ref()?;
+        if newest.build.as_ref().is_some_and(|new| new.reference == build.reference) {
+            return None;
+        }
+        let mut left = self.clone();
+        left.retires_ms = Some(self.retires_ms.map_or(retires_ms, |sooner| sooner.min(retires_ms)));
+        left.secrets.retain(|name, _| build.secrets.contains(name));
+        left.withdrawn.extend(withdrawn(build, newest.build.as_deref()));
+        Some(left)
+    }
+}
+
+/// What `earlier` allows its callers, and `newest` no longer allows their keys.
+///
+/// A tool that `newest` lacks altogether stays for the overlap, or no tool could be renamed without an outage.
+fn withdrawn(earlier: &Build, newest: Option<&Build>) -> Vec<Subject> {
+    let mut subjects = Vec::new();
+    for (caller, key) in &earlier.callers {
+        let Some((newest, new_name)) = newest.and_then(|newest| Some((newest, newest.caller_with(key)?))) else {
+            subjects.push(Subject::Caller(caller.clone()));
+            continue;
+        };
+        let lost = earlier.tools_of(caller).difference(newest.tools_of(new_name));
+        let lost = lost.filter(|tool| newest.tools.contains(*tool));
+        subjects.extend(lost.map(|tool| Subject::Grant { caller: caller.clone(), tool: tool.clone() }));
+    }
+    subjects
+}

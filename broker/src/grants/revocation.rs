@@ -1,0 +1,118 @@
+//! Making and lifting revocations, and saying what they mean for one enclave.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use strongroom_protocol::admission::Subject;
+use strongroom_protocol::{Failure, PublicKey};
+
+use super::{Entitlement, Grants, Release};
+
+const MAX_REVOCATIONS: usize = 10_000;
+const NAMES_SUGGESTED: usize = 20;
+
+impl Grants {
+    /// As the owner is shown them. A value or a key that has been replaced stays revoked, and is left out.
+    pub(crate) fn revocations(&self) -> BTreeSet<Subject> {
+        let secrets = self.values.revoked_names().cloned().map(Subject::Secret);
+        let callers = self.caller_keys.revoked_names().cloned().map(Subject::Caller);
+        self.revoked_names.iter().cloned().chain(secrets).chain(callers).collect()
+    }
+
+    /// The revocation that shuts this enclave out altogether, if there is one.
+    pub(crate) fn barring(&self, deployment: &str, enclave: PublicKey) -> Option<Subject> {
+        let subjects = [Subject::Deployment(deployment.into()), Subject::Enclave(enclave.id())];
+        subjects.into_iter().find(|subject| self.revoked_names.contains(subject))
+    }
+
+    /// What an admitted enclave must refuse, by its own build's names.
+    pub(crate) fn denied_to(&self, entitlement: &Entitlement) -> BTreeSet<Subject> {
+        let values = entitlement.values.iter().filter(|(_, value)| self.values.is_revoked(**value));
+        let mut denied = BTreeSet::from_iter(values.map(|(name, _)| Subject::Secret(name.clone())));
+        let Some(build) = &entitlement.build else { return denied };
+
+        let callers = build.callers.iter().filter(|(_, key)| self.caller_keys.is_revoked((*key).into()));
+        denied.extend(callers.map(|(name, _)| Subject::Caller(name.clone())));
+        denied.extend(self.revoked_names.iter().filter(|subject| matches!(subject, Subject::Tool(_))).cloned());
+        let is_its = |release: &&Release| release.build.as_ref().is_some_and(|own| own.reference == build.reference);
+        denied.extend(self.releases.iter().filter(is_its).flat_map(|release| release.withdrawn.iter().cloned()));
+        denied
+    }
+
+    /// See [`strongroom_protocol::admission::Lease::revocation_marks`].
+    pub(crate) fn marks_for(&self, entitlement: &Entitlement) -> BTreeMap<String, u64> {
+        entitlement.values.keys().filter_map(|name| Some((name.clone(), self.values.mark(name)?))).collect()
+    }
+
+    /// Returns false if it stood revoked already.
+    pub(crate) fn revoke(&mut self, subject: &Subject, now_ms: u64) -> Result<bool, Failure> {
+        if self.revoked_names.contains(subject) {
+            return Ok(false);
+        }
+        // These two are what an emergency needs, however many others stand.
+        let is_limited = !matches!(subject, Subject::Secret(_) | Subject::Deployment(_));
+        if is_limited && self.revoked_names.len() + self.caller_keys.revoked_count() >= MAX_REVOCATIONS {
+            let message =
+                format!("{MAX_REVOCATIONS} revocations stand; lift some with --undo, or revoke the deployment");
+            return Err(Failure::usage("revocations", message));
+        }
+        Ok(self.add_revocation(subject, now_ms))
+    }
+
+    fn add_revocation(&mut self, subject: &Subject, now_ms: u64) -> bool {
+        let standing = self.releases.iter().filter(|release| release.stands_at(now_ms));
+        match subject {
+            Subject::Secret(name) => {
+                self.values.revoke(name, &Vec::from_iter(standing.flat_map(Release::values)), now_ms)
+            }
+            Subject::Caller(name) => {
+                self.caller_keys.revoke(name, &Vec::from_iter(standing.flat_map(Release::caller_keys)), now_ms)
+            }
+            _ => self.revoked_names.insert(subject.clone()),
+        }
+    }
+
+    /// Returns false if it was not revoked.
+    pub(crate) fn lift(&mut self, subject: &Subject) -> bool {
+        match subject {
+            _ if self.revoked_names.remove(subject) => true,
+            Subject::Secret(name) => self.values.lift(name),
+            Subject::Caller(name) => self.caller_keys.lift(name),
+            _ => false,
+        }
+    }
+
+    /// A version 1 store revoked secrets and callers by name. Each such revocation passes to the value or the key, once a
+    /// push has shown what that is.
+    pub(super) fn revoke_behind_names(&mut self, now_ms: u64) {
+        let is_known = |subject: &Subject| match subject {
+            Subject::Secret(name) => self.values.latest(name).is_some(),
+            Subject::Caller(name) => self.caller_keys.latest(name).is_some(),
+            _ => false,
+        };
+        for subject in Vec::from_iter(self.revoked_names.extract_if(.., is_known)) {
+            self.add_revocation(&subject, now_ms);
+        }
+    }
+
+    /// Refuses a name that is not known, so that a slip in an emergency does not pass for a revocation.
+    pub(crate) fn check_known(&self, own_name: &str, subject: &Subject, enclaves: &[String]) -> Result<(), Failure> {
+        if self.revoked_names.contains(subject) {
+            return Ok(());
+        }
+        let builds = self.releases.iter().filter_map(|release| release.build.as_ref());
+        let (name, known): (_, BTreeSet<&String>) = match subject {
+            Subject::Secret(name) => (name, self.values.names().collect()),
+            Subject::Caller(name) => (name, self.caller_keys.names().collect()),
+            Subject::Tool(name) => (name, builds.flat_map(|build| &build.tools).collect()),
+            Subject::Enclave(name) => (name, enclaves.iter().collect()),
+            Subject::Deployment(name) if name == own_name => return Ok(()),
+            Subject::Deployment(name) | Subject::Grant { caller: name, .. } => (name, BTreeSet::new()),
+        };
+        if known.contains(name) {
+            return Ok(());
+        }
+        let some = Vec::from_iter(known.iter().take(NAMES_SUGGESTED).map(|name| name.as_str())).join(", ");
+        let known = if some.is_empty() { "none".into() } else { some };
+        Err(Failure::usage("unknown", format!("the deployment has no {subject}; it has {known}")))
+    }
+}
