@@ -2,7 +2,7 @@
 //! is never sent twice.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
@@ -26,6 +26,9 @@ const CONNECT_TIME: Duration = Duration::from_secs(15);
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 /// A link that has moved nothing for this many pings is stalled.
 const MISSED_PINGS: u32 = 5;
+/// After this machine has slept, an enclave gets this long to answer a ping and to show a new token.
+const WAKING_TIME: Duration = Duration::from_secs(3);
+const WAKING_POLL: Duration = Duration::from_millis(20);
 /// The token and the evidence are small. Only a checked enclave may send more.
 const MAX_GREETING_BYTES: usize = 1 << 20;
 /// Writing this much at once is a large input on its way, which holds up the pings behind it.
@@ -48,6 +51,8 @@ struct Shared {
     expected: Connection,
     peer: PublicKey,
     state: Mutex<State>,
+    /// When the link last moved, by the clock that goes on while this machine sleeps.
+    moved_at: AtomicU64,
 }
 
 struct State {
@@ -92,17 +97,34 @@ impl Client {
         let mut channel = opened.await.map_err(|error| unreachable(address, error))?;
         let mut receive =
             async |limit| wire::receive(&mut channel.stream, limit).await.map_err(|error| unreachable(address, error));
-        let credentials: Arc<Credentials> = match receive(MAX_GREETING_BYTES).await? {
+        let mut credentials: Arc<Credentials> = match receive(MAX_GREETING_BYTES).await? {
             ToCaller::Credentials(credentials) => credentials.into(),
             ToCaller::Refused(failure) => return Err(unproven(failure)),
             _ => return Err(unreachable(address, "it did not show a token")),
         };
-        let enclave = TrustedEnclave::check(&credentials.token, expected, channel.peer, now())?;
+        let check =
+            |credentials: &Credentials| TrustedEnclave::check(&credentials.token, expected, channel.peer, now());
+        let checked = match check(&credentials) {
+            Err(failure) if !is_only_expired(&failure) => return Err(failure),
+            checked => checked,
+        };
         let ToCaller::Tools(tools) = receive(MAX_TO_CALLER_BYTES).await? else {
             return Err(unreachable(address, "it did not list its tools"));
         };
+        let enclave = match checked {
+            Ok(enclave) => enclave,
+            Err(expired) => {
+                let Ok(ToCaller::Credentials(renewed)) =
+                    timeout(WAKING_TIME, receive(MAX_GREETING_BYTES)).await.map_err(|_| expired.clone())?
+                else {
+                    return Err(expired);
+                };
+                credentials = renewed.into();
+                check(&credentials)?
+            }
+        };
         let state = State { enclave, credentials, last_id: 0, waiting: HashMap::new(), broken: None }.into();
-        let shared = Arc::new(Shared { expected: expected.clone(), peer: channel.peer, state });
+        let shared = Arc::new(Shared { expected: expected.clone(), peer: channel.peer, state, moved_at: now().into() });
         let (outgoing, queued) = mpsc::unbounded_channel();
         let conversation = tokio::spawn(shared.clone().converse(channel.stream, outgoing.clone(), queued));
         Ok(Self { tools, shared, outgoing, _conversation: AbortOnDropHandle::new(conversation) })
@@ -117,9 +139,27 @@ impl Client {
         self.shared.state().enclave.appraisal().clone()
     }
 
-    /// An error means that a call would not be sent, so it is safe to connect afresh and make it there.
-    pub(crate) fn check_usable(&self) -> Result<(), Failure> {
-        self.shared.state().check_usable()
+    /// False means that a call would not be sent or not arrive, so it is safe to connect afresh and make it there.
+    /// Waits a moment after a sleep, since a connection that is still good keeps its `session` servers.
+    pub(crate) async fn becomes_usable(&self) -> bool {
+        let is_silent = || {
+            let silence = now().saturating_sub(self.shared.moved_at.load(Ordering::Relaxed));
+            silence > (PING_INTERVAL * MISSED_PINGS).as_secs()
+        };
+        if is_silent() {
+            let _ = self.outgoing.send(FromCaller::Ping);
+        }
+        let waking = async {
+            loop {
+                let usable = self.shared.state().check_usable();
+                match usable {
+                    Ok(()) if !is_silent() => return true,
+                    Err(failure) if !is_only_expired(&failure) => return false,
+                    _ => tokio::time::sleep(WAKING_POLL).await,
+                }
+            }
+        };
+        timeout(WAKING_TIME, waking).await.unwrap_or(false)
     }
 
     /// `input` is JSON text. Dropping the future cancels the call. Notices that do not fit in the channel are dropped.
@@ -147,9 +187,9 @@ impl Client {
         let _cancels = CancelIfUnanswered(self, id);
         let _ = self.outgoing.send(FromCaller::Call { id, tool: tool.into(), input });
         answered.await.map_err(|_| {
-            let mut failure = self.shared.state().broken.clone().unwrap_or_else(|| lost("it was closed"));
-            failure.message += "; the call may have run, and was not sent again";
-            failure
+            // Whatever broke the connection, this call was not refused.
+            let Failure { message, .. } = self.shared.state().broken.clone().unwrap_or_else(|| lost("it was closed"));
+            Failure::unavailable("connection", message + "; the call may have run, and was not sent again")
         })
     }
 }
@@ -182,6 +222,11 @@ fn lost(cause: impl ToString) -> Failure {
     Failure::unavailable("connection", format!("the connection to the enclave was lost: {}", cause.to_string()))
 }
 
+/// A token's time is checked last, so this one is the right enclave's.
+fn is_only_expired(failure: &Failure) -> bool {
+    failure.check == "token_expired"
+}
+
 /// A refusal comes before any token, so anyone could have written it. It must not pass for a tool's or a user's fault.
 fn unproven(failure: Failure) -> Failure {
     match failure.kind {
@@ -209,9 +254,15 @@ impl Shared {
     ) {
         let has_moved = AtomicBool::new(true);
         let (reader, writer) = tokio::io::split(stream);
-        let mut reader = InspectReader::new(reader, |_| has_moved.store(true, Ordering::Relaxed));
+        let moved = || {
+            has_moved.store(true, Ordering::Relaxed);
+            self.moved_at.store(now(), Ordering::Relaxed);
+        };
+        let mut reader = InspectReader::new(reader, |_| moved());
         let mut writer = InspectWriter::new(writer, |bytes| {
-            has_moved.fetch_or(bytes.len() >= LARGE_WRITE_BYTES, Ordering::Relaxed);
+            if bytes.len() >= LARGE_WRITE_BYTES {
+                moved();
+            }
         });
         let read = async {
             loop {
@@ -249,8 +300,12 @@ impl Shared {
         let mut state = self.state();
         match message {
             ToCaller::Credentials(credentials) => {
-                state.enclave = TrustedEnclave::check(&credentials.token, &self.expected, self.peer, now())?;
-                state.credentials = credentials.into();
+                match TrustedEnclave::check(&credentials.token, &self.expected, self.peer, now()) {
+                    Ok(enclave) => (state.enclave, state.credentials) = (enclave, credentials.into()),
+                    // It was on its way when this machine went to sleep. No new call is sent until a newer one comes.
+                    Err(failure) if is_only_expired(&failure) => {}
+                    Err(failure) => return Err(failure),
+                }
             }
             ToCaller::Finished { id, result } => {
                 if let Some(waiting) = state.waiting.remove(&id) {

@@ -10,6 +10,7 @@ mod guest_image;
 mod launcher;
 mod manuals;
 mod outcome;
+mod output;
 mod owner;
 mod project;
 mod sandboxes;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 use serde_json::{Map, Value};
-use strongroom_protocol::{Failure, printable};
+use strongroom_protocol::{Failure, printable, visible_json};
 
 /// What every command returns. An `Err` is a failure with nothing else to show.
 pub(crate) type CommandResult = Result<Outcome, Failure>;
@@ -55,7 +55,7 @@ impl Outcome {
                 self.fields.insert("check".into(), failure.check.as_str().into());
                 self.fields.insert("message".into(), failure.message.as_str().into());
             }
-            self.stdout = format!("{}\n", Value::Object(self.fields)).into();
+            self.stdout = (visible_json(Value::Object(self.fields).to_string()) + "\n").into();
         }
         let written = io::stdout().write_all(&self.stdout).and_then(|()| io::stdout().flush());
         let unwritten = written.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe);

@@ -27,7 +27,13 @@ pub(crate) struct Labelled(Mutex<BTreeMap<String, u64>>);
 
 impl Labelled {
     pub(crate) fn count(&self, label: &str) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(label.into()).or_default() += 1;
+        self.add(label, 1);
+    }
+
+    pub(crate) fn add(&self, label: &str, count: u64) {
+        let mut counts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let total = counts.entry(label.into()).or_default();
+        *total = total.saturating_add(count);
     }
 
     fn samples(&self, name: &str) -> Vec<(String, f64)> {
@@ -67,7 +73,9 @@ pub(crate) struct Metrics {
     pub(crate) dropped: Labelled,
     pub(crate) owner_requests: Labelled,
     pub(crate) events: Labelled,
+    pub(crate) refused_calls: Labelled,
     pub(crate) receipts: Counter,
+    pub(crate) writes: Counter,
     pub(crate) admission_time: Histogram,
 }
 
@@ -89,6 +97,8 @@ impl Metrics {
             ("dropped_connections_total", "Connections closed before a verdict.", self.dropped.samples("reason")),
             ("owner_requests_total", "Requests on the owner's listener.", self.owner_requests.samples("request")),
             ("events_total", "Events that enclaves reported.", self.events.samples("kind")),
+            ("refused_calls_total", "Calls that a quota turned away.", self.refused_calls.samples("check")),
+            ("writes_total", "Writes recorded.", single(self.writes.get())),
             ("receipts_total", "Receipts stored.", single(self.receipts.get())),
         ] {
             family(name, "counter", help, samples);

@@ -36,4 +36,4 @@ pub use failure::{Failure, FailureKind};
 pub use keys::{KeyError, PublicKey, SigningKey, random};
 pub use secret::Secret;
 pub use stored::{FormatError, from_versioned_json};
-pub use text::printable;
+pub use text::{printable, visible_json, visible_line};

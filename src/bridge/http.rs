@@ -1,33 +1,40 @@
 //! The bridge over streamable HTTP, for agents that hold its token.
 
 use std::convert::Infallible;
+use std::io::Write;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
 use http::{Method, Request, Response, StatusCode};
 use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use rmcp::model::ProtocolVersion;
+use rmcp::ErrorData;
+use rmcp::model::{ClientJsonRpcMessage, ClientRequest, ServerJsonRpcMessage};
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
+use serde_json::json;
 use strongroom_protocol::{Digest, Failure, random};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use zeroize::Zeroizing;
 
-use super::{Bridge, Link, MAX_MESSAGE_BYTES, Sessions};
+use super::message::{Arriving, MAX_MESSAGE_BYTES, Rejected};
+use super::sessions::Table;
+use super::{Bridge, Link, Sessions};
 use crate::files;
 
 const PATH: &str = "/mcp";
 const MAX_CONNECTIONS: usize = 512;
-const MAX_SESSIONS: usize = 64;
-const HEADER_TIME: Duration = Duration::from_secs(30);
+const SESSION_HEADER: &str = "mcp-session-id";
+/// For a request's head, and for each piece of its body.
+const READ_TIME: Duration = Duration::from_secs(30);
+const FULL: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\n\r\ntoo many connections are open\n";
 /// An agent may think, or wait for its user, for long between calls, and a `session` server's state is lost with it.
 const IDLE_SESSION_TIME: Duration = Duration::from_hours(1);
 const TOKEN_BYTES: std::ops::RangeInclusive<usize> = 16..=1024;
@@ -68,7 +75,7 @@ pub(crate) struct Listener {
 
 struct Endpoint {
     token: Token,
-    sessions: Arc<LocalSessionManager>,
+    sessions: Arc<Table>,
     service: StreamableHttpService<Bridge, LocalSessionManager>,
 }
 
@@ -99,16 +106,19 @@ impl Listener {
             .with_max_request_body_bytes(MAX_MESSAGE_BYTES);
         let mut sessions = LocalSessionManager::default();
         sessions.session_config.keep_alive = Some(IDLE_SESSION_TIME);
-        let (sessions, link) = (Arc::new(sessions), Arc::new(link));
-        let service =
-            StreamableHttpService::new(move || Ok(Bridge::new(link.clone(), Sessions::Many)), sessions.clone(), config);
+        let (sessions, link) = (Table::new(sessions), Arc::new(link));
+        let bridge = move || Ok(Bridge::new(link.clone(), Sessions::Many));
+        let service = StreamableHttpService::new(bridge, sessions.manager.clone(), config);
         let endpoint = Arc::new(Endpoint { token: self.token, sessions, service });
         let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         loop {
-            let place = places.clone().acquire_owned().await;
             let Ok((stream, _)) = self.socket.accept().await else {
                 // Most likely out of file descriptors, which a moment may mend.
                 tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            let Ok(place) = places.clone().try_acquire_owned() else {
+                let _ = stream.into_std().and_then(|mut stream| stream.write(FULL));
                 continue;
             };
             let _ = stream.set_nodelay(true);
@@ -117,33 +127,92 @@ impl Listener {
                 let _place = place;
                 let answer = hyper::service::service_fn(|request| endpoint.answer(request));
                 let mut server = hyper::server::conn::http1::Builder::new();
-                server.timer(TokioTimer::new()).header_read_timeout(HEADER_TIME);
+                server.timer(TokioTimer::new()).header_read_timeout(READ_TIME);
                 let _ = server.serve_connection(TokioIo::new(stream), answer).await;
             });
         }
     }
 }
 
+type Answer = http::Result<Response<BoxBody<Bytes, Infallible>>>;
+
 impl Endpoint {
-    async fn answer(&self, request: Request<Incoming>) -> http::Result<Response<BoxBody<Bytes, Infallible>>> {
-        let body = |text: &'static str| Full::from(text).boxed();
+    async fn answer(&self, request: Request<Incoming>) -> Answer {
+        let text = |text: &'static str| Full::from(text).boxed();
         if !self.token.is_carried_by(&request) {
             let refusal = Response::builder().status(StatusCode::UNAUTHORIZED).header(WWW_AUTHENTICATE, "Bearer");
-            return refusal.body(body("send the bridge's token as `Authorization: Bearer`\n"));
+            return refusal.body(text("send the bridge's token as `Authorization: Bearer`\n"));
         }
         if request.uri().path().trim_end_matches('/') != PATH {
-            return Response::builder().status(StatusCode::NOT_FOUND).body(body("the endpoint is /mcp\n"));
+            return Response::builder().status(StatusCode::NOT_FOUND).body(text("the endpoint is /mcp\n"));
         }
-        if may_open_session(&request) && self.sessions.sessions.read().await.len() >= MAX_SESSIONS {
-            let refusal = Response::builder().status(StatusCode::SERVICE_UNAVAILABLE);
-            return refusal.body(body("there are too many sessions; end one with DELETE\n"));
-        }
-        Ok(self.service.handle(request).await)
+        let (head, body) = request.into_parts();
+        let Some(body) = read(body).await else {
+            return Response::builder().status(StatusCode::REQUEST_TIMEOUT).body(text("the body did not arrive\n"));
+        };
+        let (opening_id, is_call) = match (head.method == Method::POST).then(|| body.parse()) {
+            Some(Err(rejected)) => return reject(rejected),
+            Some(Ok(ClientJsonRpcMessage::Request(request))) => (
+                matches!(request.request, ClientRequest::InitializeRequest(_)).then_some(request.id),
+                matches!(request.request, ClientRequest::CallToolRequest(_)),
+            ),
+            _ => (None, false),
+        };
+        let request = Request::from_parts(head, Full::new(Bytes::copy_from_slice(body.bytes())));
+        drop(body);
+
+        let (response, in_use) = match (session_of(request.headers()), opening_id) {
+            (Some(session), _) => {
+                let in_use = self.sessions.enter(session, is_call).await;
+                (self.service.handle(request).await, in_use)
+            }
+            (None, Some(id)) => {
+                let Some(_room) = self.sessions.make_room().await else {
+                    let error = ErrorData::internal_error("every session is in use; end one with DELETE", None);
+                    return as_json(
+                        StatusCode::SERVICE_UNAVAILABLE,
+                        json!(ServerJsonRpcMessage::error(error, Some(id))),
+                    );
+                };
+                let response = self.service.handle(request).await;
+                let in_use = self.sessions.enter(session_of(response.headers()).unwrap_or_default(), false).await;
+                (response, in_use)
+            }
+            (None, None) => (self.service.handle(request).await, None),
+        };
+        let keeps_in_use = move |frame| {
+            let _ = &in_use;
+            frame
+        };
+        Ok(response.map(|body| body.map_frame(keeps_in_use).boxed()))
     }
 }
 
-fn may_open_session<B>(request: &Request<B>) -> bool {
-    let header = |name| request.headers().get(name).map(|value: &http::HeaderValue| value.as_bytes());
-    let is_stateless = header("mcp-protocol-version") >= Some(ProtocolVersion::V_2026_07_28.as_str().as_bytes());
-    request.method() == Method::POST && header("mcp-session-id").is_none() && !is_stateless
+fn session_of(headers: &http::HeaderMap) -> Option<&str> {
+    headers.get(SESSION_HEADER)?.to_str().ok()
+}
+
+/// Reads past the limit too, since a client that is still sending does not hear the answer.
+async fn read(mut body: Incoming) -> Option<Arriving> {
+    let mut message = Arriving::default();
+    while let Some(frame) = tokio::time::timeout(READ_TIME, body.frame()).await.ok()? {
+        message.extend(&frame.ok()?.into_data().unwrap_or_default());
+    }
+    Some(message)
+}
+
+fn reject(Rejected { answers, is_batch, is_too_long }: Rejected) -> Answer {
+    let status = if is_too_long { StatusCode::PAYLOAD_TOO_LARGE } else { StatusCode::BAD_REQUEST };
+    match &answers[..] {
+        [] => Response::builder().status(status).body(BoxBody::default()),
+        [answer] if !is_batch => as_json(status, json!(answer)),
+        _ => as_json(status, json!(answers)),
+    }
+}
+
+fn as_json(status: StatusCode, body: serde_json::Value) -> Answer {
+    Response::builder()
+        .status(status)
+        .header(CONTENT_TYPE, "application/json")
+        .body(Full::from(body.to_string()).boxed())
 }

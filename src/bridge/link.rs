@@ -6,11 +6,11 @@ use std::sync::Arc;
 use rmcp::model::Tool;
 use serde_json::json;
 use strongroom_protocol::Failure;
-use strongroom_protocol::call::{CallResult, ToolListing};
+use strongroom_protocol::call::ToolListing;
 use tokio::sync::{Mutex, mpsc};
 
 use super::news::Audience;
-use crate::client::Client;
+use crate::client::{Answer, Client};
 use crate::destination::Route;
 
 const QUEUED_NOTICES: usize = 1024;
@@ -37,7 +37,11 @@ impl Link {
 
     pub(super) async fn connected(&self) -> Result<Connected, Failure> {
         let mut current = self.current.lock().await;
-        current.take_if(|(client, _)| client.check_usable().is_err());
+        if let Some((client, _)) = &*current
+            && !client.becomes_usable().await
+        {
+            *current = None;
+        }
         if let Some(connected) = &*current {
             return Ok(connected.clone());
         }
@@ -61,7 +65,12 @@ fn listed(client: Client) -> Connected {
 }
 
 /// Returns after the last of the call's news, as the channel closes when the call ends.
-pub(super) async fn call(client: &Client, tool: &str, input: String, audience: &Audience<'_>) -> CallResult {
+pub(super) async fn call(
+    client: &Client,
+    tool: &str,
+    input: String,
+    audience: &Audience<'_>,
+) -> Result<Answer, Failure> {
     let (sender, mut notices) = mpsc::channel(QUEUED_NOTICES);
     let news = async {
         while let Some(notice) = notices.recv().await {
@@ -69,5 +78,5 @@ pub(super) async fn call(client: &Client, tool: &str, input: String, audience: &
         }
     };
     let (answer, ()) = tokio::join!(client.call(tool, input, Some(sender)), news);
-    answer.map_or_else(CallResult::from, |answer| answer.result)
+    answer
 }

@@ -5,8 +5,11 @@
 
 pub(crate) mod http;
 mod link;
+mod message;
 mod news;
 mod results;
+mod sessions;
+mod stdio;
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
@@ -16,25 +19,20 @@ use rmcp::model::{
     SetLevelRequestParams,
 };
 use rmcp::service::{RequestContext, ServerInitializeError};
-use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::Value;
 use strongroom_image::unknown_name;
 use strongroom_protocol::Failure;
-use strongroom_protocol::call::MAX_INPUT_BYTES;
 
 pub(crate) use link::Link;
 use link::Tools;
 use news::Audience;
-pub(crate) use results::as_lines;
-
-/// The enclave's limit on a call's input, and room for the request around it.
-const MAX_MESSAGE_BYTES: usize = MAX_INPUT_BYTES + (1 << 20);
+pub(crate) use results::{as_lines, fit_to};
 
 /// Serves until the agent closes our standard input.
 pub(crate) async fn serve_stdio(link: Link) -> Result<(), Failure> {
     let (input, output) = rmcp::transport::io::stdio_pipes();
-    let transport = AsyncRwTransport::new(input, output).with_max_line_length(MAX_MESSAGE_BYTES);
+    let transport = stdio::Lines::new(input, output);
     match Bridge::new(link.into(), Sessions::One).serve(transport).await {
         Ok(service) => service.waiting().await.map(drop).map_err(|error| Failure::unavailable("mcp", error)),
         Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
@@ -99,8 +97,10 @@ impl Bridge {
         let log_level = if has_session { Some(self.state().log_level) } else { context.meta.log_level() };
         let audience = Audience { peer: &context.peer, progress: context.meta.get_progress_token(), log_level };
         let input = Value::from(request.arguments.unwrap_or_default()).to_string();
-        let result = link::call(&client, &request.name, input, &audience).await;
-        Ok(results::for_agent(result, tool, &revision).into())
+        Ok(match link::call(&client, &request.name, input, &audience).await {
+            Ok(answer) => results::for_agent(answer, tool, &revision).into(),
+            Err(failure) => results::failed(&failure).into(),
+        })
     }
 }
 

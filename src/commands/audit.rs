@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::json;
-use strongroom_broker::audit::{Checkpoint, Verifier};
+use strongroom_broker::audit::{Checkpoint, Ending, LostCalls, Omissions, Unfinished, Verifier};
 use strongroom_broker::owner::Client;
 use strongroom_protocol::{Failure, FailureKind};
 
@@ -45,7 +45,7 @@ enum Action {
         #[command(flatten)]
         reach: Reach,
     },
-    /// Check that no entry was edited, removed or reordered
+    /// Check that no entry was edited, removed or reordered, and name the calls that have no receipt
     #[command(after_help = EXAMPLES)]
     Verify {
         /// What `export` printed [default: the log on the broker]
@@ -147,32 +147,63 @@ async fn verify(file: Option<&Path>, saved: Option<&Path>, reach: &Reach, global
     let held = saved.as_ref().map(|saved| saved.sequence);
     let mut verifier = Verifier::new(reach.broker_keys(global)?, saved)?;
     match file {
-        Some(path) => verify_file(path, &mut verifier)?,
+        Some(path) => each_line(path, |line| Ok(verifier.take(line)?))?,
         None => match catch_up(&mut reach.connect(global).await?, &mut 0, false, |line| verifier.take(line)).await {
             Err(Stop::Broker(failure)) => return Err(failure),
             Err(Stop::Sink(error)) => return Err(error.into()),
             Ok(()) => {}
         },
     }
-    let newest = verifier.finish()?;
+    let (newest, Omissions { unfinished, unexamined_entries }) = verifier.finish()?;
     let tail = match held {
         Some(sequence) => format!("It agrees with the saved checkpoint of entry {sequence}."),
         None => "Only a saved checkpoint shows whether it once went further: give --checkpoint.".into(),
     };
-    let text = format!(
-        "The log is whole up to entry {}, which the broker signed at {}.\n{tail}",
+    let mut text = format!(
+        "The log is whole up to entry {}, which the broker signed at {}.\n{tail}\n",
         newest.sequence, newest.time
     );
-    Ok(Outcome::text(text).with_json(json!({ "entries": newest.sequence, "checkpoint": newest })))
+    if !unfinished.is_empty() {
+        text += "\nBut these enclaves did not hand in their whole record:\n";
+        text.extend(unfinished.iter().map(|enclave| describe_unfinished(enclave) + "\n"));
+    }
+    if unexamined_entries > 0 {
+        text +=
+            &format!("{unexamined_entries} entries of further enclaves were not examined; verify the log in parts.");
+    }
+    Ok(Outcome::text(text).with_json(json!({
+        "entries": newest.sequence, "checkpoint": newest,
+        "unfinished": unfinished, "unexamined_entries": unexamined_entries,
+    })))
 }
 
-fn verify_file(path: &Path, verifier: &mut Verifier) -> Result<(), Failure> {
+pub(super) fn describe_unfinished(unfinished: &Unfinished) -> String {
+    let Unfinished { enclave, deployment, ending, lease_end, calls_without_receipt } = unfinished;
+    let ending = match ending {
+        Ending::CutOff => format!("is cut off, and has ended uncleanly unless it returns; lease until {lease_end}"),
+        Ending::Unclean => format!("ended uncleanly; its lease ran out at {lease_end}"),
+        Ending::Finished => "finished, but the log lacks receipts".into(),
+    };
+    let calls = calls_without_receipt.iter().map(|LostCalls { call, last_call, caller, tool, writes }| {
+        match (caller, tool, writes) {
+            (Some(caller), Some(tool), Some(writes)) => {
+                format!("\n  call {call} has no receipt: tool `{tool}`, caller `{caller}`, writes recorded: {writes}")
+            }
+            _ if call == last_call => format!("\n  call {call} has no receipt"),
+            _ => format!("\n  calls {call} to {last_call} have no receipt"),
+        }
+    });
+    format!("{enclave}  of `{deployment}` {ending}{}", String::from_iter(calls))
+}
+
+/// Gives `take` the lines of an exported log, without blank space around them.
+pub(super) fn each_line(path: &Path, mut take: impl FnMut(&str) -> Result<(), Failure>) -> Result<(), Failure> {
     let mut file = BufReader::new(File::open(path).map_err(|error| files::unreadable(path, error))?);
     let mut line = String::new();
     while file.by_ref().take(MAX_LINE_BYTES).read_line(&mut line).map_err(|error| files::unreadable(path, error))? > 0 {
         match line.trim_start_matches('\u{feff}').trim_ascii() {
             "" => {}
-            entry => verifier.take(entry)?,
+            entry => take(entry)?,
         }
         line.clear();
     }

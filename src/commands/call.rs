@@ -3,12 +3,13 @@ use std::io::Read;
 use serde_json::json;
 use strongroom_protocol::Failure;
 use strongroom_protocol::boot::Mode;
-use strongroom_protocol::call::{MAX_INPUT_BYTES, OutputFormat};
+use strongroom_protocol::call::MAX_INPUT_BYTES;
 
 use crate::cli::Global;
 use crate::client::Answer;
 use crate::destination;
 use crate::outcome::{CommandResult, Outcome, note};
+use crate::output;
 use crate::project::Project;
 
 const EXAMPLES: &str = "\
@@ -88,15 +89,18 @@ fn present(answer: Answer, mode: Mode) -> Outcome {
     for denial in &result.denials {
         note(format_args!("denied [{}] {}: {}", denial.check, denial.subject, denial.message));
     }
-    let from_server =
-        (result.format == OutputFormat::Mcp).then(|| serde_json::from_slice(&result.output).ok()).flatten();
-    let output = from_server.as_ref().map_or(result.output.0, |whole| crate::bridge::as_lines(whole).into());
-    let json = json!({
-        "output": String::from_utf8_lossy(&output),
+    output::describe_masked(&result.masked).for_each(note);
+    let (printed, from_server) = output::for_terminal(&result.output, result.format);
+    let mut json = json!({
+        "output": String::from_utf8_lossy(&printed),
         "result": from_server,
         "mode": mode,
         "denials": result.denials,
+        "masked": result.masked,
         "receipt": receipt,
     });
-    Outcome::bytes(output).with_json(json).with_failure(result.failure)
+    if !output::survives_saving(&json["result"]) || output::from_call(&json).as_deref() != Some(&result.output) {
+        json["output_base64"] = json!(result.output);
+    }
+    Outcome::bytes(printed).with_json(json).with_failure(result.failure)
 }

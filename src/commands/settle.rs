@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::status::approval_json;
+use super::status::{approval_json, request_line};
 use crate::cli::Global;
 use crate::outcome::{CommandResult, Outcome};
 use crate::owner::reach::Reach;
@@ -25,6 +25,6 @@ pub(crate) struct Args {
 pub(crate) async fn run(Args { id, reach }: Args, approve: bool, global: &Global) -> CommandResult {
     let approval = reach.connect(global).await?.settle(&id, approve).await?;
     let (verdict, request) = (if approve { "approved" } else { "denied" }, &approval.request);
-    let text = format!("{verdict}: {} {} for caller `{}`", request.method, request.url, request.caller);
+    let text = format!("{verdict}: {} for caller `{}`", request_line(request), request.caller);
     Ok(Outcome::text(text).with_json(approval_json(&approval)).with_json(json!({ "verdict": verdict })))
 }

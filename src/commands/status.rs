@@ -3,7 +3,9 @@ use strongroom_broker::owner::{EnclaveStatus, ReleaseStatus, Status, TimedRefusa
 use strongroom_broker::rfc3339;
 use strongroom_broker::store::Approval;
 use strongroom_protocol::admission::ApprovalRequest;
+use strongroom_protocol::visible_line;
 
+use super::audit::describe_unfinished;
 use crate::cli::Global;
 use crate::outcome::{CommandResult, Outcome};
 use crate::owner::reach::{self, Reach};
@@ -44,6 +46,7 @@ pub(super) fn approval_json(approval: &Approval) -> Value {
         "id": approval.id(), "enclave": approval.enclave.id(), "deadline": rfc3339(approval.deadline_ms),
         "caller": caller, "tool": tool, "upstream": upstream, "rule": rule,
         "method": method, "url": url, "headers": headers, "body": str::from_utf8(body).ok(), "body_base64": body,
+        "shown": request_lines(&approval.request).join("\n"),
     })
 }
 
@@ -65,6 +68,9 @@ fn describe(status: &Status) -> String {
     section("REVOKED", status.revoked.iter().map(ToString::to_string).collect());
     let enclaves = Vec::from_iter(status.enclaves.iter().map(enclave));
     section("enclaves", if enclaves.is_empty() { vec!["none".into()] } else { enclaves });
+    let more = (status.unlisted_unfinished > 0)
+        .then(|| format!("and {} more, which `strongroom audit verify` names", status.unlisted_unfinished));
+    section("RECORD NOT WHOLE", status.unfinished.iter().map(describe_unfinished).chain(more).collect());
     section("latest refusals", status.refusals.iter().map(refusal).collect());
     let more = (status.unlisted_approvals > 0).then(|| format!("and {} more", status.unlisted_approvals));
     section("WAITING FOR APPROVAL", status.approvals.iter().map(approval).chain(more).collect());
@@ -99,14 +105,35 @@ fn refusal(TimedRefusal { time, refusal, .. }: &TimedRefusal) -> String {
     format!("{time}  {} at {}, by check `{}`{reasons}", refusal.enclave, refusal.address, refusal.check)
 }
 
+/// A letter of another script can pass for a Latin one, so in a URL or a header only ASCII stands for itself.
+fn ascii_line(text: &str) -> String {
+    let escaped = |character: char| match character.is_ascii() {
+        true => character.to_string(),
+        false => character.escape_unicode().to_string(),
+    };
+    visible_line(text.as_bytes()).chars().map(escaped).collect()
+}
+
+pub(super) fn request_line(request: &ApprovalRequest) -> String {
+    ascii_line(&format!("{} {}", request.method, request.url))
+}
+
+/// The request as it will be sent, with every byte of it visible.
+fn request_lines(request: &ApprovalRequest) -> Vec<String> {
+    let mut lines = vec![request_line(request)];
+    lines.extend(request.headers.iter().map(|(name, value)| ascii_line(&format!("{name}: {value}"))));
+    if !request.body.is_empty() {
+        lines.push(String::new());
+        lines.extend(request.body.split(|byte| *byte == b'\n').map(visible_line));
+    }
+    lines
+}
+
 /// Every line that the tool chose stands after a bar, so that none can pass for one of ours.
 fn approval(approval: &Approval) -> String {
-    let ApprovalRequest { caller, tool, rule, method, url, headers, body, .. } = &approval.request;
+    let ApprovalRequest { caller, tool, rule, body, .. } = &approval.request;
     let (id, enclave, deadline) = (approval.id(), approval.enclave.id(), rfc3339(approval.deadline_ms));
-    let headers = String::from_iter(headers.iter().map(|(name, value)| format!("{name}: {value}\n")));
-    let shown = str::from_utf8(body).map_or_else(|_| body.escape_ascii().to_string(), |text| text.replace('\r', "\\r"));
-    let request =
-        String::from_iter(format!("{method} {url}\n{headers}\n{shown}").lines().map(|line| format!("  | {line}\n")));
+    let request = String::from_iter(request_lines(&approval.request).iter().map(|line| format!("  | {line}\n")));
     format!(
         "{id}  caller `{caller}`, tool `{tool}`, enclave {enclave}\n  by rule \"{rule}\", with a body of {} bytes, \
          until {deadline}\n{request}  strongroom approve {id}\n  strongroom deny {id}",

@@ -78,6 +78,38 @@ fn malformed_and_oversized_requests_do_not_end_the_session() {
 }
 
 #[test]
+fn every_request_is_answered_by_its_id() {
+    let project = Project::new(COMMANDS);
+    let mut agent = agent(&project);
+    for (id, message) in unreadable_requests() {
+        agent.write_bytes(&[&message[..], b"\r\n"].concat());
+        assert!(agent.answer(id)["error"]["message"].is_string());
+    }
+    agent.write_line(r#"[{"jsonrpc":"2.0","id":201,"method":"ping"},{"jsonrpc":"2.0","method":"ping","id":202}]"#);
+    assert_eq!([201, 202].map(|id| agent.answer(id)["error"]["code"].take()), [-32600, -32600]);
+    agent.write_line(r#"{"jsonrpc":"2.0","method":"notifications/progress","params":{"progress":1e999}}"#);
+    agent.write_line("junk");
+    assert_eq!(agent.text("cat", json!({})), "{}");
+    assert_eq!(Vec::from_iter(agent.others.iter().map(|other| &other["error"]["code"])), [-32700], "only to the junk");
+}
+
+/// Each has its id last, as the TypeScript SDK writes it.
+pub(crate) fn unreadable_requests() -> impl Iterator<Item = (u64, Vec<u8>)> {
+    let values: [Vec<u8>; 6] = [
+        ("[".repeat(5000) + &"]".repeat(5000)).into(),
+        br#""\ud83d""#.into(),
+        b"1e999".into(),
+        b"NaN".into(),
+        b"\"\xff\"".into(),
+        format!("\"{}\"", "x".repeat(18 << 20)).into(),
+    ];
+    (101..).zip(values).map(|(id, value)| {
+        let start = br#"{"method":"tools/call","params":{"name":"cat","arguments":{"id":7,"a":"#;
+        (id, [start, &value[..], format!(r#"}}}},"jsonrpc":"2.0","id":{id}}}"#).as_bytes()].concat())
+    })
+}
+
+#[test]
 fn a_caller_sees_only_its_tools_and_cancelling_frees_its_place() {
     let caller = "[callers.agent]\nkey = 'agent.pub'\ntools = ['cat', 'sl*']\nconcurrency = 2";
     let project = Project::new(&format!("{COMMANDS}{caller}"));

@@ -2,9 +2,10 @@
 
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use serde_json::{Value, json};
-use strongroom_test_support::Project;
 use strongroom_test_support::agent::hello;
+use strongroom_test_support::{Project, wait_until};
 
+use crate::bridge::unreadable_requests;
 use crate::fixture::{self, COMMANDS, HttpBridge};
 
 fn post(url: &str, method: &str, params: Value) -> RequestBuilder {
@@ -42,7 +43,7 @@ fn a_weak_token_and_an_open_address_are_refused() {
 }
 
 #[test]
-fn sessions_share_no_server_and_are_bounded() {
+fn sessions_share_no_server_and_abandoned_ones_make_room() {
     let project = fixture::server("lifetime = 'session'");
     let bridge = HttpBridge::start(&project);
     let [first, second] = [(); 2].map(|()| open_session(&bridge).headers()["mcp-session-id"].clone());
@@ -54,6 +55,44 @@ fn sessions_share_no_server_and_are_bounded() {
         serde_json::from_str::<Value>(answer["result"]["content"][0]["text"].as_str().unwrap()).unwrap()["calls"].take()
     };
     assert_eq!([calls(&first), calls(&first), calls(&second)], [1, 2, 1]);
-    assert_eq!((0..100).take_while(|_| open_session(&bridge).status() == 200).count(), 62);
-    assert_eq!(calls(&first), 3);
+    let abandoned = [(); 100].map(|()| open_session(&bridge).error_for_status().unwrap().headers().clone());
+    assert_eq!(calls(&first), 3, "a session that has state is the last to go");
+    let ping = post(&bridge.url, "ping", json!({})).bearer_auth(&bridge.token);
+    assert_eq!(ping.header("mcp-session-id", &abandoned[0]["mcp-session-id"]).send().unwrap().status(), 404);
+}
+
+#[test]
+fn a_session_with_an_open_stream_is_never_taken() {
+    let project = Project::new(COMMANDS);
+    let bridge = HttpBridge::start(&project);
+    let client = Client::builder().no_proxy().timeout(None).build().unwrap();
+    let listen = |()| {
+        let session = open_session(&bridge).headers()["mcp-session-id"].clone();
+        let request = client.get(&bridge.url).bearer_auth(&bridge.token).header("accept", "text/event-stream");
+        request.header("mcp-session-id", session).send().unwrap().error_for_status().unwrap()
+    };
+    let mut streams = Vec::from([(); 64].map(listen));
+    let refused = open_session(&bridge);
+    assert_eq!(refused.status(), 503);
+    assert_eq!(refused.json::<Value>().unwrap()["id"], 1);
+    streams.pop();
+    wait_until("room for a session", || open_session(&bridge).status() == 200);
+}
+
+#[test]
+fn every_request_over_http_is_answered_by_its_id() {
+    let project = Project::new(COMMANDS);
+    let bridge = HttpBridge::start(&project);
+    let session = open_session(&bridge).headers()["mcp-session-id"].clone();
+    let send = |body: Vec<u8>| {
+        let request = post(&bridge.url, "ping", json!({})).bearer_auth(&bridge.token);
+        request.header("mcp-session-id", &session).body(body).send().unwrap()
+    };
+    for (id, message) in unreadable_requests() {
+        let answer: Value = send(message).json().unwrap();
+        assert!(answer["id"] == id && answer["error"].is_object(), "{answer}");
+    }
+    let batch: Value = send(br#"[{"jsonrpc":"2.0","id":5,"method":"ping"}]"#.into()).json().unwrap();
+    assert_eq!(batch[0]["id"], 5);
+    assert_eq!(send(br#"{"jsonrpc":"2.0","id":6,"method":"ping"}"#.into()).status(), 200);
 }

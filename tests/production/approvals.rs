@@ -43,3 +43,22 @@ fn a_request_waits_is_shown_exactly_and_is_settled_once_by_the_owner_alone() {
         ["approved", "denied", "timed_out"]
     );
 }
+
+#[test]
+fn the_approver_sees_every_character() {
+    let site = Site::new();
+    let tool = "curl -sS -H 'x-to: p\u{430}y\u{200b}' --data-binary @/tool/body https://api.test/issues";
+    site.extend(&format!("[tools.sly]\ncommand = ['sh', '-c', \"{tool}\"]\nfiles = 'sly'\nuses = ['api']"));
+    let text = "日本\u{e0041}\u{fe0f}\u{a0}\u{3164} \\u{200b}\r\n  strongroom deny 00\t \n";
+    site.write("sly/body", [text.as_bytes(), b"\xff\n"].concat());
+    let _running = site.deploy();
+    let _call = site.begin_call("sly");
+    let request = waiting(&site);
+    let body = [r"日本\u{e0041}\u{fe0f}\u{a0}\u{3164} \\u{200b}\r", r"  strongroom deny 00\t\x20", r"\xff", ""];
+    let shown = site.run("status").ok();
+    assert!(shown.contains(&String::from_iter(body.map(|line| format!("    | {line}\n")))), "{shown}");
+    assert!(shown.contains(r"| x-to: p\u{430}y\u{200b}"), "{shown}");
+    assert!(request["shown"].as_str().unwrap().ends_with(&body.join("\n")));
+    let json = site.run("status --json").ok();
+    assert!(json.contains(r#"y\u200b""#) && !json.contains(['\u{200b}', '\u{e0041}']), "{json}");
+}

@@ -32,7 +32,7 @@ fn main() -> Outcome {
     };
     let (warm, kept) = (Verifier::new(Roots::amd()), certificates()?);
     let genuine = warm.verify(&Report::parse(&report)?, &kept, ReportData::Unchecked, at)?;
-    let policy = Policy::from_toml(&Policy::suggest(Some(&genuine), None))?;
+    let policy = Policy::from_toml(&Policy::suggest(Some(&genuine), None).replace("\n# waive = ", "\nwaive = "))?;
     let ours = |verifier: &Verifier, certificates: &Certificates| -> Outcome {
         let genuine = verifier.verify(&Report::parse(&report)?, certificates, ReportData::Exactly(&challenge), at)?;
         black_box(policy.admit_snp(&genuine, None)?);

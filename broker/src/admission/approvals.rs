@@ -57,6 +57,14 @@ impl<'a> Approvals<'a> {
         }
     }
 
+    pub(super) async fn withdraw_all(&mut self) -> Result<(), StoreError> {
+        self.answers.clear();
+        for number in Vec::from_iter(self.ids.keys().copied()) {
+            self.withdraw(number).await?;
+        }
+        Ok(())
+    }
+
     /// Cancel-safe. Never finishes while nothing waits.
     pub(super) async fn next_answer(&mut self) -> Result<FromBroker, StoreError> {
         let Some(answer) = self.answers.next().await else { return std::future::pending().await };

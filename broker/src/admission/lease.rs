@@ -242,6 +242,7 @@ impl Admission {
             serial: known.as_ref().map_or(0, |known| known.serial),
             stored: known.as_ref().map_or(ChainHead::EMPTY, |known| known.stored),
             anchored: receipts,
+            account: known.as_ref().and_then(|known| known.account.clone()),
             tools: known.map(|known| known.tools).unwrap_or_default(),
         })?;
         let (enclave, address) = (key.id(), peer.address.to_string());

@@ -1,25 +1,59 @@
 //! The admission listener: from a stranger's connection to an enclave with a lease.
 
+mod account;
 mod appraisal;
 mod approvals;
 mod holding;
+mod late;
 mod lease;
 mod reports;
 mod session;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use strongroom_protocol::admission::{FromBroker, FromEnclave, MAX_FROM_ENCLAVE_BYTES};
-use strongroom_protocol::{Failure, PublicKey, random, tls, wire};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use strongroom_protocol::evidence::Proof;
+use strongroom_protocol::receipt::ReceiptError;
+use strongroom_protocol::wire::{self, WireError};
+use strongroom_protocol::{Failure, FailureKind, PublicKey, random, tls};
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 pub use self::appraisal::Trust;
 pub(crate) use self::appraisal::check_pins;
+use self::late::Late;
 use self::session::Session;
 use crate::gate::Ticket;
 use crate::service::{Arrival, Service};
+use crate::store::StoreError;
+
+/// How long a connection lasts without a lease, for the receipts of the calls that ended with it.
+const LINGER: Duration = Duration::from_secs(10);
+const SEND_PATIENCE: Duration = Duration::from_secs(10);
+const MESSAGES_PER_COMMIT: usize = 64;
+
+/// Why a connection ends.
+#[derive(Debug, thiserror::Error)]
+enum Ending {
+    #[error(transparent)]
+    Wire(#[from] WireError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Receipt(#[from] ReceiptError),
+    #[error("{0}")]
+    Because(&'static str),
+}
+
+/// What a new connection's evidence led to.
+enum Greeted<'a> {
+    Admitted(Box<Session<'a>>, FromBroker, Box<Proof>),
+    /// Refused now, and admitted once.
+    Late(Box<Late<'a>>),
+    Refused,
+}
 
 /// The far end of one connection. Only `key` is proved, by the handshake.
 #[derive(Clone, Copy)]
@@ -45,6 +79,11 @@ fn refusal(failure: &Failure) -> FromBroker {
     FromBroker::Refused { kind: failure.kind, check: failure.check.clone() }
 }
 
+async fn send(writer: &mut (impl AsyncWrite + Unpin), message: &FromBroker) -> Result<(), Ending> {
+    let sent = tokio::time::timeout(SEND_PATIENCE, wire::send(writer, message)).await;
+    Ok(sent.map_err(|_| Ending::Because("it does not read"))??)
+}
+
 pub(crate) async fn serve(service: Arc<Service>, Arrival { stream, address, ticket }: Arrival) {
     // Boxed, so that an admitted enclave's task does not keep the room that a handshake needs.
     let greeting =
@@ -56,8 +95,9 @@ pub(crate) async fn serve(service: Arc<Service>, Arrival { stream, address, tick
     };
     drop(ticket);
     match greeted {
-        Ok(Some((session, lease))) => session.run(lease).await,
-        Ok(None) => {}
+        Ok(Greeted::Admitted(session, lease, proof)) => session.run(lease, proof).await,
+        Ok(Greeted::Late(late)) => late.run().await,
+        Ok(Greeted::Refused) => {}
         Err(reason) => {
             service.metrics.dropped.count(reason);
             tracing::debug!(%address, reason, "dropped a connection");
@@ -65,13 +105,13 @@ pub(crate) async fn serve(service: Arc<Service>, Arrival { stream, address, tick
     }
 }
 
-/// Gives `None` for a peer that was refused, and a reason for one that never got as far as a verdict.
+/// Gives a reason for a peer that never got as far as a verdict.
 async fn greet<'a>(
     service: &'a Service,
     stream: TcpStream,
     address: SocketAddr,
     ticket: &Ticket,
-) -> Result<Option<(Session<'a>, FromBroker)>, &'static str> {
+) -> Result<Greeted<'a>, &'static str> {
     let channel = service.presence().admission.accept(stream).await.map_err(|_| "handshake")?;
     let tls::Channel { mut stream, peer: key, exporter } = channel;
     let peer = Peer { key, exporter, address, session: u64::from_le_bytes(random()) };
@@ -88,19 +128,27 @@ async fn greet<'a>(
     let Ok(FromEnclave::Attest(attestation)) = first else { return Err("malformed") };
     ticket.attested();
 
-    let verdict = match service.places.try_acquire() {
-        Ok(place) => lease::decide(service, peer, challenge, *attestation, None).await.map(|granted| (granted, place)),
-        Err(_) => {
-            service.metrics.refusals.count("capacity");
-            Err(Failure::unavailable("capacity", "the broker holds as many enclaves as it may"))
-        }
+    let Ok(place) = service.places.try_acquire() else {
+        service.metrics.refusals.count("capacity");
+        let full = Failure::unavailable("capacity", "the broker holds as many enclaves as it may");
+        let _ = wire::send(&mut stream, &refusal(&full)).await;
+        let _ = stream.shutdown().await;
+        return Ok(Greeted::Refused);
     };
-    match verdict {
-        Ok(((holding, lease), place)) => Ok(Some((Session::new(service, peer, stream, holding, place), lease))),
-        Err(failure) => {
-            let _ = wire::send(&mut stream, &refusal(&failure)).await;
-            let _ = stream.shutdown().await;
-            Ok(None)
+    let proof = account::proof(peer, &challenge, &attestation.evidence);
+    let failure = match lease::decide(service, peer, challenge, *attestation, None).await {
+        Ok((holding, lease)) => {
+            let session = Session::new(service, peer, stream, holding, place);
+            return Ok(Greeted::Admitted(Box::new(session), lease, proof));
         }
+        Err(failure) => failure,
+    };
+    let _ = wire::send(&mut stream, &refusal(&failure)).await;
+    if failure.kind == FailureKind::Refused
+        && let Ok(Some(reports)) = late::permit(&service.store, key).await
+    {
+        return Ok(Greeted::Late(Box::new(Late::new(service, stream, reports, place))));
     }
+    let _ = stream.shutdown().await;
+    Ok(Greeted::Refused)
 }

@@ -1,34 +1,107 @@
-//! Storing what an admitted enclave reports: receipts, events and the state of its tools.
+//! Storing what an enclave reports: writes, receipts, events and the state of its tools.
 
 use std::collections::BTreeMap;
 
-use strongroom_protocol::admission::{self, Happening, Write};
+use strongroom_protocol::admission::{self, FromBroker, FromEnclave, Happening, Write};
 use strongroom_protocol::call::ToolStatus;
 use strongroom_protocol::receipt::{ChainHead, Denial, VerifiedReceipt};
-use strongroom_protocol::{Blob, PublicKey};
+use strongroom_protocol::{Blob, Digest, PublicKey};
 
+use super::Ending;
 use crate::audit::{Event, Origin};
-use crate::store::{EnclaveRecord, StoreError, Transaction};
+use crate::service::Service;
+use crate::store::{Account, EnclaveRecord, StoreError, Transaction};
+
+/// The checks that get a label of their own in the metrics.
+const QUOTAS: [&str; 4] = ["concurrency", "rate", "connections", "receipts_pending"];
+
+/// One enclave's reports, on their way into the store.
+pub(super) struct Reports {
+    key: PublicKey,
+    deployment: String,
+    digest: Digest,
+    batch: Batch,
+}
 
 /// The reports that arrived together, to be stored in one commit.
 #[derive(Default)]
-pub(super) struct Reports {
-    pub(super) events: Vec<admission::Event>,
-    pub(super) writes: Vec<Write>,
-    pub(super) finished: Option<ChainHead>,
-    pub(super) receipts: Vec<(VerifiedReceipt, Blob)>,
-    pub(super) tools: Option<BTreeMap<String, ToolStatus>>,
+struct Batch {
+    events: Vec<admission::Event>,
+    writes: Vec<Write>,
+    receipts: Vec<(VerifiedReceipt, Blob)>,
+    finished: Option<ChainHead>,
+    tools: Option<BTreeMap<String, ToolStatus>>,
     /// The push that the enclave now holds.
-    pub(super) serial: Option<u64>,
+    serial: Option<u64>,
 }
 
-pub(super) struct Stored {
-    pub(super) newest_receipt: u64,
-    pub(super) new_receipts: u64,
+#[derive(Default)]
+struct Stored {
+    newest_receipt: u64,
+    new_receipts: u64,
+    new_writes: u64,
 }
 
 impl Reports {
-    pub(super) fn is_empty(&self) -> bool {
+    pub(super) fn new(key: PublicKey, deployment: &str, digest: Digest) -> Self {
+        Self { key, deployment: deployment.into(), digest, batch: Batch::default() }
+    }
+
+    pub(super) fn applied(&mut self, serial: u64) {
+        self.batch.serial = Some(serial);
+    }
+
+    /// Ignores a message that is no report.
+    pub(super) fn take(&mut self, message: FromEnclave) -> Result<(), Ending> {
+        match message {
+            FromEnclave::Receipts(receipts) => receipts.into_iter().try_for_each(|signed| self.take_receipt(signed))?,
+            FromEnclave::Writes(writes) => self.batch.writes.extend(writes),
+            FromEnclave::Events(events) => self.batch.events.extend(events),
+            FromEnclave::Finished(receipts) => self.batch.finished = Some(receipts),
+            FromEnclave::Tools(tools) => self.batch.tools = Some(tools),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn take_receipt(&mut self, signed: Blob) -> Result<(), Ending> {
+        let verified = VerifiedReceipt::check(&signed, &self.key)?;
+        let receipt = verified.receipt();
+        if receipt.name != self.deployment || receipt.deployment != self.digest {
+            return Err(Ending::Because("it sent a receipt of another deployment"));
+        }
+        self.batch.receipts.push((verified, signed));
+        Ok(())
+    }
+
+    /// Gives the answers only once the commit is on disk. A failure ends the connection, and the enclave then sends
+    /// again all that was not answered.
+    pub(super) async fn store(&mut self, service: &Service) -> Result<Vec<FromBroker>, Ending> {
+        if self.batch.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (batch, key, metrics) = (std::mem::take(&mut self.batch), self.key, &service.metrics);
+        for event in &batch.events {
+            metrics.events.count(kind(&event.what));
+            if let Happening::CallsRefused { check, count } = &event.what {
+                metrics.refused_calls.add(QUOTAS.into_iter().find(|name| name == check).unwrap_or("other"), *count);
+            }
+        }
+        let recorded = batch.writes.last().map(|write| FromBroker::Recorded { sequence: write.sequence });
+        let finished = batch.finished.map(|_| FromBroker::Finished);
+        let has_receipts = !batch.receipts.is_empty();
+
+        let stored = service.store.write(move |transaction| batch.store(transaction, key)).await?;
+        let stored = stored.ok_or(Ending::Because("the store has no record of it"))?;
+        metrics.receipts.add(stored.new_receipts);
+        metrics.writes.add(stored.new_writes);
+        let acknowledged = has_receipts.then_some(FromBroker::Acknowledged { sequence: stored.newest_receipt });
+        Ok([recorded, acknowledged, finished].into_iter().flatten().collect())
+    }
+}
+
+impl Batch {
+    fn is_empty(&self) -> bool {
         self.events.is_empty()
             && self.writes.is_empty()
             && self.finished.is_none()
@@ -37,25 +110,43 @@ impl Reports {
             && self.serial.is_none()
     }
 
-    pub(super) fn store(self, transaction: &mut Transaction<'_>, key: PublicKey) -> Result<Option<Stored>, StoreError> {
+    fn store(self, transaction: &mut Transaction<'_>, key: PublicKey) -> Result<Option<Stored>, StoreError> {
         let Some(mut record) = transaction.enclave(key)? else { return Ok(None) };
+        let mut no_account = Account::default();
+        let mut own_account = record.account.take();
+        let account = own_account.as_mut().unwrap_or(&mut no_account);
+        let mut stored = Stored::default();
         for event in self.events {
+            if let (Some(call), Happening::SandboxStarted | Happening::CallStarted) = (event.call, &event.what) {
+                account.calls.began(call, &event.caller, &event.tool);
+            }
             transaction.record(Some(&record.deployment), entry(key, event))?;
         }
         for write in self.writes {
-            transaction.record(Some(&record.deployment), Event::Write { enclave: key.id(), write })?;
+            // A write is sent again when its answer was lost.
+            if write.sequence > account.writes {
+                account.writes = write.sequence;
+                account.calls.wrote(write.call, &write.caller, &write.tool);
+                transaction.record(Some(&record.deployment), write_entry(key, write))?;
+                stored.new_writes += 1;
+            }
         }
-        let mut new_receipts = 0;
         for (receipt, signed) in self.receipts {
-            new_receipts += u64::from(store_receipt(transaction, &mut record, &receipt, signed)?);
+            if store_receipt(transaction, &mut record, &receipt, signed)? {
+                account.calls.ended(receipt.receipt().call);
+                stored.new_receipts += 1;
+            }
         }
-        if let Some(receipts) = self.finished {
+        if let Some(receipts) = self.finished.filter(|_| !account.calls.is_finished()) {
+            account.calls.reach(receipts.sequence);
+            account.calls.set_finished(true);
             transaction.record(Some(&record.deployment), Event::EnclaveFinished { enclave: key.id(), receipts })?;
         }
+        record.account = own_account;
         record.tools = self.tools.unwrap_or(record.tools);
         record.serial = self.serial.unwrap_or(record.serial);
         transaction.put_enclave(&record)?;
-        Ok(Some(Stored { newest_receipt: record.stored.sequence, new_receipts }))
+        Ok(Some(Stored { newest_receipt: record.stored.sequence, ..stored }))
     }
 }
 
@@ -87,7 +178,7 @@ fn store_receipt(
     Ok(is_new)
 }
 
-pub(super) fn kind(happening: &Happening) -> &'static str {
+fn kind(happening: &Happening) -> &'static str {
     match happening {
         Happening::SandboxStarted => "sandbox_started",
         Happening::CallStarted => "call_started",
@@ -108,4 +199,10 @@ fn entry(key: PublicKey, admission::Event { call, caller, tool, what }: admissio
         Happening::LimitHit(limit) => Event::Limit { origin, limit },
         Happening::Drift(message) => Event::Drift { origin, message },
     }
+}
+
+fn write_entry(key: PublicKey, write: Write) -> Event {
+    let Write { sequence, call, caller, tool, upstream, method, host, path, secret } = write;
+    let origin = Origin { enclave: key.id(), call: Some(call), caller, tool };
+    Event::Write { origin, number: sequence, upstream, method, host, path, secret }
 }

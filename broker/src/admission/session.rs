@@ -1,43 +1,29 @@
 //! The connection of an admitted enclave.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use strongroom_protocol::FailureKind;
 use strongroom_protocol::admission::{Attestation, FromBroker, FromEnclave, MAX_FROM_ENCLAVE_BYTES};
-use strongroom_protocol::receipt::{ReceiptError, VerifiedReceipt};
+use strongroom_protocol::evidence::Proof;
 use strongroom_protocol::wire::{self, WireError};
-use strongroom_protocol::{Blob, FailureKind};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::SemaphorePermit;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::approvals::Approvals;
 use super::holding::{Holding, News};
-use super::lease;
-use super::reports::{self, Reports};
-use super::{Challenge, Peer, refusal};
+use super::reports::Reports;
+use super::{Challenge, Ending, LINGER, MESSAGES_PER_COMMIT, Peer, SEND_PATIENCE, account, lease, refusal};
 use crate::clock;
 use crate::service::Service;
-use crate::store::{Catalog, EnclaveRecord, StoreError};
+use crate::store::Catalog;
 
-/// How long a connection outlives its lease, for the receipts of the calls that ended with it.
-const LINGER: Duration = Duration::from_secs(10);
-const SEND_PATIENCE: Duration = Duration::from_secs(10);
+/// An emulated broker may run on a laptop, and timers stand still while that sleeps.
+const CLOCK_CHECK: Duration = Duration::from_secs(1);
 const RENEWAL_SPACING: Duration = Duration::from_millis(20);
-const MESSAGES_PER_COMMIT: usize = 64;
-
-#[derive(Debug, thiserror::Error)]
-enum Ending {
-    #[error(transparent)]
-    Wire(#[from] WireError),
-    #[error(transparent)]
-    Store(#[from] StoreError),
-    #[error(transparent)]
-    Receipt(#[from] ReceiptError),
-    #[error("{0}")]
-    Because(&'static str),
-}
 
 pub(super) struct Session<'a> {
     service: &'a Service,
@@ -52,6 +38,8 @@ pub(super) struct Session<'a> {
     last_challenge: Instant,
     /// The newest serial that the store was told this enclave has applied.
     recorded_serial: u64,
+    /// It has said so since its newest lease.
+    has_finished: bool,
     reports: Reports,
     approvals: Approvals<'a>,
     _place: SemaphorePermit<'a>,
@@ -75,33 +63,31 @@ impl<'a> Session<'a> {
             challenge_due: None,
             last_challenge: Instant::now(),
             recorded_serial: 0,
+            has_finished: false,
+            reports: Reports::new(peer.key, &holding.claim.deployment, holding.claim.digest),
             holding,
-            reports: Reports::default(),
             approvals: Approvals::new(&service.store),
             _place: place,
         }
     }
 
-    pub(super) async fn run(mut self, first_lease: FromBroker) {
-        let Err(ending) = self.converse(first_lease).await;
-        let Peer { key, session, .. } = self.peer;
-        tracing::info!(enclave = key.id(), reason = %ending, "disconnected");
-        let forgotten = self.service.store.write(move |transaction| match transaction.enclave(key)? {
-            Some(record) if record.session.as_ref().is_some_and(|(_, current)| *current == session) => {
-                transaction.put_enclave(&EnclaveRecord { session: None, ..record })
-            }
-            _ => Ok(()),
-        });
-        let _ = tokio::join!(forgotten, timeout(SEND_PATIENCE, self.writer.shutdown()));
+    /// `proof` is the evidence that got `first_lease`.
+    pub(super) async fn run(mut self, first_lease: FromBroker, proof: Box<Proof>) {
+        let Err(ending) = self.converse(first_lease, proof).await;
+        tracing::info!(enclave = self.peer.key.id(), reason = %ending, "disconnected");
+        let noted = account::disconnected(&self.service.store, self.peer, &ending);
+        let _ = tokio::join!(noted, timeout(SEND_PATIENCE, self.writer.shutdown()));
     }
 
-    async fn converse(&mut self, first_lease: FromBroker) -> Result<std::convert::Infallible, Ending> {
+    async fn converse(&mut self, first_lease: FromBroker, proof: Box<Proof>) -> Result<Infallible, Ending> {
         let service = self.service;
+        account::open(&service.store, self.peer.key, &first_lease, Some(proof)).await?;
         self.send(first_lease).await?;
         let (mut catalog, mut trouble) = (service.store.catalog.clone(), service.store.trouble.clone());
         catalog.mark_changed();
         loop {
-            let lapses = Instant::now() + clock::until(self.holding.lease_end_ms + LINGER.as_millis() as u64);
+            let left = clock::until(self.holding.lease_end_ms + LINGER.as_millis() as u64);
+            let look_at_clock = if service.trust.is_emulated() { left.min(CLOCK_CHECK) } else { left };
             let unanswered = self.challenge.as_ref().map(|(_, sent)| *sent + service.limits.attestation_time);
             tokio::select! {
                 // Revocations go first, however much the enclave has to say.
@@ -117,7 +103,9 @@ impl<'a> Session<'a> {
                         return Err(error.into());
                     }
                 }
-                () = sleep_until(lapses) => return Err(Ending::Because("its lease has ended")),
+                () = sleep(look_at_clock) => if left.is_zero() {
+                    return Err(Ending::Because("its lease has ended"));
+                },
                 () = at(unanswered) => return Err(Ending::Because("it did not answer a challenge")),
                 () = at(self.challenge_due) => self.send_challenge().await?,
                 answer = self.approvals.next_answer() => self.send(answer?).await?,
@@ -127,8 +115,7 @@ impl<'a> Session<'a> {
     }
 
     async fn send(&mut self, message: FromBroker) -> Result<(), Ending> {
-        let sent = timeout(SEND_PATIENCE, wire::send(&mut self.writer, &message)).await;
-        Ok(sent.map_err(|_| Ending::Because("it does not read"))??)
+        super::send(&mut self.writer, &message).await
     }
 
     fn want_challenge(&mut self) {
@@ -186,57 +173,27 @@ impl<'a> Session<'a> {
             FromEnclave::Applied if self.recorded_serial == self.holding.serial => {}
             FromEnclave::Applied => {
                 self.recorded_serial = self.holding.serial;
-                self.reports.serial = Some(self.recorded_serial);
+                self.reports.applied(self.recorded_serial);
             }
-            FromEnclave::Receipts(receipts) => receipts.into_iter().try_for_each(|signed| self.take_receipt(signed))?,
-            FromEnclave::Writes(writes) => self.reports.writes.extend(writes),
-            FromEnclave::Finished(receipts) => {
-                self.reports.finished = Some(receipts);
-                self.store_reports().await?;
-                self.send(FromBroker::Finished).await?;
-            }
-            FromEnclave::Events(events) => {
-                events.iter().for_each(|event| self.service.metrics.events.count(reports::kind(&event.what)));
-                self.reports.events.extend(events);
-            }
-            FromEnclave::Tools(tools) => self.reports.tools = Some(tools),
             FromEnclave::Ask(request) => {
                 self.approvals.ask(&self.holding.claim.deployment, self.peer.key, *request).await?;
             }
             FromEnclave::Withdraw { id } => self.approvals.withdraw(id).await?,
+            finished @ FromEnclave::Finished(_) => {
+                self.has_finished = true;
+                self.approvals.withdraw_all().await?;
+                self.reports.take(finished)?;
+            }
+            report => self.reports.take(report)?,
         }
         Ok(())
     }
 
-    fn take_receipt(&mut self, signed: Blob) -> Result<(), Ending> {
-        let verified = VerifiedReceipt::check(&signed, &self.peer.key)?;
-        let (receipt, claim) = (verified.receipt(), &self.holding.claim);
-        if receipt.name != claim.deployment || receipt.deployment != claim.digest {
-            return Err(Ending::Because("it sent a receipt of another deployment"));
-        }
-        self.reports.receipts.push((verified, signed));
-        Ok(())
-    }
-
-    /// A failure ends the connection, and the enclave then sends again from its oldest unacknowledged receipt.
     async fn store_reports(&mut self) -> Result<(), Ending> {
-        if self.reports.is_empty() {
-            return Ok(());
+        for answer in self.reports.store(self.service).await? {
+            self.send(answer).await?;
         }
-        let (reports, key) = (std::mem::take(&mut self.reports), self.peer.key);
-        let has_receipts = !reports.receipts.is_empty();
-        let newest_write = reports.writes.last().map(|write| write.sequence);
-        let stored = self.service.store.write(move |transaction| reports.store(transaction, key)).await?;
-        let stored = stored.ok_or(Ending::Because("the store has no record of it"))?;
-        self.service.metrics.receipts.add(stored.new_receipts);
-        if let Some(sequence) = newest_write {
-            self.send(FromBroker::Recorded { sequence }).await?;
-        }
-        if has_receipts {
-            self.send(FromBroker::Acknowledged { sequence: stored.newest_receipt }).await
-        } else {
-            Ok(())
-        }
+        Ok(())
     }
 
     async fn renew(&mut self, attestation: Attestation) -> Result<(), Ending> {
@@ -244,6 +201,9 @@ impl<'a> Session<'a> {
         match lease::decide(self.service, self.peer, challenge, attestation, Some(&self.holding.claim)).await {
             Ok((holding, lease)) => {
                 self.holding = holding;
+                if std::mem::take(&mut self.has_finished) {
+                    account::open(&self.service.store, self.peer.key, &lease, None).await?;
+                }
                 self.send(lease).await
             }
             Err(failure) => {

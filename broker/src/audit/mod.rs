@@ -1,17 +1,23 @@
 //! The audit log. Each entry is one line of JSON that holds the SHA-256 of the line before it.
 
+mod calls;
 mod checkpoint;
+mod completeness;
 mod verify;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use strongroom_protocol::admission::{Subject, Write};
+use strongroom_protocol::admission::Subject;
 use strongroom_protocol::boot::Mode;
+use strongroom_protocol::evidence::Proof;
 use strongroom_protocol::receipt::{ChainHead, Receipt};
-use strongroom_protocol::{Blob, Digest, PublicKey};
+use strongroom_protocol::{Blob, Digest, PublicKey, visible_json};
 
+pub(crate) use self::calls::Calls;
+pub use self::calls::{Ending, LostCalls, Unfinished};
 pub use self::checkpoint::Checkpoint;
+pub use self::completeness::Omissions;
 pub(crate) use self::verify::Chain;
 pub use self::verify::{LogError, Verifier};
 
@@ -31,19 +37,8 @@ pub(crate) struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    /// JSON leaves some characters as they are that could steer a terminal, or split a line in a log shipper.
     pub(crate) fn to_line(&self) -> String {
-        let json = serde_json::to_string(self).expect("an entry can be encoded");
-        let mut line = String::with_capacity(json.len());
-        for character in json.chars() {
-            match character {
-                '\u{7f}'..='\u{9f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
-                    line += &format!("\\u{:04x}", u32::from(character));
-                }
-                _ => line.push(character),
-            }
-        }
-        line
+        visible_json(serde_json::to_string(self).expect("an entry can be encoded"))
     }
 }
 
@@ -132,13 +127,39 @@ pub(crate) enum Event {
     },
     /// A request that may change something is about to leave the gateway.
     Write {
+        #[serde(flatten)]
+        origin: Origin,
+        /// From 1, for each enclave.
+        number: u64,
+        upstream: String,
+        method: String,
+        host: String,
+        path: String,
+        secret: Option<String>,
+    },
+    /// What ties an enclave's key, and so its receipts, to the root. Written once for each enclave.
+    Attestation {
         enclave: String,
-        write: Write,
+        token: String,
+        proof: Box<Proof>,
+        lease_end: String,
     },
     /// The enclave has no call running, and has sent all its receipts.
     EnclaveFinished {
         enclave: String,
         receipts: ChainHead,
+    },
+    /// An enclave that had finished, after this many calls, has a lease again.
+    EnclaveResumed {
+        enclave: String,
+        calls: u64,
+        lease_end: String,
+    },
+    /// An enclave's connection ended before it had finished.
+    EnclaveCutOff {
+        enclave: String,
+        reason: String,
+        lease_end: String,
     },
     Denial {
         #[serde(flatten)]

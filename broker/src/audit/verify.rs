@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use strongroom_protocol::{Digest, Failure, PublicKey};
 
+use super::completeness::{Completeness, Omissions};
 use super::{Checkpoint, VERSION};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -93,6 +94,7 @@ pub struct Verifier {
     saved: Option<Checkpoint>,
     chain: Chain,
     newest: Option<Checkpoint>,
+    completeness: Completeness,
 }
 
 impl Verifier {
@@ -100,7 +102,9 @@ impl Verifier {
     pub fn new(brokers: Vec<PublicKey>, saved: Option<Checkpoint>) -> Result<Self, LogError> {
         match saved {
             Some(saved) if !saved.is_from(&brokers) => Err(LogError::Signature(saved.sequence)),
-            saved => Ok(Self { brokers, saved, chain: Chain::default(), newest: None }),
+            saved => {
+                Ok(Self { brokers, saved, chain: Chain::default(), newest: None, completeness: Default::default() })
+            }
         }
     }
 
@@ -118,6 +122,7 @@ impl Verifier {
                 .take_checkpoint(serde_json::from_str(line).map_err(|_| LogError::Malformed(self.chain.sequence))?);
         }
         self.chain.extend(&link, line)?;
+        self.completeness.take(&link.kind, line);
         match &self.saved {
             Some(saved) if saved.sequence == self.chain.sequence && saved.digest != self.chain.digest => {
                 Err(LogError::Rewritten(saved.sequence))
@@ -142,15 +147,17 @@ impl Verifier {
         }
     }
 
-    /// Returns the checkpoint that signs the last entry.
-    pub fn finish(self) -> Result<Checkpoint, LogError> {
+    /// Returns the checkpoint that signs the last entry, and what enclaves owed the log at that time.
+    pub fn finish(self) -> Result<(Checkpoint, Omissions), LogError> {
         let end = self.chain.sequence;
-        match (self.saved, self.newest) {
+        let last = match (self.saved, self.newest) {
             (Some(saved), _) if saved.sequence > end => Err(LogError::Cut { end, reached: saved.sequence }),
             (_, Some(newest)) if newest.sequence == end => Ok(newest),
             (Some(saved), _) if saved.sequence == end => Ok(saved),
             (_, newest) => Err(LogError::Unsigned(newest.map_or(0, |newest| newest.sequence))),
-        }
+        }?;
+        let omissions = self.completeness.omissions(&last.time);
+        Ok((last, omissions))
     }
 }
 
@@ -178,7 +185,7 @@ mod tests {
     fn verify(lines: &[String], key: &SigningKey, saved: Option<&Checkpoint>) -> Result<u64, LogError> {
         let mut verifier = Verifier::new(vec![key.public()], saved.cloned())?;
         lines.iter().try_for_each(|line| verifier.take(line))?;
-        verifier.finish().map(|checkpoint| checkpoint.sequence)
+        verifier.finish().map(|(checkpoint, _)| checkpoint.sequence)
     }
 
     #[test]

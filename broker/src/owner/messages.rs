@@ -13,7 +13,7 @@ use strongroom_protocol::boot::{Mode, Reference};
 use strongroom_protocol::call::ToolStatus;
 use strongroom_protocol::{Digest, PublicKey, Secret};
 
-use crate::audit::{Checkpoint, Refusal};
+use crate::audit::{Checkpoint, Refusal, Unfinished};
 use crate::store::Approval;
 
 pub(super) const MAX_REQUEST_BYTES: usize = 24 << 20;
@@ -142,6 +142,11 @@ pub struct Status {
     pub secrets: BTreeSet<String>,
     pub revoked: BTreeSet<Subject>,
     pub enclaves: Vec<EnclaveStatus>,
+    /// The latest enclaves whose record is not whole.
+    #[serde(default)]
+    pub unfinished: Vec<Unfinished>,
+    #[serde(default)]
+    pub unlisted_unfinished: u64,
     /// Those that will time out first.
     pub approvals: Vec<Approval>,
     pub unlisted_approvals: usize,

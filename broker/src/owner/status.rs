@@ -32,6 +32,7 @@ pub(super) fn of(
     let mut enclaves = transaction.enclaves(&name, now_ms.saturating_sub(EXPIRED_SHOWN_MS))?;
     enclaves.sort_by_key(|enclave| enclave.admitted_ms);
     let (approvals, waiting) = transaction.waiting_approvals(&name, APPROVALS_SHOWN)?;
+    let (unfinished, unlisted_unfinished) = transaction.unfinished_enclaves(&name)?;
     let refusals = transaction.latest_refusals(REFUSALS_SEARCHED)?;
     let refusals = refusals.iter().filter_map(|line| serde_json::from_str::<TimedRefusal>(line).ok());
     let own = |refusal: &TimedRefusal| refusal.deployment.as_ref().map_or(whole_broker, |named| *named == name);
@@ -49,6 +50,8 @@ pub(super) fn of(
         secrets: grants.standing(now_ms).flat_map(|release| release.secrets.keys().cloned()).collect(),
         revoked: grants.revocations(),
         enclaves: enclaves.into_iter().map(|enclave| enclave_status(enclave, grants, now_ms)).collect(),
+        unfinished,
+        unlisted_unfinished,
         unlisted_approvals: waiting - approvals.len(),
         approvals,
         refusals: refusals.filter(own).filter(is_new).take(REFUSALS_SHOWN).collect(),

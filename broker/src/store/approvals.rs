@@ -43,7 +43,23 @@ impl Transaction<'_> {
 
     pub(crate) fn approval(&mut self, id: &str) -> Result<Option<Approval>, StoreError> {
         let rows = self.database.run("SELECT id, sealed FROM approvals WHERE id = $1", &[id.into()])?;
-        Ok(self.open_approvals(rows)?.pop())
+        let Some(mut approval) = self.open_approvals(rows)?.pop() else { return Ok(None) };
+        approval.deadline_ms = approval.deadline_ms.min(self.end_of_enclave(&approval)?.unwrap_or(u64::MAX));
+        Ok(Some(approval))
+    }
+
+    /// When the enclave that asked will stop, if that is known: its lease is not being renewed, or its build retires.
+    fn end_of_enclave(&mut self, approval: &Approval) -> Result<Option<u64>, StoreError> {
+        let Some(enclave) = self.enclave(approval.enclave)? else { return Ok(None) };
+        if enclave.session.is_none() || enclave.lease_end_ms <= self.now_ms {
+            return Ok(Some(enclave.lease_end_ms));
+        }
+        let catalog = self.catalog();
+        let releases = catalog.get(&approval.deployment).into_iter().flat_map(|grants| &grants.releases);
+        let admitting = releases.filter(|release| {
+            release.build.as_ref().is_some_and(|build| build.reference.deployment_digest == enclave.digest)
+        });
+        Ok(admitting.map(|release| release.retires_ms.unwrap_or(u64::MAX)).max())
     }
 
     pub(crate) fn put_approval(&mut self, approval: &Approval) -> Result<(), StoreError> {
@@ -79,9 +95,15 @@ impl Transaction<'_> {
         let statement =
             "SELECT id FROM approvals WHERE deployment = $1 AND waiting = 1 AND deadline > $2 ORDER BY deadline";
         let rows = self.database.run(statement, &[deployment.into(), self.now_ms.into()])?;
-        let (count, mut first) = (rows.len(), Vec::new());
-        for mut row in rows.into_iter().take(limit) {
-            first.extend(self.approval(&row.text()?)?);
+        let (mut count, mut first) = (rows.len(), Vec::new());
+        for mut row in rows {
+            if first.len() == limit {
+                break;
+            }
+            match self.approval(&row.text()?)? {
+                Some(approval) if approval.deadline_ms > self.now_ms => first.push(approval),
+                _ => count -= 1,
+            }
         }
         Ok((first, count))
     }

@@ -10,6 +10,10 @@ use strongroom_protocol::{Digest, PublicKey};
 
 use super::sql::Row;
 use super::{StoreError, Transaction};
+use crate::audit::{Calls, Unfinished};
+use crate::clock::rfc3339;
+
+const UNFINISHED_SHOWN: u64 = 64;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct EnclaveRecord {
@@ -28,6 +32,40 @@ pub(crate) struct EnclaveRecord {
     /// The newest receipt that it owned to when it last attested.
     pub(crate) anchored: ChainHead,
     pub(crate) tools: BTreeMap<String, ToolStatus>,
+    /// Absent for a workload, which has no calls, and for an enclave that only an earlier release admitted.
+    #[serde(default)]
+    pub(crate) account: Option<Account>,
+}
+
+/// What an enclave has told the log, and what it still owes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Account {
+    pub(crate) calls: Calls,
+    /// The number of its newest write in the log.
+    pub(crate) writes: u64,
+    /// When it first came with no lease to hand in its record.
+    pub(crate) refused_ms: Option<u64>,
+}
+
+impl EnclaveRecord {
+    /// From when its record counts as unfinished, if it does not become whole.
+    fn overdue_ms(&self) -> Option<u64> {
+        let calls = &self.account.as_ref()?.calls;
+        let is_running = self.session.is_some() && !calls.is_finished();
+        (!calls.is_whole()).then_some(if is_running { self.lease_end_ms } else { self.admitted_ms })
+    }
+
+    fn unfinished(self, now_ms: u64) -> Option<Unfinished> {
+        let mut calls = self.account?.calls;
+        calls.reach(self.anchored.sequence);
+        Some(Unfinished {
+            enclave: self.key.id(),
+            deployment: self.deployment,
+            ending: calls.ending(self.session.is_some(), self.lease_end_ms > now_ms)?,
+            lease_end: rfc3339(self.lease_end_ms),
+            calls_without_receipt: calls.without_receipt(),
+        })
+    }
 }
 
 fn record(mut row: Row) -> Result<EnclaveRecord, StoreError> {
@@ -36,17 +74,37 @@ fn record(mut row: Row) -> Result<EnclaveRecord, StoreError> {
 
 impl Transaction<'_> {
     pub(crate) fn enclave(&mut self, key: PublicKey) -> Result<Option<EnclaveRecord>, StoreError> {
+        self.enclave_named(key.to_string())
+    }
+
+    fn enclave_named(&mut self, key: String) -> Result<Option<EnclaveRecord>, StoreError> {
         let statement = "SELECT record FROM enclaves WHERE public_key = $1";
-        self.database.run(statement, &[key.to_string().into()])?.pop().map(record).transpose()
+        self.database.run(statement, &[key.into()])?.pop().map(record).transpose()
     }
 
     pub(crate) fn put_enclave(&mut self, enclave: &EnclaveRecord) -> Result<(), StoreError> {
-        let statement = "INSERT INTO enclaves (public_key, deployment, lease_end, record) VALUES ($1, $2, $3, $4) \
-                         ON CONFLICT (public_key) DO UPDATE SET deployment = $2, lease_end = $3, record = $4";
+        let statement = "INSERT INTO enclaves (public_key, deployment, lease_end, record, overdue) \
+                         VALUES ($1, $2, $3, $4, $5) ON CONFLICT (public_key) \
+                         DO UPDATE SET deployment = $2, lease_end = $3, record = $4, overdue = $5";
         let text = serde_json::to_string(enclave).expect("a record can be encoded");
         let EnclaveRecord { key, deployment, lease_end_ms, .. } = enclave;
-        let values = [key.to_string().into(), deployment.as_str().into(), (*lease_end_ms).into(), text.into()];
+        let (key, overdue) = (key.to_string(), enclave.overdue_ms().unwrap_or(0));
+        let values = [key.into(), deployment.as_str().into(), (*lease_end_ms).into(), text.into(), overdue.into()];
         self.database.run(statement, &values).map(drop)
+    }
+
+    /// The latest of a deployment's enclaves whose record is not whole, and how many more there are.
+    pub(crate) fn unfinished_enclaves(&mut self, deployment: &str) -> Result<(Vec<Unfinished>, u64), StoreError> {
+        let statement = "SELECT COUNT(*) OVER (), public_key FROM enclaves \
+                         WHERE deployment = $1 AND overdue BETWEEN 1 AND $2 ORDER BY lease_end DESC LIMIT $3";
+        let (mut latest, mut count) = (Vec::new(), 0);
+        for mut row in
+            self.database.run(statement, &[deployment.into(), self.now_ms.into(), UNFINISHED_SHOWN.into()])?
+        {
+            count = row.integer()?;
+            latest.extend(self.enclave_named(row.text()?)?.and_then(|enclave| enclave.unfinished(self.now_ms)));
+        }
+        Ok((latest, count.saturating_sub(UNFINISHED_SHOWN)))
     }
 
     /// A deployment's enclaves whose leases end after `after_ms`.

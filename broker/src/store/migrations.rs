@@ -3,7 +3,8 @@
 use super::StoreError;
 use super::sql::Database;
 
-const MIGRATIONS: &[&str] = &["
+const MIGRATIONS: &[&str] = &[
+    "
     CREATE TABLE head (id BIGINT PRIMARY KEY, sealed BYTEA NOT NULL);
     CREATE TABLE deployments (name TEXT PRIMARY KEY, sealed BYTEA NOT NULL);
     CREATE TABLE enclaves (
@@ -16,7 +17,12 @@ const MIGRATIONS: &[&str] = &["
     );
     CREATE TABLE log (sequence BIGINT PRIMARY KEY, refusal BIGINT NOT NULL, size BIGINT NOT NULL, entry TEXT NOT NULL);
     CREATE INDEX log_refusals ON log (sequence) WHERE refusal = 1;
-"];
+",
+    "
+    ALTER TABLE enclaves ADD COLUMN overdue BIGINT NOT NULL DEFAULT 0;
+    CREATE INDEX enclaves_overdue ON enclaves (deployment, overdue);
+",
+];
 
 /// Call this inside a write transaction. It writes nothing to a store that is up to date.
 pub(super) fn apply(database: &mut dyn Database) -> Result<(), StoreError> {

@@ -29,7 +29,7 @@ use tokio::sync::{oneshot, watch};
 pub use self::approvals::Approval;
 pub use self::backup::{backup, restore};
 pub(crate) use self::catalog::Catalog;
-pub(crate) use self::enclaves::EnclaveRecord;
+pub(crate) use self::enclaves::{Account, EnclaveRecord};
 pub use self::postgres::PostgresAddress;
 pub use self::sealing::{StorageKey, StorageKeys};
 use self::sql::Access;

@@ -97,3 +97,26 @@ async fn a_request_that_nobody_settles_times_out() {
     let id = rig.logged("approval_requested").await[0]["id"].as_str().unwrap().to_owned();
     assert_eq!(rig.client().await.settle(&id, true).await.unwrap_err().check, "settled");
 }
+
+#[tokio::test]
+async fn the_deadline_is_no_later_than_the_end_of_the_enclave() {
+    let (rig, image) = (Rig::start().await, Image::new("acme", 1));
+    let mut push = image.push(1, "s3cret");
+    push.terms.approval_timeout_ms = 3_600_000;
+    rig.push(push).await;
+    let (mut enclave, lease) = rig.admit(&image).await;
+    enclave.send(FromEnclave::Ask(request(1, "hello").into())).await;
+    assert!(waiting(&rig, 1).await[0].deadline_ms >= lease.now_ms + 3_600_000);
+
+    drop(enclave.channel);
+    let shortened = async { while waiting(&rig, 1).await[0].deadline_ms != lease.now_ms + lease.duration_ms {} };
+    tokio::time::timeout(PATIENCE, shortened).await.unwrap();
+
+    let mut newer = Image::new("acme", 2).push(2, "s3cret");
+    newer.overlap_ms = 1_800_000;
+    rig.push(newer).await;
+    let mut enclave = rig.connect(enclave.guest).await;
+    let lease = enclave.attest().await.unwrap();
+    let deadline_ms = waiting(&rig, 1).await[0].deadline_ms;
+    assert!((lease.now_ms + lease.duration_ms + 1..=lease.now_ms + 1_800_000).contains(&deadline_ms));
+}

@@ -43,7 +43,11 @@ impl Agent {
     }
 
     pub fn write_line(&mut self, line: &str) {
-        self.input.as_mut().unwrap().write_all(format!("{line}\n").as_bytes()).unwrap();
+        self.write_bytes(format!("{line}\n").as_bytes());
+    }
+
+    pub fn write_bytes(&mut self, bytes: &[u8]) {
+        self.input.as_mut().unwrap().write_all(bytes).unwrap();
     }
 
     pub fn send(&mut self, mut message: Value) {

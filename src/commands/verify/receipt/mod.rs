@@ -1,10 +1,15 @@
+//! `verify receipt`.
+
+mod beside;
+mod logged;
+
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use strongroom_attestation::snp::Verifier;
 use strongroom_broker::evidence::Presented;
 use strongroom_broker::rfc3339;
-use strongroom_protocol::call::MAX_TO_CALLER_BYTES;
+use strongroom_protocol::call::{MAX_OUTPUT_BYTES, OutputFormat};
 use strongroom_protocol::connection::Connection;
 use strongroom_protocol::receipt::{self, Bundle, Receipt, ReceiptError, VerifiedReceipt, salted_digest};
 use strongroom_protocol::token::{Claims, TrustedEnclave};
@@ -14,19 +19,27 @@ use super::snp;
 use super::verdict::{Genuine, Judging, Stop, row};
 use crate::files;
 use crate::outcome::Outcome;
+use crate::output::{self, META_RECEIPT};
 
 const EXAMPLES: &str = "\
 Examples:
   strongroom call list_issues --input '{\"repo\":\"acme/site\"}' --json > call.json
   strongroom verify receipt call.json --broker-key broker.pub
-  strongroom verify receipt call.json --policy policy.toml --output result.txt";
+  strongroom verify receipt call.json --policy policy.toml --output result.txt
+  strongroom verify receipt log.jsonl --entry 42 --broker-key broker.pub    # from `audit export`";
+
+/// JSON may spell one byte of output as six, and the output may be there more than once.
+const MAX_FILE_BYTES: usize = 8 * MAX_OUTPUT_BYTES;
 
 /// Check a call's receipt back to the root, offline
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Args {
-    /// What `call --json` printed, or its `receipt` alone
+    /// What `call --json` printed, an MCP result, a receipt from either alone, or with --entry an exported log
     file: PathBuf,
+    /// Check the receipt in this entry of the log
+    #[arg(long, value_name = "SEQUENCE", conflicts_with_all = ["input", "output"])]
+    entry: Option<u64>,
     /// Require that this broker admitted the enclave as the receipt's deployment: a file or `ed25519:…`
     #[arg(long, value_name = "KEY")]
     broker_key: Vec<String>,
@@ -40,8 +53,11 @@ pub(super) struct Args {
     judging: Judging,
 }
 
-pub(super) fn run(Args { file, broker_key, input, output, judging }: Args) -> Result<Outcome, Stop> {
-    let Bundle { signed, salt, token, proof, .. } = read(&file)?;
+pub(super) fn run(Args { file, entry, broker_key, input, output, judging }: Args) -> Result<Outcome, Stop> {
+    let (Bundle { signed, salt, token, proof, .. }, saved) = match entry {
+        Some(sequence) => logged::read(&file, sequence)?,
+        None => read(&file)?,
+    };
     let brokers =
         broker_key.iter().map(|given| files::public_key_at(given, Path::new(""))).collect::<Result<Vec<_>, _>>()?;
     let (verifier, enclave) = (Verifier::new(judging.roots()?), proof.binding.enclave_key);
@@ -60,13 +76,28 @@ pub(super) fn run(Args { file, broker_key, input, output, judging }: Args) -> Re
     if !brokers.is_empty() {
         check_token(&token, brokers.clone(), receipt, enclave)?;
     }
-    check_data("input", input.as_deref(), &salt, receipt.input)?;
-    check_data("output", output.as_deref(), &salt, receipt.output)?;
+    let beside = match entry {
+        Some(_) if saved == json!(receipt) => None,
+        Some(_) => return Err(Failure::refused("log_edited", "the entry's `receipt` is not what is signed").into()),
+        None => {
+            input.iter().try_for_each(|path| check_input(path, &Salted { salt: &salt, digest: receipt.input }))?;
+            check_output(&saved, output.as_deref(), receipt, &Salted { salt: &salt, digest: receipt.output })?
+        }
+    };
 
-    let mut text = describe(receipt, enclave) + &snp::describe(evidence.report());
+    let mut text = describe(receipt, enclave);
+    let unchecked = |what: &str| match entry {
+        Some(_) => "NOT checked: only the caller can, with its own copy of the receipt".into(),
+        None => format!("NOT checked: give it with --{what} FILE"),
+    };
+    text += &row("input", input.as_ref().map_or_else(|| unchecked("input"), |path| is_the_calls(path)));
+    text += &row("output", beside.clone().unwrap_or_else(|| unchecked("output")));
+    text += &snp::describe(evidence.report());
     let (admitted, report, quote) = (!brokers.is_empty(), evidence.report(), evidence.quote());
-    let json =
-        json!({ "receipt": receipt, "enclave": enclave.id(), "snp": report, "quote": quote, "admitted": admitted });
+    let json = json!({
+        "receipt": receipt, "enclave": enclave.id(), "snp": report, "quote": quote, "admitted": admitted,
+        "input_checked": input.is_some(), "output_checked": beside.is_some(),
+    });
     if admitted {
         text += &format!("\nYour broker admitted this enclave as `{}`.\n", receipt.name);
     }
@@ -76,15 +107,21 @@ pub(super) fn run(Args { file, broker_key, input, output, judging }: Args) -> Re
     judging.conclude(Genuine { report: Some(report), quote, text, json: &json }, |policy| evidence.admit(policy))
 }
 
-fn read(path: &Path) -> Result<Bundle, Failure> {
+/// Gives the receipt, and what it was saved in.
+fn read(path: &Path) -> Result<(Bundle, Value), Failure> {
     let not_a_receipt = |cause: &dyn ToString| {
-        files::unreadable(path, format!("it is not the JSON `receipt` of a call: {}", cause.to_string()))
+        let of_log = "for a receipt in an exported log, give the log and --entry";
+        files::unreadable(path, format!("it is not the JSON `receipt` of a call: {}; {of_log}", cause.to_string()))
     };
-    let bytes = files::read(path, MAX_TO_CALLER_BYTES)?;
-    let whole = serde_json::from_slice::<Value>(files::without_bom(&bytes));
-    let whole = whole.map_err(|error| not_a_receipt(&error))?;
-    let bundle = whole.get("receipt").unwrap_or(&whole).to_string();
-    from_versioned_json(bundle.as_bytes(), Bundle::VERSION).map_err(|error| not_a_receipt(&error))
+    let bytes = files::read(path, MAX_FILE_BYTES)?;
+    let saved = serde_json::from_slice::<Value>(files::without_bom(&bytes));
+    let mut saved = saved.map_err(|error| not_a_receipt(&error))?;
+    if saved.get("jsonrpc").is_some() {
+        saved = saved["result"].take();
+    }
+    let bundle = saved.get("receipt").or(saved["_meta"].get(META_RECEIPT)).unwrap_or(&saved).to_string();
+    let bundle = from_versioned_json(bundle.as_bytes(), Bundle::VERSION).map_err(|error| not_a_receipt(&error))?;
+    Ok((bundle, saved))
 }
 
 /// A receipt outlives its token, so the token is held to the time at which it was issued.
@@ -95,14 +132,48 @@ fn check_token(token: &str, broker_keys: Vec<PublicKey>, receipt: &Receipt, encl
     TrustedEnclave::check(token, &expected, enclave, issued).map(drop)
 }
 
-fn check_data(what: &str, path: Option<&Path>, salt: &[u8], signed: Digest) -> Result<(), Failure> {
-    let Some(path) = path else { return Ok(()) };
-    // The salt is not signed, so one of another length could move bytes between it and the data.
-    if salt.len() == receipt::SALT_BYTES && salted_digest(salt, &files::read(path, MAX_TO_CALLER_BYTES)?) == signed {
-        return Ok(());
+/// A digest in a receipt, and the salt that opens it.
+struct Salted<'a> {
+    salt: &'a [u8],
+    digest: Digest,
+}
+
+impl Salted<'_> {
+    fn is(&self, data: &[u8]) -> bool {
+        // The salt is not signed, so one of another length could move bytes between it and the data.
+        self.salt.len() == receipt::SALT_BYTES && salted_digest(self.salt, data) == self.digest
     }
+}
+
+fn is_the_calls(path: &Path) -> String {
+    format!("checked: {} is the call's", path.display())
+}
+
+fn differs(what: &str, path: &Path, hint: &str) -> Failure {
     let message = format!("{} is not this call's {what}; every byte counts, a final line break too", path.display());
-    Err(Failure::refused(format!("receipt_{what}"), message))
+    Failure::refused(format!("receipt_{what}"), message + hint)
+}
+
+fn check_input(path: &Path, signed: &Salted<'_>) -> Result<(), Failure> {
+    if signed.is(&files::read(path, MAX_FILE_BYTES)?) { Ok(()) } else { Err(differs("input", path, "")) }
+}
+
+/// Checks the output beside the receipt and the one in `file`. Says what was checked, if anything was.
+fn check_output(
+    saved: &Value,
+    file: Option<&Path>,
+    receipt: &Receipt,
+    signed: &Salted<'_>,
+) -> Result<Option<String>, Failure> {
+    let beside = beside::check(saved, receipt, signed)?;
+    let Some(path) = file else { return Ok(beside.map(|beside| format!("checked: {}", beside.what))) };
+    let (given, format) = (files::read(path, MAX_FILE_BYTES)?, beside::format_of(receipt));
+    let is_as_printed = beside.is_some_and(|beside| output::for_terminal(&beside.bytes, format).0 == given);
+    match format {
+        _ if is_as_printed || signed.is(&given) => Ok(Some(is_the_calls(path))),
+        OutputFormat::Mcp => Err(differs("output", path, ". A server's receipt signs its whole `result`")),
+        OutputFormat::Bytes => Err(differs("output", path, "")),
+    }
 }
 
 fn describe(receipt: &Receipt, enclave: PublicKey) -> String {
@@ -110,6 +181,7 @@ fn describe(receipt: &Receipt, enclave: PublicKey) -> String {
     let mut text = format!("Receipt {sequence}, signed by attested enclave {}\n", enclave.id());
     text += &row("deployment", format!("`{name}` {deployment} ({mode} mode)"));
     text += &row("call", format!("`{tool}` by `{caller}` at {}, for {duration_ms} ms", rfc3339(receipt.started_ms)));
+    text.extend(receipt.call.map(|call| row("call number", call)));
     text += &row("result", receipt.failure.as_ref().map_or("done".into(), |check| format!("failed by `{check}`")));
     for request in &activity.requests {
         let status = request.status.map_or("no response".into(), |status| status.to_string());
@@ -119,6 +191,7 @@ fn describe(receipt: &Receipt, enclave: PublicKey) -> String {
     text.extend(
         activity.denials.iter().map(|denial| row("denied", format!("{:?} by `{}`", denial.subject, denial.check))),
     );
+    text.extend(activity.masked.iter().map(|(name, count)| row("masked", format!("secret `{name}`, {count} times"))));
     text.extend(activity.limits.iter().map(|name| row("limit hit", name)));
     if activity.unlisted_requests > 0 || activity.unlisted_denials > 0 {
         text += &row(

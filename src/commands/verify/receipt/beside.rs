@@ -1,0 +1,82 @@
+//! Holds the output that was saved beside a receipt to that receipt.
+
+use serde::Deserialize;
+use serde_json::Value;
+use strongroom_protocol::Failure;
+use strongroom_protocol::call::OutputFormat;
+use strongroom_protocol::receipt::Receipt;
+
+use super::Salted;
+use crate::output::{self, META_OUTPUT, Place};
+
+/// Output that the receipt signs.
+pub(super) struct Checked {
+    pub(super) bytes: Vec<u8>,
+    /// What exactly was checked, for the user.
+    pub(super) what: String,
+}
+
+/// Only the names of a server's tools have two underscores in a row.
+pub(super) fn format_of(receipt: &Receipt) -> OutputFormat {
+    if receipt.tool.contains("__") { OutputFormat::Mcp } else { OutputFormat::Bytes }
+}
+
+/// `None` if the file holds no output that can be checked.
+pub(super) fn check(saved: &Value, receipt: &Receipt, signed: &Salted<'_>) -> Result<Option<Checked>, Failure> {
+    if saved.get("output").is_some() || saved.get("result").is_some() {
+        return check_call(saved, receipt, signed);
+    }
+    let Ok(place) = Place::deserialize(&saved["_meta"][META_OUTPUT]) else { return Ok(None) };
+    let is_from_server = format_of(receipt) == OutputFormat::Mcp && !signed.is(b"");
+    // The bridge puts the error before the output of a command that failed.
+    let (first, blocks) = (usize::from(!is_from_server && receipt.failure.is_some()), place.blocks);
+    let bytes = match is_from_server {
+        true => of_server(saved, place, signed),
+        false => of_command(saved, first, blocks, signed),
+    };
+    let bytes = bytes.ok_or_else(|| edited("`content` or `structuredContent`"))?;
+    let others = saved["content"].as_array().map_or(0, Vec::len).saturating_sub(blocks);
+    let what = match others {
+        0 => "the result's content is the call's".into(),
+        _ => format!(
+            "{blocks} of the result's blocks, from index {first}, are the call's; \
+             the receipt does NOT cover the other {others}, where the bridge puts its notes"
+        ),
+    };
+    Ok(Some(Checked { bytes, what }))
+}
+
+fn check_call(call: &Value, receipt: &Receipt, signed: &Salted<'_>) -> Result<Option<Checked>, Failure> {
+    let bytes = output::from_call(call).filter(|bytes| signed.is(bytes));
+    // Beside receipts of version 1 there was no copy of output that JSON cannot hold.
+    let may_be_inexact = !output::survives_saving(&call["result"])
+        || call["output"].as_str().is_some_and(|text| text.contains(char::REPLACEMENT_CHARACTER));
+    if bytes.is_none() && receipt.version == 1 && may_be_inexact {
+        return Ok(None);
+    }
+    let bytes = bytes.filter(|bytes| output::call_shows(call, bytes, format_of(receipt)));
+    let bytes = bytes.ok_or_else(|| edited("`output` or `result`"))?;
+    Ok(Some(Checked { bytes, what: "the output in the file is the call's".into() }))
+}
+
+fn of_server(saved: &Value, Place { blocks, base64 }: Place, signed: &Salted<'_>) -> Option<Vec<u8>> {
+    let bytes = match base64 {
+        Some(copy) => Some(copy.0).filter(|bytes| signed.is(bytes))?,
+        None => output::from_server_result(saved, blocks).find(|bytes| signed.is(bytes))?,
+    };
+    output::server_result_shows(saved, blocks, &bytes).then_some(bytes)
+}
+
+fn of_command(saved: &Value, first: usize, blocks: usize, signed: &Salted<'_>) -> Option<Vec<u8>> {
+    let bytes = match blocks {
+        0 => Vec::new(),
+        1 => output::from_block(&saved["content"][first])?,
+        _ => return None,
+    };
+    (signed.is(&bytes) && output::structure_shows(saved, &bytes)).then_some(bytes)
+}
+
+fn edited(members: &str) -> Failure {
+    let message = format!("{members} in the file is not the output that the receipt signs; the file was changed");
+    Failure::refused("receipt_output", message)
+}
