@@ -1,6 +1,6 @@
 //! Which enclave `call` and `mcp` talk to: one named by a connection file, the one that `up` runs, or a new one.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use strongroom_emulator::Fault;
 use strongroom_protocol::boot::Mode;
@@ -12,7 +12,7 @@ use crate::client::Client;
 use crate::files;
 use crate::outcome::note;
 use crate::project::{Project, Role};
-use crate::stack::{Running, Stack};
+use crate::stack::{Running, Stack, Visit};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -34,7 +34,10 @@ pub(crate) struct Destination {
     connection: Connection,
     key: SigningKey,
     /// Set if the stack was started for this command.
-    pub(crate) stack: Option<Stack>,
+    stack: Option<Stack>,
+    /// The project's state, if the stack is that of `up`.
+    up: Option<PathBuf>,
+    _visit: Option<Visit>,
 }
 
 impl Options {
@@ -48,38 +51,54 @@ impl Options {
         let key = self.key.as_deref().map(files::read_signing_key).transpose()?;
         let Some(project) = project else {
             let (path, key) = self.connect.as_deref().zip(key).expect("--connect requires --key");
-            return Ok(Destination { connection: files::read_versioned(path, Connection::VERSION)?, key, stack: None });
+            let connection = files::read_versioned(path, Connection::VERSION)?;
+            return Destination::existing(connection, key, Running::state_of(path)).await;
         };
         let key = key.map_or_else(|| project.local_key(Role::Caller), Ok)?;
-        let suits =
-            |running: &Running| self.fault.is_none() && self.mode.is_none_or(|mode| mode == running.connection.mode);
+        let suits = |running: &Running| {
+            running.is_of(project)
+                && self.fault.is_none()
+                && self.mode.is_none_or(|mode| mode == running.connection.mode)
+        };
         if let Some(running) = Running::find(project)?.filter(suits) {
-            if Running::is_stale(project) {
-                note("note: the manifest has changed since `strongroom up` started; restart that to use the change");
-            }
-            return Ok(Destination { connection: running.connection, key, stack: None });
+            return Destination::existing(running.connection, key, Some(project.state.clone())).await;
         }
         let stack = Stack::start(project, self.mode.unwrap_or_default(), self.fault).await?;
-        Ok(Destination { connection: stack.connection.clone(), key, stack: Some(stack) })
+        Ok(Destination { connection: stack.connection.clone(), key, stack: Some(stack), up: None, _visit: None })
     }
 }
 
 impl Destination {
+    async fn existing(connection: Connection, key: SigningKey, up: Option<PathBuf>) -> Result<Self, Failure> {
+        let visit = visit(up.as_deref()).await?;
+        let connection = visit.as_ref().map_or(connection, |visit| visit.connection.clone());
+        Ok(Self { connection, key, stack: None, up, _visit: visit })
+    }
+
     pub(crate) async fn connect(&self) -> Result<Client, Failure> {
         Client::connect(&self.connection, &self.key).await
     }
 
-    /// For a command that outlives its first connection. It takes over the stack, if one was started for it.
-    pub(crate) fn into_route(self, options: Options, project: Option<Project>) -> (Route, Option<Stack>) {
-        let Self { connection, key, stack } = self;
-        (Route { connection, key, file: options.connect, up: project.filter(|_| stack.is_none()) }, stack)
+    pub(crate) fn notes(&self) -> Vec<String> {
+        self.stack.as_ref().map(|stack| stack.notes().to_vec()).unwrap_or_default()
     }
 
-    pub(crate) async fn close(self) {
-        if let Some(stack) = self.stack {
-            stack.stop().await;
-        }
+    /// For a command that outlives its first connection. It takes over the stack, if one was started for it.
+    pub(crate) fn into_route(self, options: Options) -> (Route, Option<Stack>) {
+        let Self { connection, key, stack, up, .. } = self;
+        (Route { connection, key, file: options.connect, up }, stack)
     }
+
+    /// Fails if a stack that was started for this command has lost receipts.
+    pub(crate) async fn close(self) -> Result<(), Failure> {
+        let Some(stack) = self.stack else { return Ok(()) };
+        stack.stop().await
+    }
+}
+
+async fn visit(up: Option<&Path>) -> Result<Option<Visit>, Failure> {
+    let Some(state) = up else { return Ok(None) };
+    Running::visit(state).await
 }
 
 /// Says that nothing here is confidential, and which layers the machine cannot give.
@@ -94,15 +113,20 @@ pub(crate) struct Route {
     pub(crate) connection: Connection,
     key: SigningKey,
     file: Option<PathBuf>,
-    up: Option<Project>,
+    up: Option<PathBuf>,
 }
 
 impl Route {
-    /// Follows a connection file that `push` has rewritten, or an `up` that was restarted, but never into another mode.
-    pub(crate) async fn connect(&self) -> Result<Client, Failure> {
-        let newer = match (&self.file, &self.up) {
-            (Some(path), _) => Some(files::read_versioned(path, Connection::VERSION)?),
-            (None, Some(project)) => Running::find(project)?.map(|running| running.connection),
+    /// Has `up` take in any edits, if the route leads there. It never leads into another mode.
+    pub(crate) async fn visit(&self) -> Result<Option<Visit>, Failure> {
+        Ok(visit(self.up.as_deref()).await?.filter(|visit| visit.connection.mode == self.connection.mode))
+    }
+
+    /// Follows a visit, or a connection file that `push` has rewritten, but never into another mode.
+    pub(crate) async fn connect(&self, visit: Option<&Visit>) -> Result<Client, Failure> {
+        let newer = match (visit, &self.file) {
+            (Some(visit), _) => Some(visit.connection.clone()),
+            (None, Some(path)) => Some(files::read_versioned(path, Connection::VERSION)?),
             (None, None) => None,
         };
         let newer = newer.filter(|newer| newer.mode == self.connection.mode);

@@ -112,7 +112,7 @@ fn git_pattern(relative: &Path) -> Vec<u8> {
     pattern
 }
 
-fn folder_of(path: &Path) -> &Path {
+pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 

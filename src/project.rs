@@ -6,11 +6,15 @@ use std::path::{Path, PathBuf};
 
 use strongroom_image::Manifest;
 use strongroom_image::build::{Parties, Request};
+use strongroom_image::manifest::SecretSource;
 use strongroom_protocol::boot::{Mode, Reference};
 use strongroom_protocol::{Failure, SigningKey};
 
 use crate::files;
+use crate::outcome::note;
 use crate::sandboxes::OwnersSandboxes;
+
+const IGNORE_ALL: &[u8] = b"*\n";
 
 pub(crate) struct Project {
     pub(crate) manifest: Manifest,
@@ -41,8 +45,16 @@ impl Project {
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&state).and_then(|()| state.canonicalize());
         let state = made.map_err(|error| files::unwritable(&state, error))?;
         let ignore = state.join(".gitignore");
-        if !ignore.exists() {
-            std::fs::write(&ignore, "*\n").map_err(|error| files::unwritable(&ignore, error))?;
+        if !files::read(&ignore, IGNORE_ALL.len()).is_ok_and(|present| present == IGNORE_ALL) {
+            std::fs::write(&ignore, IGNORE_ALL).map_err(|error| files::unwritable(&ignore, error))?;
+        }
+        for source in manifest.secrets.values() {
+            // A checkout that cannot be written to still runs.
+            if let SecretSource::File(path) = source
+                && let Err(failure) = keep_out_of_repository(manifest_path, path)
+            {
+                note(format_args!("warning: git could take the secret in {}: {failure}", path.display()));
+            }
         }
         Ok(Self { manifest, state })
     }
@@ -92,5 +104,20 @@ impl Project {
             broker_keys: if local_broker { vec![local(Role::Broker)?] } else { broker.keys.clone() },
             local_caller: local_caller.then(|| local(Role::Caller)).transpose()?,
         })
+    }
+}
+
+/// Makes git ignore a file, if it lies in the project's folder or in the repository around that. For a link, the file
+/// that it leads to. Returns whether it lies there.
+pub(crate) fn keep_out_of_repository(manifest: &Path, file: &Path) -> Result<bool, Failure> {
+    let (Ok(project), Ok(file)) = (files::folder_of(manifest).canonicalize(), file.canonicalize()) else {
+        return Ok(false);
+    };
+    let repository = project.ancestors().find(|folder| folder.join(".git").exists());
+    let mut folders = [project.as_path()].into_iter().chain(repository);
+    match folders.find_map(|folder| Some((folder, file.strip_prefix(folder).ok()?))) {
+        Some((_, relative)) if relative.starts_with(".strongroom") => Ok(true),
+        Some((folder, relative)) => files::ignore_in(folder, relative).map(|()| true),
+        None => Ok(false),
     }
 }

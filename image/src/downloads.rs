@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use strongroom_protocol::{Digest, Failure};
 
+use crate::disk;
 use crate::lock::Pin;
-use crate::{disk, memo};
 
 const MAX_BYTES: u64 = 4 << 30;
 
@@ -17,18 +17,21 @@ pub(crate) fn path(digest: &Digest) -> Result<PathBuf, Failure> {
 
 /// Those that the cache lacks, or holds damaged.
 pub(crate) fn missing(pins: &[Pin]) -> Vec<&Pin> {
-    let is_here = |pin: &Pin| path(&pin.sha256).and_then(|path| memo::file_digest(&path)) == Ok(pin.sha256);
+    let is_here = |pin: &Pin| {
+        let file = path(&pin.sha256).ok().and_then(|path| File::open(path).ok());
+        file.and_then(|file| Digest::of_reader(file).ok()) == Some(pin.sha256)
+    };
     pins.iter().filter(|pin| !is_here(pin)).collect()
 }
 
 pub(crate) fn store(contents: impl Read) -> io::Result<Digest> {
-    let folder = strongroom_protocol::user_cache("downloads")?;
-    let mut staged = disk::staged(&folder.join("new"))?;
+    let folder = disk::cache("downloads").map_err(io::Error::other)?;
+    let mut staged = disk::staged_in(&folder)?;
     if io::copy(&mut contents.take(MAX_BYTES + 1), &mut staged)? > MAX_BYTES {
         return Err(io::Error::other(format!("it is larger than the limit of {} GiB", MAX_BYTES >> 30)));
     }
     let digest = Digest::of_reader(File::open(staged.path())?)?;
-    staged.persist(folder.join(digest.to_string()))?;
+    disk::keep(staged, &folder.join(digest.to_string()))?;
     Ok(digest)
 }
 

@@ -4,6 +4,7 @@
 
 pub mod build;
 pub mod import;
+pub mod leaks;
 pub mod manifest;
 
 mod archive;
@@ -20,7 +21,8 @@ mod progress;
 mod sandboxes;
 mod spelling;
 
-pub use archive::path as archive_path;
+pub use archive::{mended_after, path as archive_path};
+pub use disk::sweep;
 pub use manifest::Manifest;
 pub use sandboxes::Sandboxes;
 pub use spelling::unknown_name;

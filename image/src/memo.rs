@@ -13,9 +13,10 @@ use strongroom_protocol::{Digest, Failure};
 use crate::disk;
 
 /// Raise this when the same inputs come to give another archive.
-const RECIPE_VERSION: u32 = 1;
+const RECIPE_VERSION: u32 = 2;
 /// File times are coarse, so a file that changed this recently could change again and keep its times.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
+const MAX_NOTE_BYTES: u64 = 16 << 20;
 
 /// Everything that a result depends on.
 pub(crate) struct Recipe {
@@ -49,27 +50,40 @@ impl Recipe {
         self.settled &= changed.elapsed().is_ok_and(|age| age > SETTLING_TIME);
     }
 
+    /// What names the recipe, unless one of its files has yet to settle.
+    pub(crate) fn key(&self) -> Option<Digest> {
+        self.settled.then(|| Digest::of(&self.parts))
+    }
+
     /// The remembered result if it is still `usable`, or else a new one from `make`.
     pub(crate) fn remember<T: Serialize + DeserializeOwned>(
         self,
         usable: impl Fn(&T) -> bool,
         make: impl FnOnce() -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        if !self.settled {
-            return make();
-        }
-        let path = disk::cache("memo")?.join(Digest::of(&self.parts).to_string());
+        let Some(key) = self.key() else { return make() };
+        let path = disk::cache("memo")?.join(key.to_string());
         let unwritable = |error| disk::unwritable(&path, error);
-        let mut note = File::options().read(true).append(true).create(true).open(&path).map_err(unwritable)?;
+        let open = || File::options().read(true).append(true).create(true).open(&path);
+        let opened = open().or_else(|_| {
+            disk::discard(&path);
+            open()
+        });
+        let mut note = opened.map_err(unwritable)?;
         // Another build that needs the same result waits for ours.
         note.lock().map_err(unwritable)?;
-        let written = std::io::read_to_string(&note).unwrap_or_default();
-        if let Some(remembered) = serde_json::from_str(&written).ok().filter(usable) {
+        // A note is a checksum and then the result, so that damage cannot pass for another result.
+        let checksum = |encoded: &[u8]| Digest::of_parts([&key.0[..], encoded]).0;
+        let written = disk::read_all(&note, MAX_NOTE_BYTES).unwrap_or_default();
+        let intact = written.split_first_chunk().filter(|(stated, encoded)| **stated == checksum(encoded));
+        if let Some(remembered) = intact.and_then(|(_, encoded)| serde_json::from_slice(encoded).ok()).filter(usable) {
             return Ok(remembered);
         }
         let made = make()?;
         let encoded = serde_json::to_vec(&made).expect("a result can be encoded");
-        note.set_len(0).and_then(|()| note.write_all(&encoded)).map_err(unwritable)?;
+        note.set_len(0)
+            .and_then(|()| note.write_all(&[&checksum(&encoded)[..], &encoded].concat()))
+            .map_err(unwritable)?;
         Ok(made)
     }
 }

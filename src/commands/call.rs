@@ -42,11 +42,17 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
         Ok::<_, Failure>((client.call(&args.tool, input, None).await?, client.mode()))
     };
     let called = called.await;
-    let notes = destination.stack.as_ref().map(|stack| stack.notes.clone()).unwrap_or_default();
-    destination.close().await;
-    let (answer, mode) = called?;
+    let notes = destination.notes();
+    let lost = destination.close().await.err();
+    // A gap in the record comes first, but the call's own failure is still shown.
+    let own = called.as_ref().map_or_else(Some, |(answer, _)| answer.result.failure.as_ref());
+    if let Some(own) = own.filter(|_| lost.is_some()) {
+        note(format_args!("error [{}]: {}", own.check, own.message));
+    }
+    let (answer, mode) = called.map_err(|own| lost.clone().unwrap_or(own))?;
     destination::note_emulation(mode, notes);
-    Ok(present(answer, mode))
+    let outcome = present(answer, mode);
+    Ok(if lost.is_some() { outcome.with_failure(lost) } else { outcome })
 }
 
 fn read_input(argument: String) -> Result<String, Failure> {

@@ -43,8 +43,8 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
         None => None,
     };
     let destination = args.destination.reach(project.as_ref()).await?;
-    let (route, mut stack) = destination.into_route(args.destination, project);
-    let notes = stack.as_ref().map(|stack| stack.notes.clone()).unwrap_or_default();
+    let notes = destination.notes();
+    let (route, mut stack) = destination.into_route(args.destination);
     let serve = async {
         let mode = route.connection.mode;
         let link = Link::open(route).await?;
@@ -62,10 +62,11 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
         ended = watch(stack.as_mut()) => ended,
         () = stop.cancelled() => Ok(()),
     };
-    if let Some(stack) = stack {
-        stack.stop().await;
-    }
-    served.map(|()| Outcome::streamed())
+    let stopped = match stack {
+        Some(stack) => stack.stop().await,
+        None => Ok(()),
+    };
+    served.and(stopped).map(|()| Outcome::streamed())
 }
 
 async fn listen(

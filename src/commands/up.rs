@@ -1,21 +1,19 @@
 use serde_json::json;
 use strongroom_protocol::Failure;
 use strongroom_protocol::boot::Mode;
-use tokio_util::sync::CancellationToken;
 
 use crate::cli::Global;
-use crate::commands::launch;
 use crate::outcome::{CommandResult, Outcome, note};
 use crate::project::Project;
 use crate::signals;
-use crate::stack::{Claim, Stack};
+use crate::stack::{Claim, Follower};
 
 const EXAMPLES: &str = "\
 Example:
   strongroom up &           # prints a line with `ready`
   strongroom call hello     # uses it, as do `mcp` and the owner's commands";
 
-/// Keep an emulated stack running for this project
+/// Keep an emulated stack running for this project, in step with its files
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
@@ -27,22 +25,20 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
     let project = Project::open(&global.manifest)?;
     let claim = Claim::take(&project).await?;
-    let mut stack = Stack::start(&project, args.mode, None).await?;
-    let served = async { serve(&mut stack, &claim, &signals::stop_requested()?, global.json).await }.await;
+    let mut follower = Follower::start(project, args.mode).await?;
+    let served = serve(&mut follower, &claim, global.json).await;
     drop(claim);
-    stack.stop().await;
-    served.map(|()| Outcome::streamed())
+    let stopped = follower.stop().await;
+    served.and(stopped).map(|()| Outcome::streamed())
 }
 
-async fn serve(stack: &mut Stack, claim: &Claim<'_>, stop: &CancellationToken, json: bool) -> Result<(), Failure> {
-    let file = claim.publish(stack)?;
-    stack.notes.iter().for_each(|text| note(format_args!("note: {text}")));
+async fn serve(follower: &mut Follower, claim: &Claim, json: bool) -> Result<(), Failure> {
+    let stop = signals::stop_requested()?;
+    let (file, stack) = (follower.publish(claim)?, &follower.stack);
+    stack.notes().iter().for_each(|text| note(format_args!("note: {text}")));
     let (name, mode, address) = (&stack.connection.name, stack.connection.mode, stack.connection.addresses.concat());
     Outcome::text(format!("ready: `{name}` ({mode} mode, emulated) on {address}"))
         .with_json(json!({ "status": "ready", "address": address, "mode": mode, "connection_file": file.display().to_string() }))
         .print(json);
-    while let Some(event) = stop.run_until_cancelled(stack.next_event()).await {
-        launch::log(&event?);
-    }
-    Ok(())
+    stop.run_until_cancelled(follower.serve(claim)).await.unwrap_or(Ok(()))
 }

@@ -69,9 +69,19 @@ pub(crate) async fn prepare(
     build: Option<Build>,
     workloads: BTreeMap<String, Arc<Workload>>,
 ) -> Result<Push, Failure> {
+    prepare_with(manifest, build, workloads, &secrets::Values::new()).await
+}
+
+/// As [`prepare`], without reading the secrets that are `known`.
+pub(crate) async fn prepare_with(
+    manifest: &Manifest,
+    build: Option<Build>,
+    workloads: BTreeMap<String, Arc<Workload>>,
+    known: &secrets::Values,
+) -> Result<Push, Failure> {
     let of_workloads = workloads.values().flat_map(|workload| &workload.secrets);
     let used = BTreeSet::from_iter(build.iter().flat_map(|build| &build.secrets).chain(of_workloads));
-    let secrets = secrets::read(manifest, used).await?;
+    let secrets = secrets::read(manifest, used, known).await?;
     let (broker, usual) = (&manifest.broker, Terms::default());
     let terms = Terms {
         lease_ms: broker.lease.map_or(usual.lease_ms, |time| time.as_millis() as u64),

@@ -1,7 +1,6 @@
 //! The emulated broker of the stack that `call` and `up` start. It is a process of its own, and keeps nothing after it.
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use strongroom_attestation::snp::Roots;
@@ -66,12 +65,6 @@ impl LocalBroker {
 
     async fn client(&self) -> Result<Client, Failure> {
         Client::connect(&self.owner_address().to_string(), &self.owner, vec![self.key]).await
-    }
-
-    /// Pushes the build in `folder` with the secrets that it uses, and retires any earlier one at once.
-    pub(crate) async fn push(&self, project: &Project, folder: &Path) -> Result<(), Failure> {
-        let (build, _) = push::read_build(&project.manifest, folder)?;
-        self.send(push::prepare(&project.manifest, Some(build), Default::default()).await?).await
     }
 
     pub(crate) async fn send(&self, prepared: Push) -> Result<(), Failure> {

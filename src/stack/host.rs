@@ -55,7 +55,7 @@ impl LocalHost {
     /// It waits for [`Self::launch`], so that it can start up while the build is under way.
     pub(super) fn spawn() -> Result<Self, Failure> {
         let (child, lifeline, stdout) = child::spawn(PART, &KEPT_VARIABLES)?;
-        Ok(Self { child, lifeline, news: wire::incoming(stdout, MAX_MESSAGE_BYTES) })
+        Ok(Self { child, lifeline, news: wire::incoming(stdout, MAX_MESSAGE_BYTES).fuse().boxed() })
     }
 
     pub(super) async fn launch(&mut self, orders: &Orders) -> Result<(), Failure> {
@@ -67,9 +67,17 @@ impl LocalHost {
         self.news.next().await.unwrap_or(Err(WireError::Closed)).map_err(|_| child::failed(PART, "it has ended"))?
     }
 
-    pub(super) async fn stop(mut self) {
+    /// Fails as the launcher does, which is if the stop has lost receipts.
+    pub(super) async fn stop(mut self) -> Result<(), Failure> {
         drop(self.lifeline);
-        let _ = self.child.wait().await;
+        let mut stopped = Ok(());
+        while let Some(Ok(news)) = self.news.next().await {
+            stopped = stopped.and(news.map(drop));
+        }
+        match self.child.wait().await {
+            Ok(status) if status.success() => stopped,
+            _ => stopped.and(Err(child::failed(PART, "it was ended before the enclave had handed over its receipts"))),
+        }
     }
 }
 

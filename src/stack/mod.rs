@@ -3,104 +3,111 @@
 
 pub(crate) mod broker;
 mod child;
+mod enclave;
+mod follower;
 pub(crate) mod host;
 mod running;
 
 use strongroom_emulator::Fault;
 use strongroom_host::Event;
+use strongroom_protocol::Failure;
 use strongroom_protocol::boot::Mode;
 use strongroom_protocol::connection::Connection;
-use strongroom_protocol::relay::GuestStatus;
-use strongroom_protocol::{Failure, FailureKind};
-use tempfile::TempDir;
 
-use crate::files;
-use crate::project::{BuildOptions, Project, Role};
+use crate::owner::secrets::Values;
+use crate::owner::{push, secrets};
+use crate::project::{Project, Role};
 use broker::LocalBroker;
-use host::{LocalHost, News, Orders};
-pub(crate) use running::{Claim, Running};
+use enclave::{Build, Enclave};
+pub(crate) use follower::Follower;
+use host::LocalHost;
+pub(crate) use running::{Claim, Running, Visit};
 
 /// Every process of it ends when this is dropped, or when this process dies.
 pub(crate) struct Stack {
     pub(crate) connection: Connection,
-    pub(crate) broker: LocalBroker,
-    /// The layers that this machine cannot give.
-    pub(crate) notes: Vec<String>,
-    host: LocalHost,
-    build: TempDir,
+    broker: LocalBroker,
+    enclave: Enclave,
 }
 
 impl Stack {
     /// Returns once the enclave is admitted. A refusal comes with all that the broker found.
     pub(crate) async fn start(project: &Project, mode: Mode, fault: Option<Fault>) -> Result<Self, Failure> {
+        Self::start_with(project, mode, fault, &mut Values::new()).await
+    }
+
+    /// Adds to `known` the secrets that it reads.
+    async fn start_with(
+        project: &Project,
+        mode: Mode,
+        fault: Option<Fault>,
+        known: &mut Values,
+    ) -> Result<Self, Failure> {
         if !mode.is_emulated() {
             let message =
                 "a local stack is emulated; for hardware, `build`, `push` and `launch`, then pass --connect and --key";
             return Err(Failure::usage("usage", message));
         }
-        let (host, broker) = (LocalHost::spawn()?, LocalBroker::start(project).await?);
-        let build = TempDir::with_prefix_in("run-", &project.state)
-            .map_err(|error| files::unwritable(&project.state, error))?;
-        let reference = project.build(mode, build.path(), BuildOptions { local_stack: true, locked: false })?;
-        broker.push(project, build.path()).await?;
-        let orders = Orders {
-            folder: build.path().into(),
-            broker: broker.admission_address(),
-            fault: fault.map(|f| f.to_string()),
-        };
-        let connection = Connection {
-            version: Connection::VERSION,
-            addresses: Vec::new(),
-            broker_keys: vec![project.local_key(Role::Broker)?.public()],
-            name: reference.name,
-            mode,
-            digest: Some(reference.deployment_digest),
-        };
-        let mut stack = Self { connection, broker, notes: Vec::new(), host, build };
-        match stack.launch(&orders).await {
-            Ok(()) => Ok(stack),
-            Err(failure) => {
-                stack.stop().await;
-                Err(failure)
+        match Self::start_once(project, mode, fault, known).await {
+            Err(failure) if strongroom_image::mended_after(&failure) => {
+                Self::start_once(project, mode, fault, known).await
             }
+            started => started,
         }
     }
 
-    async fn launch(&mut self, orders: &Orders) -> Result<(), Failure> {
-        self.host.launch(orders).await?;
-        loop {
-            match self.next_event().await? {
-                Event::Status(GuestStatus::Ready { notes, .. }) => {
-                    self.notes = notes;
-                    return Ok(());
-                }
-                Event::Status(GuestStatus::Waiting(failure)) if failure.kind == FailureKind::Refused => {
-                    return Err(self.broker.explain_refusal().await.unwrap_or(failure));
-                }
-                Event::Status(GuestStatus::Waiting(failure)) | Event::Restarting { cause: failure, .. } => {
-                    return Err(failure);
-                }
-                Event::Status(_) => {}
-            }
-        }
+    async fn start_once(
+        project: &Project,
+        mode: Mode,
+        fault: Option<Fault>,
+        known: &mut Values,
+    ) -> Result<Self, Failure> {
+        let (host, broker) = (LocalHost::spawn()?, LocalBroker::start(project).await?);
+        let build = Build::of(project, mode)?;
+        broker.send(prepare(project, &build, known).await?).await?;
+        let enclave = Enclave::launch(host, build, &broker, fault).await?;
+        Ok(Self { connection: connection(project, &enclave)?, broker, enclave })
+    }
+
+    /// The layers that this machine cannot give.
+    pub(crate) fn notes(&self) -> &[String] {
+        &self.enclave.notes
     }
 
     /// An error means that the broker or the launcher has ended, and the stack with it. Cancel-safe.
     pub(crate) async fn next_event(&mut self) -> Result<Event, Failure> {
-        loop {
-            tokio::select! {
-                () = self.broker.exited() => return Err(child::failed("broker", "it has ended")),
-                news = self.host.news() => match news? {
-                    News::Listening(address) => self.connection.addresses = vec![address.to_string()],
-                    News::Event(event) => return Ok(event),
-                },
-            }
-        }
+        self.enclave.next_event(&self.broker).await
     }
 
-    /// Returns when its processes have gone.
-    pub(crate) async fn stop(self) {
-        self.host.stop().await;
+    /// Returns when its processes have gone. Fails if receipts were lost.
+    pub(crate) async fn stop(self) -> Result<(), Failure> {
+        let stopped = self.enclave.stop().await;
         self.broker.stop().await;
+        stopped
     }
+}
+
+/// A push of the build. It reads the secrets that are not `known`, and adds them.
+async fn prepare(
+    project: &Project,
+    build: &Build,
+    known: &mut Values,
+) -> Result<strongroom_broker::owner::Push, Failure> {
+    let (pushed, _) = push::read_build(&project.manifest, build.path())?;
+    let prepared = push::prepare_with(&project.manifest, Some(pushed), Default::default(), known).await?;
+    secrets::refuse_in_build(&project.manifest, build.path(), &prepared.secrets)?;
+    known.extend(prepared.secrets.clone());
+    Ok(prepared)
+}
+
+fn connection(project: &Project, enclave: &Enclave) -> Result<Connection, Failure> {
+    let reference = &enclave.build.reference;
+    Ok(Connection {
+        version: Connection::VERSION,
+        addresses: vec![enclave.address.clone()],
+        broker_keys: vec![project.local_key(Role::Broker)?.public()],
+        name: reference.name.clone(),
+        mode: reference.mode,
+        digest: Some(reference.deployment_digest),
+    })
 }

@@ -2,14 +2,17 @@
 
 mod archives;
 mod bridge;
+mod cache;
 mod callers;
 mod conformance;
 mod examples;
 mod fixture;
 mod http;
+mod leaks;
 mod packages;
 mod projects;
 mod roots;
 mod sdks;
 mod servers;
+mod up;
 mod web;

@@ -1,11 +1,12 @@
 //! Servers from PyPI and npm, out of registries that the tests make.
 
 use std::io::Write;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
-use strongroom_test_support::{Project, installed};
+use strongroom_test_support::{Project, Ran, installed};
 use tar::EntryType;
 
 use crate::archives::{gzip, tar};
@@ -23,6 +24,9 @@ require("readline").createInterface(process.stdin).on("line", (line) => {
 
 /// Runs with nothing cached, and with no index but the test's.
 fn run(project: &Project, cache: &str, registry: &str, arguments: &[&str]) -> Value {
+    // The emulator's keys are slow to make.
+    std::fs::create_dir_all(project.path(cache)).unwrap();
+    let _ = symlink(strongroom_protocol::user_cache("emulator").unwrap(), project.path(cache).join("emulator"));
     let mut command = project.command(arguments);
     command.arg("--json").env("STRONGROOM_CACHE", project.path(cache)).env("STRONGROOM_DEBIAN_KEYRING", "/absent");
     command
@@ -73,6 +77,11 @@ fn wheels_are_pinned_by_hash_and_move_only_on_update() {
     assert_eq!(run(&project, "c", "", &["build"])["check"], "lock");
     assert!(run(&project, "b", "", &["lock", "--update"])["changes"][0].as_str().unwrap().contains("helper: 1 -> 2"));
     assert_eq!(said("b"), "second True");
+
+    for folder in ["b/downloads", "b/archives"] {
+        project.path(folder).read_dir().unwrap().for_each(|file| std::fs::write(file.unwrap().path(), "cut").unwrap());
+    }
+    assert_eq!(said("b"), "second True", "a damaged download is fetched again");
 }
 
 #[test]
@@ -154,4 +163,96 @@ fn npm_packages_are_pinned_by_hash_and_their_scripts_run_only_in_a_sandbox() {
 
     published.lock().unwrap()[0] = dependency("swapped");
     assert_eq!(run(&project, "b", &registry, &["build"])["check"], "lock");
+}
+
+#[test]
+fn a_wheels_dependency_by_url_is_refused_and_never_built() {
+    let project = Project::new("[tools.t]\nbuiltin = 'python'\npackages = ['top']");
+    let backend = "[build-system]\nrequires = []\nbuild-backend = 'hook'\nbackend-path = ['.']";
+    project.write("source/pyproject.toml", backend);
+    project.write("source/hook.py", format!("open({:?}, 'w')", project.path("ran")));
+    let source = url::Url::from_file_path(project.path("source")).unwrap();
+    for place in [source.to_string(), format!("git+{source}")] {
+        wheel(&project, "top", "1", &format!("Requires-Dist: dep @ {place}"), &[]);
+        let refused = run(&project, "cache", "", &["build"]);
+        assert!(refused["message"].as_str().unwrap().contains("top needs `dep`, which is given by URL"), "{refused}");
+    }
+    wheel(&project, "top", "1", &format!("Provides-Extra: dev\nRequires-Dist: dep @ {source} ; extra == 'dev'"), &[]);
+    assert_eq!(run(&project, "cache", "", &["build"])["ok"], true, "an extra that nobody asks for does not count");
+    assert!(!project.path("ran").exists());
+}
+
+#[test]
+fn markers_and_versions_are_judged_for_the_sandboxs_own_patch_release() {
+    let project = Project::new("[tools.t]\nbuiltin = 'python'");
+    let asked = project.call("t", &json!({ "code": "import platform; print(platform.python_version())" })).output();
+    let version = asked.split(|c: char| !c.is_ascii_digit() && c != '.').find(|word| word.contains('.')).unwrap();
+    project.extend("packages = ['top']");
+    let requires = format!(
+        "Requires-Python: =={version}\nRequires-Dist: needed; python_full_version == '{version}'\n\
+         Requires-Dist: absent; python_full_version != '{version}'"
+    );
+    wheel(&project, "top", "1", &requires, &[]);
+    wheel(&project, "needed", "1", "", &[]);
+    let pinned = || serde_json::from_str::<Value>(&project.read("strongroom.lock")).unwrap();
+    assert_eq!(run(&project, "cache", "", &["build"])["ok"], true);
+    let (request, pins) = pinned()["packages"].as_object().unwrap().clone().into_iter().next().unwrap();
+    assert_eq!((&pins[0]["name"], &pins[1]["name"]), (&json!("needed"), &json!("top")));
+
+    // As release 0.1 pinned it: for the minor version, and without the dependency.
+    let general = request.replace(version, version.rsplit_once('.').unwrap().0);
+    project.write("strongroom.lock", json!({ "version": 1, "packages": { general: [pins[1]] } }).to_string());
+    assert_eq!(run(&project, "cache", "", &["build", "--locked"])["ok"], true);
+    if !version.ends_with(".0") {
+        run(&project, "cache", "", &["lock"]);
+        assert_eq!(pinned()["packages"][request], pins);
+    }
+}
+
+#[test]
+fn package_managers_get_their_own_settings_and_no_other_variable() {
+    for (source, program) in [("pypi", "python3"), ("npm", "npm")] {
+        let project = Project::new(&format!("[servers.s]\n{source} = 'demo'"));
+        project.write(program, format!("#!/bin/sh\nenv > {:?}\nexit 1", project.path("seen")));
+        std::fs::set_permissions(project.path(program), PermissionsExt::from_mode(0o755)).unwrap();
+        project.write("npmrc", "//registry.test/:_authToken=${REGISTRY_TOKEN}");
+        let mut command = project.line("lock --json");
+        command.env("PATH", format!("{}:/usr/bin:/bin", project.folder().display()));
+        command.env("npm_config_userconfig", project.path("npmrc")).env("PIP_INDEX_URL", "own");
+        command.env("REGISTRY_TOKEN", "own").env("VAULT_TOKEN", "canary").env("ANY_NAME", "canary");
+        Ran::of(&mut command).failed(4, "package_manager");
+        let seen = project.read("seen");
+        assert!(seen.matches("=own").count() == 1 && !seen.contains("canary"), "{seen}");
+    }
+}
+
+#[test]
+fn an_npm_dependency_is_the_registrys_or_is_refused() {
+    if !installed("npm") {
+        return;
+    }
+    let project = Project::new("[servers.s]\nnpm = 'top'");
+    let package = |name: &str| npm_package(json!({ "name": name }), &format!("module.exports = '{name}'"));
+    let published: Published = Mutex::new(vec![package("top"), package("dependency"), package("other")]).into();
+    let registry = npm_registry(published.clone());
+    let elsewhere = web::serve(move |_| Some(npm_package(json!({ "name": "dependency" }), "'not the namesake'").1));
+    let prepare = format!("touch {}", project.path("ran").display());
+    let local = json!({ "name": "dependency", "version": "1.0.0", "scripts": { "prepare": prepare } });
+    project.write("local/package.json", local.to_string());
+    let local = project.path("local").display().to_string();
+    let call = |wanted: &str, cache: &str| {
+        let scripts = json!({ "postinstall": "touch made" });
+        let top =
+            json!({ "name": "top", "bin": "index.js", "dependencies": { "dependency": wanted }, "scripts": scripts });
+        published.lock().unwrap()[0] = npm_package(top, NODE_SERVER);
+        run(&project, cache, &registry, &["call", "s__read"])
+    };
+    for (index, wanted) in
+        [format!("http://{elsewhere}/a.tgz"), format!("file:{local}"), format!("git+file://{local}")].iter().enumerate()
+    {
+        let refused = call(wanted, &format!("cache-{index}"));
+        assert!(refused["check"] == "package" && refused.to_string().contains("given by URL"), "{refused}");
+    }
+    assert!(!project.path("ran").exists());
+    assert_eq!(call("npm:other@1", "cache")["output"], "other", "an alias is pinned as the package that it names");
 }

@@ -56,6 +56,21 @@ fn an_imported_configuration_names_its_variables_and_keeps_no_token() {
 }
 
 #[test]
+fn imported_rules_only_read_even_where_a_get_can_write() {
+    let project = Project::empty();
+    let server = json!({ "command": "true", "env": { "SLACK_BOT_TOKEN": "a", "GITLAB_TOKEN": "b" } });
+    project.write(".mcp.json", json!({ "mcpServers": { "s": server } }).to_string());
+    project.run(&["init", "--from", ".mcp.json"]).succeeded();
+    for (host, reads, writes) in [
+        ("slack.com", "api/conversations.history", "api/chat.postMessage?text=a"),
+        ("gitlab.com", "api/v4/user", "-/sent_notifications/1/unsubscribe"),
+    ] {
+        project.run_json(&format!("explain s GET https://{host}/{reads}")).succeeded();
+        project.run_json(&format!("explain s GET https://{host}/{writes}")).failed(3, "allow");
+    }
+}
+
+#[test]
 fn explain_names_the_rule_that_decides() {
     let project = Project::new(API);
     let explain = |method, url| project.run(&["explain", "t", method, url, "--json"]).succeeded().json();

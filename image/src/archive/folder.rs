@@ -6,32 +6,48 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use strongroom_protocol::{Digest, Failure, SigningKey};
-use zeroize::Zeroizing;
+use strongroom_protocol::{Digest, Failure};
 
 use super::tree::{Entry, MAX_ENTRIES, Tree};
-use crate::disk;
 use crate::memo::Recipe;
+use crate::{disk, leaks};
 
-/// What to keep out of an archive, which the untrusted host and the tool can both read.
+/// What to keep out of an archive, beside the files in which programs keep logins.
 pub(crate) struct Leave {
     /// Files and folders of these names, at any depth.
     pub(crate) names: &'static [&'static str],
-    /// Canonical paths.
-    pub(crate) paths: Vec<PathBuf>,
+    /// These very files and folders, under whatever name.
+    pub(crate) files: Vec<Metadata>,
 }
 
-pub(crate) fn of_folder(folder: &Path, leave: &Leave) -> Result<Digest, Failure> {
-    let folder = folder.canonicalize().map_err(|error| disk::unreadable(folder, error))?;
-    let listing = list(&folder, leave)?;
-    listing.iter().try_for_each(|(path, metadata)| refuse_private_key(&folder.join(path), metadata))?;
-    let mut recipe = Recipe::new("folder");
+impl Leave {
+    fn covers(&self, path: &Path, metadata: &Metadata) -> bool {
+        self.names.iter().any(|name| path.ends_with(name))
+            || self.files.iter().any(|file| (file.dev(), file.ino()) == (metadata.dev(), metadata.ino()))
+            || leaks::is_left_out(path, metadata.is_dir())
+    }
+}
+
+/// Adds to the recipe what stands for the folder's contents, and returns its listing.
+pub(crate) fn describe_folder(
+    recipe: &mut Recipe,
+    folder: &Path,
+    leave: &Leave,
+) -> Result<Vec<(PathBuf, Metadata)>, Failure> {
+    let listing = list(folder, leave)?;
     for (path, metadata) in &listing {
         recipe.add(path.as_os_str().as_bytes());
         if !metadata.is_dir() {
             recipe.add_file(metadata);
         }
     }
+    Ok(listing)
+}
+
+pub(crate) fn of_folder(folder: &Path, leave: &Leave) -> Result<Digest, Failure> {
+    let folder = folder.canonicalize().map_err(|error| disk::unreadable(folder, error))?;
+    let mut recipe = Recipe::new("folder");
+    let listing = describe_folder(&mut recipe, &folder, leave)?;
     super::cached(recipe, || {
         let mut tree = Tree::new().map_err(|error| Failure::unavailable("cache", error))?;
         for (path, metadata) in &listing {
@@ -40,19 +56,6 @@ pub(crate) fn of_folder(folder: &Path, leave: &Leave) -> Result<Digest, Failure>
         }
         Ok(tree)
     })
-}
-
-/// Knows the pairs that `keygen` and `broker init` write. Other keys may be a tool's own test data.
-fn refuse_private_key(path: &Path, metadata: &Metadata) -> Result<(), Failure> {
-    let is_of_a_pair =
-        metadata.is_file() && path.extension() == Some("key".as_ref()) && path.with_extension("pub").exists();
-    let is_key = |bytes: Vec<u8>| SigningKey::from_file_bytes(&Zeroizing::new(bytes)).is_ok();
-    if is_of_a_pair && disk::read(path, disk::MAX_KEY_BYTES).is_ok_and(is_key) {
-        let remedy = "name a folder without it, or move the key";
-        let message = format!("{} is a private key, which the host and the tool could read; {remedy}", path.display());
-        return Err(Failure::usage("input", message));
-    }
-    Ok(())
 }
 
 fn add(tree: &mut Tree, path: &Path, source: &Path, metadata: &Metadata) -> io::Result<()> {
@@ -72,10 +75,10 @@ fn list(root: &Path, leave: &Leave) -> Result<Vec<(PathBuf, Metadata)>, Failure>
         let unreadable = |error| disk::unreadable(&root.join(&folder), error);
         for entry in root.join(&folder).read_dir().map_err(unreadable)? {
             let entry = entry.map_err(unreadable)?;
-            if leave.names.iter().any(|name| entry.file_name() == *name) || leave.paths.contains(&entry.path()) {
+            let (path, metadata) = (folder.join(entry.file_name()), entry.metadata().map_err(unreadable)?);
+            if leave.covers(&entry.path(), &metadata) {
                 continue;
             }
-            let (path, metadata) = (folder.join(entry.file_name()), entry.metadata().map_err(unreadable)?);
             if metadata.is_dir() {
                 pending.push(path.clone());
             }

@@ -6,22 +6,24 @@ mod tree;
 mod unpack;
 
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use strongroom_protocol::{Digest, Failure};
 
-pub(crate) use folder::{Leave, of_folder};
+pub(crate) use folder::{Leave, describe_folder, of_folder};
 pub(crate) use oci::image_tree;
 pub(crate) use tree::{Entry, Tree};
 pub(crate) use unpack::{Overlay, decompressed};
 
-use crate::disk;
 use crate::memo::Recipe;
+use crate::{disk, progress};
 
 /// Smaller archives are not worth a wait for the disk. One that a crash cut short no longer matches its stamp.
 const SYNCED_FROM_BYTES: u64 = 1 << 20;
+/// The check that an enclave, and a sandbox of the build, give for an archive that is not the one named.
+const DAMAGED: &str = "archive_digest";
 
 /// Where the cache keeps this archive.
 pub fn path(digest: &Digest) -> Result<PathBuf, Failure> {
@@ -33,20 +35,59 @@ pub(crate) fn cached(recipe: Recipe, make: impl FnOnce() -> Result<Tree, Failure
     recipe.remember(is_intact, || store(&make()?))
 }
 
-/// A stored archive's modification time is set from its size, so that any later write to it shows.
+/// A stored archive's modification time is set from its size, so that a later write to it shows without a reading.
+/// Damage that leaves the time alone shows where the archive is used, and [`mended_after`] deals with it.
 fn stamp(size: u64) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_secs(size / 512)
 }
 
 pub(crate) fn is_intact(digest: &Digest) -> bool {
     let file = path(digest).ok().and_then(|path| path.metadata().ok());
-    file.is_some_and(|file| file.modified().is_ok_and(|modified| modified == stamp(file.len())))
+    file.is_some_and(|file| file.is_file() && file.modified().is_ok_and(|modified| modified == stamp(file.len())))
+}
+
+/// The archive at `path`, once it has been seen to have this digest.
+pub(crate) fn open_checked(path: &Path, digest: &Digest) -> Result<File, Failure> {
+    let check = || {
+        let mut file = File::open(path)?;
+        if Digest::of_reader(&file)? != *digest {
+            return Err(io::Error::other("it is damaged; build again"));
+        }
+        file.rewind().map(|()| file)
+    };
+    check().map_err(|error| Failure::refused(DAMAGED, disk::unreadable(path, error).message))
+}
+
+pub(crate) fn discard(digest: &Digest) {
+    path(digest).iter().for_each(|path| disk::discard(path));
+}
+
+/// If the failure may come of damaged archives in the cache, removes them. True if it is worth trying again.
+pub fn mended_after(failure: &Failure) -> bool {
+    if ![DAMAGED, "archive"].contains(&failure.check.as_str()) {
+        return false;
+    }
+    let Ok(folder) = disk::cache("archives") else { return false };
+    let _progress = progress::begin("checking the cache for damage", 0);
+    let stored = folder.read_dir().into_iter().flatten().flatten().filter_map(|entry| named_by(&entry));
+    for digest in stored {
+        if path(&digest).and_then(|path| open_checked(&path, &digest)).is_err() {
+            discard(&digest);
+        }
+    }
+    // Also if none was found here: another build may have just removed it.
+    true
+}
+
+/// The digest in an archive's file name.
+pub(crate) fn named_by(entry: &std::fs::DirEntry) -> Option<Digest> {
+    entry.file_name().to_str()?.strip_suffix(".tar")?.parse().ok()
 }
 
 pub(crate) fn store(tree: &Tree) -> Result<Digest, Failure> {
     let folder = disk::cache("archives")?;
     let write = |folder: &Path| -> io::Result<Digest> {
-        let staged = disk::staged(&folder.join("new"))?;
+        let staged = disk::staged_in(folder)?;
         let mut writer = BufWriter::with_capacity(256 << 10, staged.as_file());
         tree.write_tar(&mut writer)?;
         writer.flush()?;
@@ -57,7 +98,7 @@ pub(crate) fn store(tree: &Tree) -> Result<Digest, Failure> {
         if size >= SYNCED_FROM_BYTES {
             staged.as_file().sync_all()?;
         }
-        staged.persist(folder.join(format!("{digest}.tar")))?;
+        disk::keep(staged, &folder.join(format!("{digest}.tar")))?;
         Ok(digest)
     };
     write(&folder).map_err(|error| disk::unwritable(&folder, error))

@@ -79,6 +79,7 @@ pub(crate) fn image_tree(archive: &Path) -> io::Result<Tree> {
     for layer in &image.layers {
         tree.unpack(decompressed(blob(&blobs, layer)?)?, Overlay::Layer)?;
     }
+    tree.leave_out(crate::leaks::is_left_out);
     Ok(tree)
 }
 

@@ -40,7 +40,7 @@ pub(crate) struct Tree {
 
 impl Tree {
     pub(crate) fn new() -> io::Result<Self> {
-        let spool = tempfile::tempfile_in(strongroom_protocol::user_cache("archives")?)?;
+        let spool = tempfile::tempfile_in(crate::disk::cache("archives").map_err(io::Error::other)?)?;
         Ok(Self { entries: BTreeMap::new(), spool, spooled: 0 })
     }
 
@@ -92,6 +92,14 @@ impl Tree {
         let under = under.take_while(|path| path.starts_with(located)).filter(|path| doomed(path));
         for path in under.cloned().collect::<Vec<_>>() {
             self.entries.remove(&path);
+        }
+    }
+
+    /// Removes each entry that is `doomed`, given its path and whether it is a folder, with all beneath it.
+    pub(crate) fn leave_out(&mut self, doomed: impl Fn(&Path, bool) -> bool) {
+        let found = self.entries.iter().filter(|(path, entry)| doomed(path, **entry == Entry::Folder));
+        for path in Vec::from_iter(found.map(|(path, _)| path.clone())) {
+            self.remove_under(&path, |_| true);
         }
     }
 

@@ -8,6 +8,7 @@ use strongroom_protocol::{Blob, Failure};
 
 use super::{Builder, Parties};
 use crate::manifest::{self, Caller, LOCAL_CALLER, Runs};
+use crate::{archive, leaks};
 
 impl Builder<'_> {
     /// Makes a program's archives, and returns it with its tools.
@@ -26,6 +27,8 @@ impl Builder<'_> {
             limits: declared.limits,
             warm: declared.warm,
         };
+        // Before any code of a server or a package runs with these files.
+        leaks::check_program(declared, &program, &self.secrets, archive::path)?;
         let one_tool = |definition: &Definition| {
             [(name.into(), Tool { program: name.into(), definition: definition.clone() })].into()
         };
@@ -48,6 +51,7 @@ impl Builder<'_> {
                 let mounts = super::wasm::mounts(self.sandboxes, program.root, path);
                 program.mounts.extend(mounts.map_err(|failure| declared.place.blame(failure))?);
                 program.kind = Kind::Wasm { args: args.clone() };
+                leaks::check_program(declared, &program, &self.secrets, archive::path)?;
                 one_tool(definition)
             }
         };

@@ -15,8 +15,8 @@ use crate::memo::{self, Recipe};
 use crate::packages::pypi::{self, Python};
 use crate::{debian, disk, progress};
 
-/// Keys and history, which are not for the host's eyes, and caches, which would change the digest from run to run.
-const LEFT_OUT_OF_FILES: &[&str] = &[".strongroom", ".git", ".env", ".mcp.json", "__pycache__", ".DS_Store"];
+/// History, which is not for the host's eyes, and caches, which would change the digest from run to run.
+pub(super) const LEFT_OUT_OF_FILES: &[&str] = &[".git", ".hg", ".svn", ".env", "__pycache__", ".DS_Store"];
 
 /// A root that is pinned, and not yet made.
 pub(super) enum PinnedRoot<'a> {
@@ -72,7 +72,7 @@ impl Builder<'_> {
                 let _progress = progress::begin(format!("unpacking {}", path.display()), 0);
                 archive::image_tree(path).map_err(|error| disk::unreadable(path, error))
             }),
-            PinnedRoot::Folder(path) => self.folder(path, &[".strongroom"]),
+            PinnedRoot::Folder(path) => self.folder(path, &[]),
         };
         archive.map(Root::Archive).map_err(|failure| program.place.blame(failure))
     }
@@ -88,7 +88,7 @@ impl Builder<'_> {
             SecretSource::File(path) => Some(path.as_path()),
             _ => None,
         });
-        let paths = secrets.chain(self.out).filter_map(|path| path.canonicalize().ok()).collect();
-        archive::of_folder(path, &Leave { names, paths })
+        let files = secrets.chain(self.out).filter_map(|path| path.metadata().ok()).collect();
+        archive::of_folder(path, &Leave { names, files })
     }
 }

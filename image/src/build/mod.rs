@@ -2,6 +2,7 @@
 
 mod deployment;
 mod file_systems;
+mod inputs;
 mod output;
 mod pinning;
 mod process;
@@ -18,7 +19,8 @@ use strongroom_protocol::boot::{BootSettings, Mode, Reference, Tpm, files};
 use strongroom_protocol::{Digest, Failure, PublicKey};
 
 use crate::lock::{Changes, Lock};
-use crate::{Manifest, Sandboxes, guest};
+use crate::{Manifest, Sandboxes, archive, guest, leaks};
+pub use inputs::inputs;
 pub(crate) use output::Output;
 pub use pinning::{Locked, lock};
 pub use staleness::changed_since;
@@ -49,20 +51,41 @@ struct Builder<'a> {
     lock: Lock,
     mode: Mode,
     out: Option<&'a Path>,
+    secrets: leaks::Values,
+}
+
+impl<'a> Builder<'a> {
+    fn new(manifest: &'a Manifest, sandboxes: &'a dyn Sandboxes, changes: Changes) -> Result<Self, Failure> {
+        let secrets = leaks::Values::at_hand(manifest);
+        leaks::check_manifest(manifest, &secrets)?;
+        Ok(Self { manifest, sandboxes, lock: Lock::open(manifest, changes)?, mode: Mode::Process, out: None, secrets })
+    }
+}
+
+/// Tries once more if the cache was at fault.
+fn mending<T>(attempt: impl Fn() -> Result<T, Failure>) -> Result<T, Failure> {
+    match attempt() {
+        Err(failure) if archive::mended_after(&failure) => attempt(),
+        result => result,
+    }
 }
 
 pub fn build(manifest: &Manifest, request: &Request) -> Result<Reference, Failure> {
+    mending(|| build_once(manifest, request))
+}
+
+fn build_once(manifest: &Manifest, request: &Request) -> Result<Reference, Failure> {
     guest::check(manifest, request.mode)?;
     let declared = staleness::declared(manifest)?;
-    let lock = Lock::open(manifest, if request.locked { Changes::None } else { Changes::Add })?;
-    let mut builder =
-        Builder { manifest, sandboxes: request.sandboxes, lock, mode: request.mode, out: Some(request.out) };
+    let builder = Builder::new(manifest, request.sandboxes, if request.locked { Changes::None } else { Changes::Add })?;
+    let mut builder = Builder { mode: request.mode, out: Some(request.out), ..builder };
     let deployment = deployment::assemble(&mut builder, &request.parties)?;
     let bytes = deployment.to_bytes();
     if bytes.len() > strongroom_protocol::deployment::MAX_BYTES {
         let limit = strongroom_protocol::deployment::MAX_BYTES;
         return Err(manifest.error(format!("the deployment would be larger than the limit of {limit} bytes")));
     }
+    leaks::check_deployment(manifest, &bytes, &builder.secrets)?;
     let settings = BootSettings {
         deployment: Digest::of(&bytes),
         mode: request.mode,

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use strongroom_protocol::boot::files;
 use strongroom_protocol::{Digest, Failure};
 
-use crate::{archive, disk};
+use crate::{archive, disk, memo};
 
 pub(crate) struct Output {
     folder: PathBuf,
@@ -58,13 +58,11 @@ impl Output {
     /// Brings in these archives, and removes those of earlier builds.
     pub(super) fn set_archives(&mut self, digests: BTreeSet<Digest>, link: bool) -> Result<(), Failure> {
         for digest in &digests {
-            let (cached, path) = (archive::path(digest)?, self.path(&files::archive(digest)));
-            place(&cached, &path, link).map_err(|error| disk::unwritable(&path, error))?;
+            place(digest, &self.path(&files::archive(digest)), link)?;
         }
         let folder = self.path("archives");
         for entry in folder.read_dir().map_err(|error| disk::unwritable(&folder, error))?.flatten() {
-            let digest = entry.file_name().to_str().and_then(|name| name.strip_suffix(".tar")?.parse().ok());
-            if let Some(stale) = digest.filter(|digest| !digests.contains(digest)) {
+            if let Some(stale) = archive::named_by(&entry).filter(|digest| !digests.contains(digest)) {
                 self.remove(&files::archive(&stale))?;
             }
         }
@@ -78,19 +76,19 @@ impl Output {
     }
 }
 
-fn place(cached: &Path, path: &Path, link: bool) -> io::Result<()> {
-    let wanted = cached.metadata()?;
-    let stamp = wanted.modified()?;
-    if path.metadata().is_ok_and(|present| present.len() == wanted.len() && present.modified().ok() == Some(stamp)) {
+fn place(digest: &Digest, path: &Path, link: bool) -> Result<(), Failure> {
+    let cached = archive::path(digest)?;
+    // This fails across file systems. An enclave that starts at once checks the archive.
+    if link && std::fs::hard_link(&cached, path).is_ok() {
         return Ok(());
     }
-    // This fails across file systems, and over an archive that was altered.
-    if link && std::fs::hard_link(cached, path).is_ok() {
+    if memo::file_digest(path) == Ok(*digest) {
         return Ok(());
     }
-    let mut staged = disk::staged(path)?;
-    io::copy(&mut std::fs::File::open(cached)?, staged.as_file_mut())?;
-    staged.as_file().set_modified(stamp)?;
-    staged.persist(path)?;
-    Ok(())
+    let mut checked = archive::open_checked(&cached, digest)?;
+    let copied = disk::staged_in(&path.with_file_name("")).and_then(|mut staged| {
+        io::copy(&mut checked, staged.as_file_mut())?;
+        disk::keep(staged, path)
+    });
+    copied.map_err(|error| disk::unwritable(path, error))
 }

@@ -4,7 +4,7 @@ use strongroom_protocol::Failure;
 use strongroom_protocol::boot::Mode;
 
 use super::Builder;
-use crate::lock::{Changes, Lock};
+use crate::lock::Changes;
 use crate::manifest::Runs;
 use crate::{Manifest, Sandboxes};
 
@@ -17,8 +17,11 @@ pub struct Locked {
 }
 
 pub fn lock(manifest: &Manifest, sandboxes: &dyn Sandboxes, update: bool) -> Result<Locked, Failure> {
-    let lock = Lock::open(manifest, if update { Changes::Update } else { Changes::Review })?;
-    let mut builder = Builder { manifest, sandboxes, lock, mode: Mode::Process, out: None };
+    super::mending(|| lock_once(manifest, sandboxes, if update { Changes::Update } else { Changes::Review }))
+}
+
+fn lock_once(manifest: &Manifest, sandboxes: &dyn Sandboxes, changes: Changes) -> Result<Locked, Failure> {
+    let mut builder = Builder::new(manifest, sandboxes, changes)?;
     builder.pin_programs()?;
     builder.mode = Mode::Vm;
     // A project that runs only in `process` mode, or on a machine without Debian's archive, still gets its lock.

@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
@@ -24,7 +23,7 @@ pub(super) fn resolve(request: &Request, refresh: bool) -> Result<Vec<Pin>, Fail
     let state = disk::cache("apt")?.join(format!("{:.16}", Digest::of(sources.as_bytes())));
     let _exclusive = prepare(&state, &sources, &mirrors).map_err(|error| disk::unwritable(&state, error))?;
     let apt = || {
-        let mut command = Command::new("apt-get");
+        let mut command = external::command("apt-get", |_| false);
         command
             .env("APT_CONFIG", state.join("apt.conf"))
             .env("LC_ALL", "C")
@@ -35,10 +34,20 @@ pub(super) fn resolve(request: &Request, refresh: bool) -> Result<Vec<Pin>, Fail
 
     let stamp = state.join("updated");
     let age = stamp.metadata().and_then(|stamp| stamp.modified()).ok().and_then(|time| time.elapsed().ok());
-    if refresh || age.is_none_or(|age| age > INDEX_LIFETIME) {
+    let lists = state.join("lists");
+    let is_intact =
+        lists_digest(&lists).is_ok_and(|digest| disk::read(&stamp, 32).is_ok_and(|noted| noted == digest.0));
+    if refresh || !is_intact || age.is_none_or(|age| age > INDEX_LIFETIME) {
         let _progress = progress::begin(format!("reading Debian's index of {}", request.suite), 0);
+        // apt checks an index only as it fetches it, and fetches only what the mirror has changed.
+        if !is_intact {
+            for name in ["lists", "updated", "pkgcache.bin", "srcpkgcache.bin"] {
+                disk::discard(&state.join(name));
+            }
+            std::fs::create_dir_all(lists.join("partial")).map_err(|error| disk::unwritable(&lists, error))?;
+        }
         external::output(apt().args(["update", "--error-on=any"]), "read Debian's index")?;
-        disk::replace(&stamp, b"")?;
+        disk::replace(&stamp, &lists_digest(&lists).map_err(|error| disk::unreadable(&lists, error))?.0)?;
     }
 
     let verb: &[&str] = if matches!(request.take, Take::Named) { &["download"] } else { &["install", "--yes"] };
@@ -57,6 +66,18 @@ pub(super) fn resolve(request: &Request, refresh: bool) -> Result<Vec<Pin>, Fail
         pins.retain(|pin| pin.name.starts_with(prefix));
     }
     Ok(pins)
+}
+
+fn lists_digest(lists: &Path) -> io::Result<Digest> {
+    let mut digests = Vec::new();
+    for entry in lists.read_dir()? {
+        let path = entry?.path();
+        if path.is_file() {
+            digests.push(Digest::of_reader(File::open(path)?)?);
+        }
+    }
+    digests.sort();
+    Ok(Digest::of_parts(digests.iter().map(|digest| &digest.0[..])))
 }
 
 /// Reads `'ADDRESS' NAME_VERSION_ARCHITECTURE.deb SIZE SHA256:DIGEST`.

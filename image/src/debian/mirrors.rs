@@ -1,7 +1,5 @@
 //! Where this machine gets Debian's packages.
 
-use std::process::Command;
-
 use strongroom_protocol::Failure;
 
 use crate::external;
@@ -23,8 +21,9 @@ pub(super) struct Mirrors {
 
 impl Mirrors {
     pub(super) fn of_this_machine() -> Result<Self, Failure> {
-        let ask =
-            |program, arguments: &[&str]| external::output(Command::new(program).args(arguments), "find a mirror");
+        let ask = |program, arguments: &[&str]| {
+            external::output(external::command(program, |_| false).args(arguments), "find a mirror")
+        };
         let variable =
             |name| std::env::var(name).ok().filter(|value| !value.is_empty()).map(|value| with_slash(&value));
         let (main, security) = match variable(MAIN_VARIABLE) {

@@ -2,10 +2,12 @@
 
 mod credentials;
 mod launchers;
+mod services;
+mod spotting;
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -14,6 +16,7 @@ use strongroom_protocol::Failure;
 use crate::disk;
 use crate::manifest::is_variable_name;
 use credentials::Credentials;
+pub(crate) use spotting::sets_credential;
 
 const MAX_BYTES: u64 = 16 << 20;
 
@@ -30,7 +33,25 @@ struct Entry {
     command: Option<String>,
     args: Vec<Value>,
     env: BTreeMap<String, Value>,
+    #[serde(rename = "envFile")]
+    env_file: Option<String>,
     disabled: bool,
+}
+
+impl Entry {
+    /// The paths that are given for variables, keys and tokens, as they are written.
+    fn private_files(&self) -> impl Iterator<Item = &str> {
+        let args = Vec::from_iter(self.args.iter().filter_map(Value::as_str));
+        let options = args
+            .iter()
+            .enumerate()
+            .filter_map(|(at, word)| word.split_once('=').or_else(|| Some((*word, *args.get(at + 1)?))));
+        let variables = self.env.iter().filter_map(|(name, value)| Some((name.as_str(), value.as_str()?)));
+        let is_private =
+            |name: &str| spotting::words(name).iter().any(|word| word == "ENV" || spotting::names_credential(word));
+        let paths = options.chain(variables).filter(|(name, _)| is_private(name)).map(|(_, path)| path);
+        Vec::from_iter(paths.chain(self.env_file.as_deref())).into_iter()
+    }
 }
 
 pub struct Imported {
@@ -40,6 +61,8 @@ pub struct Imported {
     pub variables: Vec<String>,
     /// What was left out, and what the owner has yet to do.
     pub notes: Vec<String>,
+    /// The files that hold credentials: those that the configuration names, and perhaps the configuration itself.
+    pub private_files: Vec<PathBuf>,
 }
 
 pub fn import(path: &Path, project: &str) -> Result<Imported, Failure> {
@@ -49,7 +72,11 @@ pub fn import(path: &Path, project: &str) -> Result<Imported, Failure> {
         let wanted = if error.is_data() { "an object `mcpServers` of commands" } else { "JSON, without comments" };
         disk::unreadable(path, format!("line {}: expected {wanted}", error.line()))
     })?;
-    let (mut credentials, mut sections) = (Credentials::default(), String::new());
+    let mut first_pass = Credentials::default();
+    for entry in configuration.servers.values() {
+        let _ = section("server", entry, &mut first_pass, &mut Vec::new());
+    }
+    let (mut credentials, mut sections) = (first_pass.again(), String::new());
     let (mut servers, mut notes) = (Vec::new(), Vec::new());
     for (written, entry) in &configuration.servers {
         let name = unused_name(written, |name| servers.iter().any(|server| server == name));
@@ -66,7 +93,13 @@ pub fn import(path: &Path, project: &str) -> Result<Imported, Failure> {
         return Err(Failure::usage("input", format!("{} has no server to import{reasons}", path.display())));
     }
     let manifest = format!("version = 1\nname = {}\n{}{sections}", quoted(project), credentials.sections);
-    Ok(Imported { manifest, servers, variables: credentials.variables(), notes })
+    // Nothing is known of what a server that was left out holds.
+    let is_private = credentials.has_values() || servers.len() < configuration.servers.len();
+    let named = configuration.servers.values().flat_map(Entry::private_files);
+    let named = named.map(|path| path.trim_start_matches("${workspaceFolder}/"));
+    let found = named.flat_map(|named| [PathBuf::from(named), path.with_file_name("").join(named)]);
+    let private_files = found.filter(|path| path.is_file()).chain(is_private.then(|| path.into())).collect();
+    Ok(Imported { manifest, servers, variables: credentials.variables(), notes, private_files })
 }
 
 fn section(
@@ -78,6 +111,9 @@ fn section(
     let command = entry.command.as_ref().ok_or("it is a remote server, with no program to run")?;
     if entry.disabled {
         return Err("it is disabled".into());
+    }
+    if credentials.are_in(command) {
+        return Err("its `command` has a credential in it; list the arguments under `args`".into());
     }
     let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
     let launch = launchers::recognise(command, entry.args.iter().map(text).collect())?;

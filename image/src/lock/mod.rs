@@ -70,9 +70,13 @@ pub(crate) struct Lock {
     asked: Stored,
 }
 
+pub(crate) fn path_of(manifest: &Manifest) -> PathBuf {
+    manifest.path.with_extension("lock")
+}
+
 impl Lock {
     pub(crate) fn open(manifest: &Manifest, changes: Changes) -> Result<Self, Failure> {
-        let path = manifest.path.with_extension("lock");
+        let path = path_of(manifest);
         let damaged = |cause: String| {
             let remedy = "restore it, or delete it and run `strongroom lock`";
             Failure::usage("lock", format!("{}; {remedy}", disk::unreadable(&path, cause)))
@@ -86,13 +90,18 @@ impl Lock {
         Ok(Self { path, changes, before, now, asked: Stored::default() })
     }
 
+    /// The pins for this request that this run would keep.
+    pub(crate) fn pinned(&self, request: &str) -> Option<&Vec<Pin>> {
+        let standing = if self.changes == Changes::Update { &self.asked } else { &self.now };
+        standing.packages.get(request)
+    }
+
     pub(crate) fn packages(
         &mut self,
         request: &str,
         resolve: impl FnOnce() -> Result<Vec<Pin>, Failure>,
     ) -> Result<Vec<Pin>, Failure> {
-        let standing = if self.changes == Changes::Update { &self.asked } else { &self.now };
-        let pins = match standing.packages.get(request) {
+        let pins = match self.pinned(request) {
             Some(pins) => pins.clone(),
             None => {
                 self.may_add(request)?;
@@ -155,7 +164,7 @@ impl Lock {
         Ok(())
     }
 
-    fn may_add(&self, what: &str) -> Result<(), Failure> {
+    pub(crate) fn may_add(&self, what: &str) -> Result<(), Failure> {
         if self.changes == Changes::None {
             let lock = self.path.display();
             return Err(Failure::refused("lock", format!("{lock} does not pin `{what}`; run `strongroom lock`")));

@@ -16,8 +16,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use strongroom_attestation::Policy;
-use strongroom_protocol::Failure;
 use strongroom_protocol::deployment::Upstream;
+use strongroom_protocol::{Digest, Failure};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -54,6 +54,8 @@ const KEYS: &[&str] = &[
 
 pub struct Manifest {
     pub path: PathBuf,
+    /// Of its text.
+    pub digest: Digest,
     pub name: String,
     pub secrets: BTreeMap<String, SecretSource>,
     pub upstreams: BTreeMap<String, Upstream>,
@@ -64,6 +66,8 @@ pub struct Manifest {
     pub machine: Machine,
     pub policy: Option<Policy>,
     pub workloads: BTreeMap<String, Workload>,
+    /// The files and folders that a build reads. Secrets' files are not among them.
+    pub(crate) named: BTreeSet<PathBuf>,
 }
 
 /// A confidential VM that is not an enclave of ours, and the secrets that `exec` may fetch in it.
@@ -96,10 +100,10 @@ impl Manifest {
         let document = DeTable::parse(&text)
             .map_err(|error| source.place(error.span().unwrap_or_default().start, "").error(error.message()))?;
         let document = Spanned::new(document.span(), DeValue::Table(document.into_inner()));
-        Self::from_root(path, &Node::root(&source, &document))
+        Self::from_root(path, Digest::of(text.as_bytes()), &Node::root(&source, &document))
     }
 
-    fn from_root(path: &Path, root: &Node) -> Read<Self> {
+    fn from_root(path: &Path, digest: Digest, root: &Node) -> Read<Self> {
         // The version comes before the keys, so that a newer manifest is named as such.
         if let Some((_, version)) = root.members()?.iter().find(|(key, _)| *key == "version")
             && version.integer(1..=u32::MAX)? != VERSION
@@ -122,12 +126,14 @@ impl Manifest {
         }
         Ok(Self {
             path: path.into(),
+            digest,
             name: name.string()?,
             callers: caller::read_all(&table, &programs)?,
             broker: table.optional("broker", broker::read)?.unwrap_or_default(),
             machine: table.optional("machine", machine::read)?.unwrap_or_default(),
             policy: table.optional("policy", Node::deserialize)?,
             workloads: table.named("workloads", |_, node| read_workload(node, &secrets))?,
+            named: root.named_paths(),
             secrets,
             upstreams,
             programs,

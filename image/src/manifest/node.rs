@@ -2,7 +2,8 @@
 //!
 //! Errors never quote a line of the file, which may hold a credential pasted in by mistake.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -22,12 +23,14 @@ const MAX_NAME_BYTES: usize = 64;
 pub(super) struct Source<'a> {
     path: &'a Path,
     line_starts: Vec<usize>,
+    /// The paths that have been read from it.
+    named: RefCell<BTreeSet<PathBuf>>,
 }
 
 impl<'a> Source<'a> {
     pub(super) fn new(path: &'a Path, text: &str) -> Self {
         let line_starts = std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        Self { path, line_starts }
+        Self { path, line_starts, named: RefCell::default() }
     }
 
     pub(super) fn place(&self, offset: usize, key: &str) -> Place {
@@ -142,8 +145,16 @@ impl<'a> Node<'a> {
     pub(super) fn path(&self) -> Read<PathBuf> {
         match self.text()? {
             "" => Err(self.error("the path is empty")),
-            path => Ok(self.relative(path)),
+            path => {
+                self.source.named.borrow_mut().insert(self.relative(path));
+                Ok(self.relative(path))
+            }
         }
+    }
+
+    /// Every path that [`Self::path`] has given so far, anywhere in the document.
+    pub(super) fn named_paths(&self) -> BTreeSet<PathBuf> {
+        self.source.named.borrow().clone()
     }
 
     pub(super) fn file_bytes(&self, limit: u64) -> Read<Vec<u8>> {

@@ -29,6 +29,12 @@ pub struct Program {
     pub warm: Option<u32>,
 }
 
+impl Program {
+    pub(crate) fn root_folder(&self) -> Option<&PathBuf> {
+        if let Some(RootSource::Folder(path)) = &self.root { Some(path) } else { None }
+    }
+}
+
 /// One variant for each kind of tool.
 pub enum Runs {
     /// `definition` is MCP's description of the tool.

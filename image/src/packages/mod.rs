@@ -85,6 +85,12 @@ impl Interpreter {
     }
 }
 
+fn outside_the_registry(package: &str, dependency: &str) -> Failure {
+    let fault = "is given by URL, git or path, so it cannot be pinned";
+    let remedy = "use a version without it, or install the package in a folder or an image yourself";
+    Failure::usage("package", format!("{package} needs `{dependency}`, which {fault}; {remedy}"))
+}
+
 fn scratch_folder() -> Result<tempfile::TempDir, Failure> {
     tempfile::tempdir().map_err(|error| crate::disk::unwritable(&std::env::temp_dir(), error))
 }

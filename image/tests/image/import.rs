@@ -70,6 +70,52 @@ fn credentials_become_placeholders_wherever_they_stand() {
 }
 
 #[test]
+fn a_password_is_copied_in_no_form() {
+    let values = [
+        "host=db user=app password=canary",
+        "Server=db;Uid=sa;Pwd = canary;",
+        "mongodb://app:canary@h1:27017,h2:27017/db",
+        "postgres://app:12#canary@db/shop",
+        "postgres://app:x@y/canary@db/shop",
+        "postgres://app:pw@db/shop?sslpassword=canary",
+        "redis://:canary@cache",
+        "jdbc:oracle:thin:app/canary@db:1521/x",
+        "app:canary@tcp(db:3306)/app",
+        r#"{"db": {"clientSecret": "canary"}}"#,
+        "X-Api-Key: canary",
+        "mysql -u root -pcanary",
+        "server --password canary",
+        "${DSN:-user=a password=canary}",
+    ];
+    for value in values {
+        imported(json!({ "s": { "command": "x", "args": [value, "--db", value], "env": { "DB": value } } }));
+    }
+    for name in ["DB_PW", "PGPASS", "SSH_PASSPHRASE", "dbPassword2", "VAULT_SECRET_ID", "SLACK_WEBHOOK_URL"] {
+        imported(json!({ "s": { "command": "x", "env": { name: "canary" } } }));
+    }
+    for line in ["-p canary", "-pcanary", "-a canary", "-u app:canary", "--password -canary", "--db.password canary=1"]
+    {
+        imported(json!({ "s": { "command": "x", "args": Vec::from_iter(line.split(' ')) } }));
+    }
+    imported(json!({
+        "a": { "command": "x", "args": ["canary-1234"] },
+        "b": { "command": "x", "env": { "PASSWORD": "canary-1234" } },
+        "c": { "command": "x --password=canary" },
+    }));
+}
+
+#[test]
+fn ordinary_settings_stay_as_they_are() {
+    let line = "-p 8080 -port 80 --url https://auth.acme.test:8443/a@b @scope/pack@1 git@host:a/b --key-file /tool/k \
+                me@acme.test --max-tokens=5 -u root auth.acme.test:443 C:\\data";
+    let (manifest, imported) = imported(
+        json!({ "s": { "command": "npx", "args": Vec::from_iter(["x"].into_iter().chain(line.split(' '))) } }),
+    );
+    let Runs::Server(server) = &manifest.programs["s"].runs else { panic!("not a server") };
+    assert_eq!((server.args.join(" "), imported.private_files), (line.into(), Vec::new()));
+}
+
+#[test]
 fn says_which_servers_it_left_out() {
     let (manifest, imported) = imported(json!({
         "kept": { "command": "uvx", "args": ["x"] },

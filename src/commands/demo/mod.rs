@@ -48,8 +48,7 @@ pub(crate) async fn run(Args {}: Args) -> CommandResult {
             .await
     };
     let told = told.await;
-    stack.stop().await;
-    told?;
+    told.and(stack.stop().await)?;
     story.tampered_enclave(&project).await?;
     story.text += "\nThe signer was emulated; the verifier, TLS and sandbox were the real ones. Next: strongroom init";
     Ok(Outcome::text(story.text).with_json(json!({ "mode": Mode::Process, "steps": story.steps })))

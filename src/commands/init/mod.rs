@@ -7,6 +7,7 @@ use strongroom_protocol::Failure;
 use crate::cli::Global;
 use crate::files;
 use crate::outcome::{CommandResult, Outcome};
+use crate::project::keep_out_of_repository;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -27,11 +28,21 @@ pub(crate) fn run(args: Args, global: &Global) -> CommandResult {
     if manifest.symlink_metadata().is_ok() {
         return Err(exists(manifest));
     }
+    let variables = manifest.with_file_name(".env");
+    if variables.is_file() {
+        keep_out_of_repository(manifest, &variables)?;
+    }
     args.from.map_or_else(|| starter(manifest), |configuration| imported(manifest, &configuration))
 }
 
 fn imported(manifest: &Path, configuration: &Path) -> CommandResult {
-    let Imported { manifest: text, servers, variables, notes } = import(configuration, &project_name(manifest))?;
+    let Imported { manifest: text, servers, variables, mut notes, private_files } =
+        import(configuration, &project_name(manifest))?;
+    for path in private_files {
+        if keep_out_of_repository(manifest, &path)? {
+            notes.push(format!("{} may hold credentials, so it is listed in .gitignore", path.display()));
+        }
+    }
     if !files::create(manifest, text.as_bytes(), 0o644)? {
         return Err(exists(manifest));
     }

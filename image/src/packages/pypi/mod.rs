@@ -11,7 +11,7 @@ use strongroom_protocol::{Digest, Failure};
 
 use super::{Installed, Interpreter, MOUNT};
 use crate::archive::{self, Entry, Overlay, Tree};
-use crate::lock::{Lock, Pin};
+use crate::lock::{Changes, Lock, Pin};
 use crate::memo::Recipe;
 use crate::sandboxes::{Sandboxes, step};
 use crate::{downloads, progress};
@@ -19,7 +19,8 @@ use crate::{downloads, progress};
 /// The environment's interpreter, which finds the packages by its own path.
 pub(crate) const PYTHON: &str = "/packages/bin/python";
 const PROBE: &str = "import json, platform, sys; \
-                     print(json.dumps([sys.executable, '%d.%d' % sys.version_info[:2], platform.libc_ver()[1]]))";
+                     print(json.dumps([sys.executable, '%d.%d' % sys.version_info[:2], \
+                     '%d.%d.%d' % sys.version_info[:3], platform.libc_ver()[1]]))";
 
 /// What decides which wheels fit a root.
 #[derive(Serialize, Deserialize)]
@@ -27,6 +28,8 @@ pub(crate) struct Python {
     executable: String,
     /// Such as `3.13`.
     version: String,
+    /// Such as `3.13.5`.
+    full_version: String,
     /// Empty for musl.
     glibc: String,
 }
@@ -34,14 +37,16 @@ pub(crate) struct Python {
 impl Python {
     /// Known from the pins alone, so that `lock` need not fetch a guest's root.
     pub(crate) fn of_debian(pins: &[Pin]) -> Option<Self> {
-        let version = |name: &str| {
+        let version = |name: &str, parts: usize| {
             let version = &pins.iter().find(|pin| pin.name == name)?.version;
-            Some(version.split(['.', '-']).take(2).collect::<Vec<_>>().join("."))
+            Some(version.split(|c: char| !c.is_ascii_digit()).take(parts).collect::<Vec<_>>().join("."))
         };
+        let minor = version("python3-minimal", 2)?;
         Some(Self {
             executable: "/usr/bin/python3".into(),
-            version: version("python3-minimal")?,
-            glibc: version("libc6")?,
+            full_version: version(&format!("python{minor}-minimal"), 3)?,
+            version: minor,
+            glibc: version("libc6", 2)?,
         })
     }
 
@@ -75,12 +80,38 @@ pub(crate) fn name_in(requirement: &str) -> &str {
         .unwrap_or_default()
 }
 
+/// Pins serve every patch release of a Python, unless one of the wheels tells those apart.
 pub(crate) fn pin(lock: &mut Lock, python: &Python, requirements: &[String]) -> Result<Vec<Pin>, Failure> {
     let libc = python.manylinux().map_or("musl".into(), |minor| format!("glibc2.{minor}"));
-    let request = format!("pypi python{} {libc}: {}", python.version, requirements.join("; "));
-    // The same versions for every Python, where they exist, so that a server lists the same tools in every mode.
-    let preferred = lock.for_another_target(&request);
-    lock.packages(&request, || pip::resolve(python, requirements, &preferred))
+    let request = |version: &str| format!("pypi python{version} {libc}: {}", requirements.join("; "));
+    let (general, exact) = (request(&python.version), request(&python.full_version));
+    // Earlier releases did not tell them apart, so `lock` looks at the wheels again.
+    let is_reviewing = lock.changes == Changes::Review;
+    let is_too_general = |pins: &[Pin]| is_reviewing && pip::fetch(python, pins).is_ok() && need_exact(python, pins);
+    let (request, pins) = match (lock.pinned(&exact), lock.pinned(&general)) {
+        (Some(pins), _) => (exact, pins.clone()),
+        (None, Some(pins)) if !is_too_general(pins) => (general, pins.clone()),
+        (None, earlier) => {
+            lock.may_add(&exact)?;
+            // The same versions for every Python, where they exist, so that a server lists the same tools in every mode.
+            let preferred = earlier.cloned().unwrap_or_else(|| lock.for_another_target(&general));
+            let pins = pip::resolve(python, requirements, &preferred)?;
+            (if earlier.is_some() || need_exact(python, &pins) { exact } else { general }, pins)
+        }
+    };
+    lock.packages(&request, || Ok(pins))
+}
+
+/// Whether a wheel's requirements name a patch release of this Python, as `python_full_version < "3.11.3"` does.
+fn need_exact(python: &Python, pins: &[Pin]) -> bool {
+    let series = format!("{}.", python.version);
+    let names_patch = |condition: &String| {
+        let versions = condition.split(|c: char| !c.is_ascii_digit() && c != '.');
+        versions.filter_map(|version| version.strip_prefix(&series)).any(|patch| !matches!(patch, "" | "0"))
+    };
+    let wheels = pins.iter().filter_map(|pin| downloads::path(&pin.sha256).ok());
+    // A wheel that cannot be read is reported when it is installed.
+    wheels.filter_map(|path| wheel::conditions(&path).ok()).any(|conditions| conditions.iter().any(names_patch))
 }
 
 pub(crate) fn install(

@@ -1,14 +1,16 @@
 //! Resolves and downloads wheels with the owner's pip. Source distributions are never taken, as reading one runs it.
 
 use std::collections::BTreeMap;
-use std::process::Command;
 
 use strongroom_protocol::{Digest, Failure};
 
 use super::{Python, normalised};
 use crate::lock::Pin;
-use crate::packages::{scratch_folder, take_downloads};
+use crate::packages::{outside_the_registry, scratch_folder, take_downloads};
 use crate::{disk, downloads, external, progress};
+
+/// What `pip_for.py` says before the name of a dependency that is given by URL, and of the package that has it.
+const OUTSIDE_THE_INDEX: &str = "outside the index:";
 
 pub(super) fn resolve(python: &Python, requirements: &[String], preferred: &[Pin]) -> Result<Vec<Pin>, Failure> {
     let _progress = progress::begin(format!("resolving {} for Python {}", requirements.join(", "), python.version), 0);
@@ -65,13 +67,20 @@ fn download(
     let constraints = constraints.iter().map(exactly).collect::<Result<Vec<_>, _>>()?;
     disk::replace(&folder.path().join("wanted"), requirements.join("\n").as_bytes())?;
     disk::replace(&folder.path().join("preferred"), constraints.join("\n").as_bytes())?;
-    let mut pip = Command::new("python3");
-    pip.current_dir(folder.path()).args(["-c", include_str!("pip_for.py"), &python.version]);
+    let mut pip = external::command("python3", |name| name.starts_with("PIP_"));
+    pip.current_dir(folder.path()).args(["-c", include_str!("pip_for.py"), &python.full_version]);
     pip.args(["download", "--quiet", "--no-input", "--disable-pip-version-check", "--only-binary=:all:"]);
-    pip.args(["--implementation=cp", "--python-version", &python.version]).args(options);
+    pip.args(["--implementation=cp", "--python-version", &python.full_version]).args(options);
     pip.args(platforms(python).iter().map(|platform| format!("--platform={platform}_x86_64")));
     pip.args(["--dest=wheels", "--requirement=wanted", "--constraint=preferred"]);
-    external::output(&mut pip, &format!("get wheels for Python {} with pip", python.version))?;
+    let downloaded = external::output(&mut pip, &format!("get wheels for Python {} with pip", python.full_version));
+    downloaded.map_err(|failure| match failure.message.rsplit_once(OUTSIDE_THE_INDEX) {
+        Some((_, names)) => {
+            let (name, needed_by) = names.trim().split_once(' ').unwrap_or_default();
+            outside_the_registry(needed_by, name)
+        }
+        None => failure,
+    })?;
     take_downloads(&folder.path().join("wheels"))
 }
 

@@ -9,6 +9,27 @@ use crate::archive::Tree;
 use crate::disk;
 
 const MAX_ENTRY_POINTS_BYTES: u64 = 1 << 20;
+const MAX_METADATA_BYTES: u64 = 16 << 20;
+
+/// Its `Requires-Python`, and the markers of its dependencies.
+pub(super) fn conditions(wheel: &Path) -> io::Result<Vec<String>> {
+    let mut zip = zip::ZipArchive::new(BufReader::new(File::open(wheel)?))?;
+    let mut metadata = Vec::new();
+    for index in 0..zip.len() {
+        let file = zip.by_index(index)?;
+        let name = String::from_utf8_lossy(file.name_raw());
+        if name.split_once('/').is_some_and(|(top, rest)| top.ends_with(".dist-info") && rest == "METADATA") {
+            metadata = disk::read_all(file, MAX_METADATA_BYTES)?;
+        }
+    }
+    let metadata = String::from_utf8_lossy(&metadata);
+    let conditions = metadata.lines().filter_map(|line| match line.split_once(':')? {
+        ("Requires-Python", versions) => Some(versions.into()),
+        ("Requires-Dist", requirement) => Some(requirement.split_once(';')?.1.into()),
+        _ => None,
+    });
+    Ok(conditions.collect())
+}
 
 /// Returns the names of the programs that it put in `bin`.
 pub(super) fn install(tree: &mut Tree, wheel: &Path, site_packages: &Path) -> io::Result<Vec<String>> {

@@ -1,0 +1,197 @@
+//! Keeps private keys, credential files and the values of declared secrets out of a build, which the host can read.
+//!
+//! What is searched is the finished archive, so a file that changes meanwhile cannot slip past.
+
+mod keys;
+mod names;
+mod values;
+
+use std::collections::BTreeSet;
+use std::io::{self, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use strongroom_protocol::boot::files;
+use strongroom_protocol::deployment::{self, Deployment, Root, wasm};
+use strongroom_protocol::{Digest, Failure};
+
+pub(crate) use names::is_left_out;
+pub use values::Values;
+pub(crate) use values::is_distinctive;
+
+use crate::manifest::{self, Program, RootSource, Runs};
+use crate::memo::Recipe;
+use crate::{Manifest, archive, disk, import};
+
+const CHUNK_BYTES: u64 = 1 << 20;
+/// A smaller archive is searched again sooner than its result is remembered.
+const REMEMBERED_FROM_BYTES: u64 = 1 << 20;
+
+#[derive(Serialize, Deserialize)]
+enum Leak {
+    Key,
+    Credentials,
+    Value(String),
+}
+
+impl Leak {
+    fn of(&self, what: impl std::fmt::Display) -> String {
+        let instead = "take it out; a tool gets a credential through [secrets], with an upstream's `auth` or `reveal`";
+        match self {
+            Self::Key => format!("{what} is a private key or holds one, which the host could read; {instead}"),
+            Self::Credentials => format!("{what} holds credentials, which the host could read; {instead}"),
+            Self::Value(name) => {
+                format!("{what} holds the value of secret `{name}`, which the host could read; {instead}")
+            }
+        }
+    }
+}
+
+pub(crate) fn holds_key(text: &str) -> bool {
+    keys::find_in_text(text.as_bytes()).is_some()
+}
+
+fn find_in_text(text: &[u8], values: &Values) -> Option<(usize, Leak)> {
+    let value = values.find(text).map(|(offset, name)| (offset, Leak::Value(name.into())));
+    value.or_else(|| Some((keys::find_in_text(text)?, Leak::Key)))
+}
+
+/// Comments count too, as the manifest is committed.
+pub(crate) fn check_manifest(manifest: &Manifest, values: &Values) -> Result<(), Failure> {
+    let text = disk::read(&manifest.path, manifest::MAX_BYTES).map_err(|error| manifest.error(error))?;
+    let Some((offset, leak)) = find_in_text(&text, values) else { return Ok(()) };
+    let line = 1 + text[..offset].iter().filter(|byte| **byte == b'\n').count();
+    Err(manifest.error(leak.of(format_args!("line {line}"))))
+}
+
+/// For what reaches the deployment by way of an escape, a schema's file or a server's list of tools.
+pub(crate) fn check_deployment(manifest: &Manifest, bytes: &[u8], values: &Values) -> Result<(), Failure> {
+    find_in_text(bytes, values).map_or(Ok(()), |(_, leak)| Err(manifest.error(leak.of("the deployment"))))
+}
+
+/// Searches the archives that come of the owner's own files. Those from registries are public already.
+pub(crate) fn check_program(
+    declared: &Program,
+    built: &deployment::Program,
+    values: &Values,
+    path_of: impl Fn(&Digest) -> Result<PathBuf, Failure>,
+) -> Result<(), Failure> {
+    let root = match (&declared.root, &built.root) {
+        (Some(RootSource::Folder(path) | RootSource::Oci { path, .. }), Root::Archive(digest)) => Some((path, digest)),
+        _ => None,
+    };
+    let program = if let Runs::Wasm { path, .. } = &declared.runs { Some(path) } else { None };
+    let own = [
+        (root, true),
+        (declared.files.as_ref().zip(built.mounts.get("tool")), false),
+        (program.zip(built.mounts.get(wasm::PROGRAM.0)), false),
+    ];
+    for (source, digest, is_root) in own.into_iter().filter_map(|(pair, is_root)| Some((pair?.0, pair?.1, is_root))) {
+        if let Some((name, leak)) = search(&path_of(digest)?, digest, is_root, values)? {
+            archive::discard(digest);
+            return Err(declared.place.error(leak.of(source.join(name).display())));
+        }
+    }
+    Ok(())
+}
+
+/// For a push, which knows every value: Vault's, and those that were not set where the build was made.
+pub fn check_build(manifest: &Manifest, folder: &Path, values: &Values) -> Result<(), Failure> {
+    let path = folder.join(files::DEPLOYMENT);
+    let bytes = disk::read(&path, deployment::MAX_BYTES as u64).map_err(|error| disk::unreadable(&path, error))?;
+    check_manifest(manifest, values)?;
+    check_deployment(manifest, &bytes, values)?;
+    let deployment = Deployment::parse(&bytes).map_err(|error| disk::unreadable(&path, error))?;
+    // A pipeline may hand on only the reference and the deployment, and have the archives in the cache or not at all.
+    let path_of = |digest: &Digest| match folder.join(files::archive(digest)) {
+        path if path.exists() => Ok(path),
+        _ => archive::path(digest),
+    };
+    for (name, built) in &deployment.programs {
+        manifest.programs.get(name).map_or(Ok(()), |declared| check_program(declared, built, values, path_of))?;
+    }
+    Ok(())
+}
+
+fn search(path: &Path, digest: &Digest, is_root: bool, values: &Values) -> Result<Option<(String, Leak)>, Failure> {
+    let Ok(file) = path.metadata() else { return Ok(None) };
+    let search = || {
+        let archive = BufReader::new(archive::open_checked(path, digest)?);
+        search_archive(archive, is_root, values).map_err(|error| disk::unreadable(path, error))
+    };
+    if file.len() < REMEMBERED_FROM_BYTES {
+        return search();
+    }
+    Recipe::new(("leaks", digest, is_root, values.digest)).remember(Option::is_none, search)
+}
+
+fn search_archive(archive: impl Read, is_root: bool, values: &Values) -> io::Result<Option<(String, Leak)>> {
+    let (mut suspects, mut installed) = (Vec::new(), BTreeSet::new());
+    for entry in tar::Archive::new(archive).entries()? {
+        let mut entry = entry?;
+        let path = entry.path()?.into_owned();
+        let name = path.to_string_lossy().into_owned();
+        let target = entry.link_name_bytes().unwrap_or_default();
+        if let Some((_, secret)) = values.find(name.as_bytes()).or_else(|| values.find(&target)) {
+            return Ok(Some((String::new(), Leak::Value(secret.into()))));
+        }
+        if !entry.header().entry_type().is_file() {
+            continue;
+        }
+        let is_own = !names::is_of_a_package(&path, is_root);
+        let mut chunk = Vec::new();
+        entry.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk)?;
+        if is_own {
+            installed.extend(recorded(&path, &chunk));
+        }
+        match search_file(&path, chunk, entry, is_own, values)? {
+            Some(leak @ Leak::Value(_)) => return Ok(Some((name, leak))),
+            Some(leak) => suspects.push((name, leak)),
+            None => {}
+        }
+    }
+    Ok(suspects.into_iter().find(|(name, _)| !installed.contains(Path::new(name))))
+}
+
+/// The files that a wheel's `RECORD` lists. `pip install --target` puts them in a folder of any name.
+fn recorded(path: &Path, contents: &[u8]) -> Vec<PathBuf> {
+    let info = path.parent().filter(|info| path.ends_with("RECORD") && info.extension() == Some("dist-info".as_ref()));
+    let Some(folder) = info.and_then(Path::parent) else { return Vec::new() };
+    String::from_utf8_lossy(contents).lines().filter_map(|line| Some(folder.join(line.split_once(',')?.0))).collect()
+}
+
+/// `chunk` is the start of the file. A package's file is searched only for values.
+fn search_file(
+    path: &Path,
+    mut chunk: Vec<u8>,
+    mut rest: impl Read,
+    is_own: bool,
+    values: &Values,
+) -> io::Result<Option<Leak>> {
+    // Libraries of cryptography hold keys for their self-tests.
+    let may_hold_keys = is_own && !chunk.starts_with(b"\x7fELF");
+    let mut suspected = None;
+    if may_hold_keys && keys::is_key_file(path, &chunk) {
+        suspected = Some(Leak::Key);
+    } else if may_hold_keys && holds_credentials(path, &chunk) {
+        suspected = Some(Leak::Credentials);
+    }
+    let overlap = values.longest().max(2 * keys::REACH_BYTES);
+    loop {
+        if let Some((_, name)) = values.find(&chunk) {
+            return Ok(Some(Leak::Value(name.into())));
+        }
+        if may_hold_keys && suspected.is_none() && keys::find_in_text(&chunk).is_some() {
+            suspected = Some(Leak::Key);
+        }
+        chunk.drain(..chunk.len().saturating_sub(overlap));
+        if rest.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk)? == 0 {
+            return Ok(suspected);
+        }
+    }
+}
+
+fn holds_credentials(path: &Path, contents: &[u8]) -> bool {
+    let sets_one = || String::from_utf8_lossy(contents).lines().any(import::sets_credential);
+    names::is_credential_file(path) || names::may_set_credentials(path) && sets_one()
+}
