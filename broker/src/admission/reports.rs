@@ -126,7 +126,9 @@ impl Batch {
             // A write is sent again when its answer was lost.
             if write.sequence > account.writes {
                 account.writes = write.sequence;
-                account.calls.wrote(write.call, &write.caller, &write.tool);
+                for call in [write.call].iter().chain(&write.shared_with) {
+                    account.calls.wrote(*call, &write.caller, &write.tool);
+                }
                 transaction.record(Some(&record.deployment), write_entry(key, write))?;
                 stored.new_writes += 1;
             }
@@ -202,7 +204,7 @@ fn entry(key: PublicKey, admission::Event { call, caller, tool, what }: admissio
 }
 
 fn write_entry(key: PublicKey, write: Write) -> Event {
-    let Write { sequence, call, caller, tool, upstream, method, host, path, secret } = write;
+    let Write { sequence, call, shared_with, caller, tool, upstream, method, host, path, secret } = write;
     let origin = Origin { enclave: key.id(), call: Some(call), caller, tool };
-    Event::Write { origin, number: sequence, upstream, method, host, path, secret }
+    Event::Write { origin, number: sequence, shared_with, upstream, method, host, path, secret }
 }

@@ -24,6 +24,8 @@ struct Fields {
     deployment: String,
     call: Option<u64>,
     #[serde(default)]
+    shared_with: Vec<u64>,
+    #[serde(default)]
     caller: String,
     #[serde(default)]
     tool: String,
@@ -113,7 +115,9 @@ impl Followed {
             self.lease_end.clone_from(&entry.lease_end);
         }
         match (kind, call) {
-            ("write", Some(call)) => self.calls.wrote(call, caller, tool),
+            ("write", Some(call)) => {
+                [call].iter().chain(&entry.shared_with).for_each(|call| self.calls.wrote(*call, caller, tool));
+            }
             ("sandbox_started" | "call_started", Some(call)) => self.calls.began(call, caller, tool),
             ("receipt", _) => self.calls.ended(call),
             ("admission", _) => self.is_connected = true,

@@ -131,6 +131,9 @@ pub(crate) enum Event {
         origin: Origin,
         /// From 1, for each enclave.
         number: u64,
+        /// The other calls that a `session` server was working on. The request may be theirs.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        shared_with: Vec<u64>,
         upstream: String,
         method: String,
         host: String,

@@ -144,7 +144,7 @@ async fn no_key_of_a_policy_loosens_what_a_build_is_held_to() {
     rig.connect(image.boot(None)).await.attest().await.unwrap();
     for (serial, (policy, fault, check)) in (2..).zip(loosenings) {
         let mut push = image.push(serial, "s3cret");
-        build_of(&mut push).policy = Policy::from_toml(policy).unwrap();
+        push.policy = Some(Policy::from_toml(policy).unwrap());
         rig.push(push).await;
         assert_eq!(rig.refusal(image.boot(Some(fault))).await, check, "{policy}");
     }

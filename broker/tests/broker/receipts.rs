@@ -91,6 +91,7 @@ fn write(sequence: u64, call: u64) -> Write {
     Write {
         sequence,
         call,
+        shared_with: Vec::new(),
         caller: "agent".into(),
         tool: "fetch".into(),
         upstream: "api".into(),
@@ -146,6 +147,17 @@ async fn a_write_that_is_sent_again_is_answered_and_logged_once() {
     assert_eq!([&logged[2]["call"], &logged[2]["secret"]], [&json!(2), &json!("api")]);
     enclave.renew().await.unwrap();
     assert_eq!(rig.logged("attestation").await.len(), 1);
+}
+
+#[tokio::test]
+async fn a_write_of_a_session_server_counts_for_each_call_that_it_may_be_for() {
+    let (rig, _, mut enclave) = admitted().await;
+    recorded(&mut enclave, &[Write { shared_with: vec![3], ..write(1, 1) }]).await;
+    assert_eq!(rig.logged("write").await[0]["shared_with"], json!([3]));
+    drop(enclave.channel);
+    assert_eq!(unfinished(&rig, 1).await, [(Ending::CutOff, vec![1, 2, 3])]);
+    let lost = rig.client().await.status("acme").await.unwrap().unfinished.remove(0).calls_without_receipt;
+    assert_eq!(Vec::from_iter(lost.iter().map(|lost| lost.writes)), [Some(1), None, Some(1)]);
 }
 
 #[tokio::test]
