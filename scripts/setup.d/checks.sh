@@ -11,3 +11,8 @@ npm_environment mcp @modelcontextprotocol/{sdk@1.32.3,client@2.6.0,conformance@0
 conda_environment node nodejs=24
 conda_environment vault vault
 expose "$tools"/python/bin/{ruff,mypy,sev-snp-measure} "$tools/vault/bin/vault"
+
+if ! command -v cargo-nextest >/dev/null; then
+    conda_environment nextest cargo-nextest
+    expose "$tools/nextest/bin/cargo-nextest"
+fi
