@@ -132,18 +132,22 @@ fn assigned(text: &str) -> impl Iterator<Item = (&str, &str)> {
         let name = before.rsplit(|c: char| !c.is_ascii_alphanumeric() && !"_-.".contains(c)).next().unwrap_or_default();
         (name, text[at + 1..].trim_start_matches(filler))
     });
-    // `auth.example.com:443` is an address.
-    let is_port = |name: &str, rest: &str| {
-        name.contains('.') && rest.split('/').next().is_some_and(|port| port.parse::<u16>().is_ok())
-    };
-    pairs.filter(move |(name, rest)| !rest.is_empty() && !is_port(name, rest))
+    pairs.filter(|(name, rest)| !rest.is_empty() && !is_address(name, rest))
+}
+
+/// Whether the two sides of a colon are a host and its port, as in `auth.example.com:443/path`.
+fn is_address(before: &str, after: &str) -> bool {
+    before.contains('.') && after.split('/').next().is_some_and(|port| port.parse::<u16>().is_ok())
 }
 
 /// `user:password@host`, with or without a scheme, or Oracle's `user/password@host`.
 fn has_login(text: &str) -> bool {
     let Some((before, host)) = text.rsplit_once('@') else { return false };
     match before.split_once("://") {
-        Some((_, login)) => login.split_once(':').is_some_and(|(user, _)| !user.contains('/')),
+        Some((_, login)) => login.split_once(':').is_some_and(|(user, rest)| {
+            let is_in_path = user.contains('/') || rest.contains('/') && is_address(user, rest);
+            !is_in_path
+        }),
         None => {
             let is_package_or_path = before.starts_with(['@', '/', '.', '~']) || before.ends_with(['/', ':']);
             !host.is_empty() && !is_package_or_path && before.contains([':', '/'])

@@ -79,6 +79,7 @@ fn a_password_is_copied_in_no_form() {
         "postgres://app:x@y/canary@db/shop",
         "postgres://app:pw@db/shop?sslpassword=canary",
         "redis://:canary@cache",
+        "mongodb://first.last:4711@h1:1,h2:2/canary",
         "jdbc:oracle:thin:app/canary@db:1521/x",
         "app:canary@tcp(db:3306)/app",
         r#"{"db": {"clientSecret": "canary"}}"#,
