@@ -9,9 +9,10 @@ use strongroom_protocol::{Failure, PublicKey};
 use crate::cli::Global;
 use crate::files;
 use crate::outcome::{CommandResult, Outcome, note};
-use crate::owner::push;
 use crate::owner::reach::Reach;
+use crate::owner::{push, secrets};
 use crate::project::Project;
+use crate::stack::Running;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -57,12 +58,14 @@ fn host_and_port(text: &str) -> Result<String, &'static str> {
 
 pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
     let project = Project::open(&global.manifest)?;
+    if args.reach.is_local() && args.build.is_none() {
+        // The build to push is that of `up`, which first takes in any edits.
+        Running::visit(&project.state).await?;
+    }
     let (manifest, target) = (&project.manifest, args.reach.target(global)?);
-    let usual = target.running_build.clone().unwrap_or_else(|| project.state.join("build"));
+    let folder = args.build.clone().or(target.running_build.clone()).unwrap_or_else(|| project.state.join("build"));
     let only_workloads = args.build.is_none() && manifest.programs.is_empty() && !manifest.workloads.is_empty();
-    let build = (!only_workloads)
-        .then(|| push::read_current_build(manifest, args.build.as_ref().unwrap_or(&usual)))
-        .transpose()?;
+    let build = (!only_workloads).then(|| push::read_current_build(manifest, &folder)).transpose()?;
     let (build, deployment) = build.unzip();
     let reference = build.as_ref().map(|build| build.reference.clone());
     // The stack that `up` runs has no use for a connection file, unless one is asked for.
@@ -88,9 +91,16 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
     let next = push::next_serial(&mut client, &manifest.name).await?;
     let serial = args.serial.unwrap_or(next);
     let prepared = push::prepare(manifest, build, push::workloads(manifest)).await?;
-    let secrets = Vec::from_iter(prepared.secrets.keys().cloned());
+    let values = prepared.secrets.clone();
+    if !only_workloads {
+        secrets::refuse_in_build(manifest, &folder, &values)?;
+    }
+    let secrets = Vec::from_iter(values.keys().cloned());
     let overlap_ms = args.overlap.as_millis().try_into().unwrap_or(u64::MAX);
     let pushed = client.push(Push { serial, overlap_ms, ..prepared }).await?;
+    if args.reach.is_local() {
+        Running::tell_of_rotation(&project.state, values).await?;
+    }
 
     let mut text = format!("pushed `{}` with serial {serial}\n", manifest.name);
     if let Some(Reference { deployment_digest, mode, .. }) = &reference {

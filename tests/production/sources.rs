@@ -66,6 +66,21 @@ fn secrets_come_from_a_real_vault_over_tls() {
 }
 
 #[test]
+fn push_refuses_a_build_that_holds_a_value_which_was_not_set_when_it_was_made() {
+    let site = Site::new();
+    let _broker = site.serve();
+    site.replace("strongroom.toml", "file:token", "env:STRONGROOM_TEST_TOKEN");
+    site.extend("[tools.notes]\ncommand = ['true']\nfiles = 'tool'");
+    site.write("tool/notes", "try it with Pasted-4711-token");
+    site.run("build").ok();
+    let push = |value| Ran::of(site.command("push").env("STRONGROOM_TEST_TOKEN", value));
+    let message = push("Pasted-4711-token").reported(2, "manifest");
+    assert!(message.contains("tool/notes holds the value of secret `api`"), "{message}");
+    assert!(block_on(block_on(site.client()).unwrap().list()).unwrap().is_empty());
+    push("Another-4711-token").ok();
+}
+
+#[test]
 fn a_secret_that_cannot_be_used_is_named_and_nothing_is_pushed() {
     let site = Site::new();
     let _broker = site.serve();
