@@ -4,9 +4,8 @@ use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use strongroom_image::Manifest;
 use strongroom_image::build::{Parties, Request};
-use strongroom_image::manifest::SecretSource;
+use strongroom_image::{Manifest, leaks};
 use strongroom_protocol::boot::{Mode, Reference};
 use strongroom_protocol::{Failure, SigningKey};
 
@@ -48,11 +47,9 @@ impl Project {
         if !files::read(&ignore, IGNORE_ALL.len()).is_ok_and(|present| present == IGNORE_ALL) {
             std::fs::write(&ignore, IGNORE_ALL).map_err(|error| files::unwritable(&ignore, error))?;
         }
-        for source in manifest.secrets.values() {
+        for path in leaks::files_with_secrets(&manifest) {
             // A checkout that cannot be written to still runs.
-            if let SecretSource::File(path) = source
-                && let Err(failure) = keep_out_of_repository(manifest_path, path)
-            {
+            if let Err(failure) = keep_out_of_repository(manifest_path, &path) {
                 note(format_args!("warning: git could take the secret in {}: {failure}", path.display()));
             }
         }

@@ -1,5 +1,6 @@
 //! What must reach neither a build, which the host reads, nor a repository.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::symlink;
 
 use base64::Engine;
@@ -165,4 +166,21 @@ fn git_stages_no_key_and_no_file_that_holds_a_credential() {
     Ran::of(&mut project.program("git", "add -A")).ok();
     let staged = Ran::of(&mut project.program("git", "ls-files")).ok();
     assert_eq!(staged, ".gitignore\nkeys/.gitignore\nkeys/an owner.pub\nlink\nprivate/readme\nstrongroom.toml\n");
+}
+
+#[test]
+fn git_ignores_a_file_of_variables_once_it_holds_a_declared_secret() {
+    let project = Project::new("[secrets.a]\nfrom = 'env:TOKEN'\n[tools.t]\ncommand = ['true']").env("TOKEN", VALUE);
+    for (name, text) in [
+        (".env.local", "\u{feff}export TOKEN = 'another'\r\n"),
+        ("prod.env", &format!("OTHER_NAME={VALUE}")),
+        (".envrc", "export TOKEN=\"$(pass show token)\""),
+        (".env.example", "TOKEN=yours"),
+        (".env.test", "PORT=8080\nTOKEN="),
+    ] {
+        project.write(name, text);
+    }
+    build(&project).succeeded();
+    let listed = project.read(".gitignore");
+    assert_eq!(BTreeSet::from_iter(listed.lines()), ["/.env.local", "/prod.env"].into());
 }

@@ -2,6 +2,7 @@
 //!
 //! What is searched is the finished archive, so a file that changes meanwhile cannot slip past.
 
+mod beside;
 mod keys;
 mod names;
 mod values;
@@ -15,6 +16,7 @@ use strongroom_protocol::boot::files;
 use strongroom_protocol::deployment::{self, Deployment, Root, wasm};
 use strongroom_protocol::{Digest, Failure};
 
+pub use beside::files_with_secrets;
 pub(crate) use names::is_left_out;
 pub use values::Values;
 pub(crate) use values::is_distinctive;
