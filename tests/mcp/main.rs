@@ -15,4 +15,5 @@ mod roots;
 mod sdks;
 mod servers;
 mod up;
+mod vault;
 mod web;

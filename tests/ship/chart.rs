@@ -50,7 +50,8 @@ impl Cluster {
 
     fn render_with(&self, values: &Value, flags: &str) -> Ran {
         self.project.write("values.json", values.to_string());
-        let mut helm = self.project.program("helm", &format!("template test --namespace tools --values values.json {flags}"));
+        let mut helm =
+            self.project.program("helm", &format!("template test --namespace tools --values values.json {flags}"));
         Ran::of(helm.arg(repository().join("deploy/helm")))
     }
 

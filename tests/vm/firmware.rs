@@ -24,7 +24,8 @@ fn a_shim_or_a_disk_does_not_run() {
     fs::create_dir_all(host.path("disk/EFI/BOOT")).unwrap();
     host.write("disk/EFI/BOOT/BOOTX64.EFI", marker::program(b'D'));
     host.write("shim", marker::program(b'S'));
-    let disk = "-drive if=none,id=disk,format=raw,readonly=on,file=fat:disk -device virtio-blk-pci,drive=disk,bootindex=1";
+    let disk =
+        "-drive if=none,id=disk,format=raw,readonly=on,file=fat:disk -device virtio-blk-pci,drive=disk,bootindex=1";
     assert_eq!(host.boot(&format!("-shim shim {disk}")), "K");
 }
 

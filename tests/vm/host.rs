@@ -46,7 +46,8 @@ impl Host {
     /// A later option overrides an earlier one.
     pub(crate) fn qemu(&self, more: &str) -> Command {
         let firmware = Firmware::parse(&fs::read(self.path("firmware.fd")).unwrap()).unwrap();
-        let hashes = format!("-device loader,file=hashes,addr={},force-raw=on", firmware.hashes_table_address().unwrap());
+        let hashes =
+            format!("-device loader,file=hashes,addr={},force-raw=on", firmware.hashes_table_address().unwrap());
         let bios = if more.contains("if=pflash") { "" } else { "-bios firmware.fd" };
         let mut qemu = self.program(QEMU, "");
         qemu.args([MACHINE, &hashes, bios, more].into_iter().flat_map(str::split_whitespace));

@@ -19,7 +19,8 @@ DefinitionBlock ("", "SSDT", 2, "HOST", "MARKER", 1) {
 "#;
 
 /// Devices that the kernel has a built-in driver for.
-const DEVICES: &str = "-device nvme,serial=host -device virtio-serial-pci -device pcie-root-port,chassis=1 -device pci-serial";
+const DEVICES: &str =
+    "-device nvme,serial=host -device virtio-serial-pci -device pcie-root-port,chassis=1 -device pci-serial";
 
 /// An MADT with two vCPUs, and an entry that has Linux wake the second by writing to an address of the host's choice.
 fn madt_with_wake_up_entry() -> Vec<u8> {
