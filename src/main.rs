@@ -18,5 +18,5 @@ mod signals;
 mod stack;
 
 fn main() -> std::process::ExitCode {
-    strongroom_enclave::run_if_spawner().unwrap_or_else(cli::run)
+    strongroom_enclave::run_if_child().unwrap_or_else(cli::run)
 }

@@ -1,16 +1,20 @@
 //! One call in flight: who made it, which secrets it may use, and the record of what it did.
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::time::Duration;
 
 use strongroom_protocol::Failure;
 use strongroom_protocol::admission::{Event, Happening, Subject};
 use strongroom_protocol::call::{Notice, ToCaller};
 use strongroom_protocol::receipt::{Activity, Denial, MAX_LISTED, UpstreamRequest};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::keyring::Keyring;
 use crate::kinds::server::Sessions;
+use crate::lease::Epoch;
+use crate::scrub::Masked;
 use crate::services::Services;
 
 /// A tool chooses the paths and names that are recorded, so each is cut to this.
@@ -28,6 +32,10 @@ pub(crate) struct Session {
 pub(crate) struct Call {
     /// The caller's number for it.
     pub(crate) id: u64,
+    /// The enclave's number for it, on its receipt and in the log.
+    pub(crate) number: u64,
+    /// From before it took its keyring.
+    pub(crate) epoch: Epoch,
     pub(crate) session: Arc<Session>,
     pub(crate) tool: String,
     pub(crate) program: String,
@@ -36,7 +44,37 @@ pub(crate) struct Call {
     /// Cancelled when the call is aborted or done. Its upstream requests end then.
     pub(crate) over: CancellationToken,
     abort_reason: OnceLock<Failure>,
-    activity: Mutex<Activity>,
+    record: Mutex<Record>,
+    approvals: watch::Sender<Approvals>,
+}
+
+#[derive(Default)]
+pub(crate) struct Record {
+    pub(crate) activity: Activity,
+    reads: usize,
+    /// The requests that may write.
+    pub(crate) writes: usize,
+}
+
+#[derive(Default)]
+struct Approvals {
+    waiting: usize,
+    has_timed_out: bool,
+}
+
+/// Stops the call's clock for as long as it is held.
+pub(crate) struct AwaitingApproval<'a>(&'a Call);
+
+impl AwaitingApproval<'_> {
+    pub(crate) fn time_out(self) {
+        self.0.approvals.send_modify(|approvals| approvals.has_timed_out = true);
+    }
+}
+
+impl Drop for AwaitingApproval<'_> {
+    fn drop(&mut self) {
+        self.0.approvals.send_modify(|approvals| approvals.waiting -= 1);
+    }
 }
 
 impl Call {
@@ -44,12 +82,17 @@ impl Call {
         services: &Arc<Services>,
         session: &Arc<Session>,
         id: u64,
+        number: u64,
         tool: &str,
     ) -> Result<Arc<Self>, Failure> {
         let program = &services.deployment.tools[tool].program;
         let revealed = services.deployment.programs[program].revealed().map(|(_, secret)| secret.to_owned());
+        let activity = Activity { secrets: revealed.collect(), ..Activity::default() };
+        let epoch = services.lease.epoch();
         let call = Arc::new(Self {
             id,
+            number,
+            epoch,
             session: session.clone(),
             tool: tool.into(),
             program: program.clone(),
@@ -57,7 +100,8 @@ impl Call {
             services: services.clone(),
             over: CancellationToken::new(),
             abort_reason: OnceLock::new(),
-            activity: Activity { secrets: revealed.collect(), ..Activity::default() }.into(),
+            record: Record { activity, ..Record::default() }.into(),
+            approvals: watch::Sender::default(),
         });
         services.lease.enrol(&call).map(|()| call)
     }
@@ -83,8 +127,30 @@ impl Call {
         self.abort_reason.get_or_init(|| Failure::tool("cancelled", "the call was cancelled")).clone()
     }
 
-    pub(crate) fn activity(&self) -> MutexGuard<'_, Activity> {
-        self.activity.lock().expect("no panic holds a call's record")
+    /// Returns when the call has run for this long. Waiting for approval does not count.
+    pub(crate) async fn out_of_time(&self, mut left: Duration) {
+        let mut approvals = self.approvals.subscribe();
+        loop {
+            let _ = approvals.wait_for(|approvals| approvals.waiting == 0).await;
+            let resumed = Instant::now();
+            if timeout(left, approvals.wait_for(|approvals| approvals.waiting > 0)).await.is_err() {
+                return;
+            }
+            left = left.saturating_sub(resumed.elapsed());
+        }
+    }
+
+    /// `None` once an approval has timed out, or a tool could ask again and again and so run for ever.
+    pub(crate) fn await_approval(&self) -> Option<AwaitingApproval<'_>> {
+        let may_wait = self.approvals.send_if_modified(|approvals| {
+            approvals.waiting += usize::from(!approvals.has_timed_out);
+            !approvals.has_timed_out
+        });
+        may_wait.then(|| AwaitingApproval(self))
+    }
+
+    pub(crate) fn record(&self) -> MutexGuard<'_, Record> {
+        self.record.lock().expect("no panic holds a call's record")
     }
 
     /// Text from a tool, made fit for the record.
@@ -94,46 +160,65 @@ impl Call {
         text
     }
 
-    /// Returns the request's place in the record, if there was room.
-    pub(crate) fn record_request(&self, mut request: UpstreamRequest, secret: Option<&str>) -> Option<usize> {
+    /// Reads and writes each have their own room, so that no number of reads hides a write.
+    pub(crate) fn list_request(&self, mut request: UpstreamRequest, may_write: bool, secret: Option<&str>) -> Listing {
         (request.method, request.path) = (self.recordable(&request.method), self.recordable(&request.path));
-        let mut activity = self.activity();
+        let Record { activity, reads, writes } = &mut *self.record();
+        // The receipt is made only after this is cancelled, and under this lock.
+        if self.over.is_cancelled() {
+            return Listing::TooLate;
+        }
         activity.secrets.extend(secret.map(str::to_owned));
-        if activity.requests.len() == MAX_LISTED {
+        let count = if may_write { writes } else { reads };
+        *count += 1;
+        if *count > MAX_LISTED {
             activity.unlisted_requests += 1;
-            return None;
+            return Listing::Counted;
         }
         activity.requests.push(request);
-        Some(activity.requests.len() - 1)
+        Listing::At(activity.requests.len() - 1)
     }
 
-    pub(crate) fn record_status(&self, place: Option<usize>, status: u16) {
-        let mut activity = self.activity();
-        if let Some(request) = place.and_then(|place| activity.requests.get_mut(place)) {
+    pub(crate) fn record_status(&self, listing: Listing, status: u16) {
+        if let Listing::At(place) = listing
+            && let Some(request) = self.record().activity.requests.get_mut(place)
+        {
             request.status = Some(status);
         }
+    }
+
+    pub(crate) fn record_masked(&self, masked: &Masked) {
+        for (secret, count) in &masked.0 {
+            *self.record().activity.masked.entry(secret.clone()).or_default() += count;
+        }
+    }
+
+    /// Scrubs what the tool wrote for its caller.
+    pub(crate) fn scrub(&self, bytes: &mut [u8]) {
+        self.record_masked(&self.keyring.scrubber.scrub(bytes));
+    }
+
+    pub(crate) fn scrub_text(&self, text: &mut String) {
+        let mut bytes = std::mem::take(text).into_bytes();
+        self.scrub(&mut bytes);
+        *text = String::from_utf8_lossy(&bytes).into_owned();
     }
 
     pub(crate) fn record_denial(&self, check: &str, subject: &str, message: &str) {
         let denial =
             Denial { check: check.into(), subject: self.recordable(subject), message: self.recordable(message) };
-        let mut activity = self.activity();
+        let activity = &mut self.record().activity;
         if activity.denials.len() == MAX_LISTED || activity.denials.contains(&denial) {
             activity.unlisted_denials += 1;
             return;
         }
         activity.denials.push(denial.clone());
-        drop(activity);
         self.report(Happening::Denied(denial));
     }
 
     pub(crate) fn report(&self, what: Happening) {
-        self.services.outbox.push_event(Event {
-            call: None,
-            caller: self.session.caller.clone(),
-            tool: self.tool.clone(),
-            what,
-        });
+        let (caller, tool) = (self.session.caller.clone(), self.tool.clone());
+        self.services.outbox.push_event(Event { call: Some(self.number), caller, tool, what });
     }
 
     /// Passes news to the caller, scrubbed. News is dropped when the caller is slow to read.
@@ -142,9 +227,18 @@ impl Call {
             Notice::Progress { message, .. } => [message.as_mut(), None],
             Notice::Log { logger, data, .. } => [logger.as_mut(), Some(data)],
         };
-        texts.into_iter().flatten().for_each(|text| *text = self.keyring.scrubber.scrub_text(text));
+        texts.into_iter().flatten().for_each(|text| self.scrub_text(text));
         let _ = self.session.outgoing.try_send(ToCaller::Notice { id: self.id, notice });
     }
+}
+
+/// What became of a request on a call's receipt.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Listing {
+    At(usize),
+    Counted,
+    /// The call is over.
+    TooLate,
 }
 
 impl Drop for Call {

@@ -4,17 +4,17 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use serde_json::Value;
 use strongroom_protocol::call::{FromCaller, MAX_FROM_CALLER_BYTES, ToCaller, ToolListing};
 use strongroom_protocol::tls::{self, Channel, Purpose};
 use strongroom_protocol::{Failure, PublicKey, wire};
-use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use crate::budget::{Budget, Share};
 use crate::call::Session;
 use crate::dispatch::{Dispatcher, Request};
 use crate::machine::Stream;
@@ -30,14 +30,16 @@ const SILENCE: Duration = Duration::from_secs(120);
 struct Known {
     name: String,
     quota: Quota,
+    share: Share,
 }
 
 /// Returns when no more connections can come.
 pub(crate) async fn serve(dispatcher: Arc<Dispatcher>) {
     let services = &dispatcher.services;
     let server = tls::Server::new(Purpose::Call, &services.key);
+    let budget = Budget::new();
     let known = |(name, caller): (&String, &strongroom_protocol::deployment::Caller)| {
-        (caller.key, Arc::new(Known { name: name.clone(), quota: Quota::new(caller) }))
+        (caller.key, Arc::new(Known { name: name.clone(), quota: Quota::new(caller), share: budget.share() }))
     };
     let known: HashMap<PublicKey, Arc<Known>> = services.deployment.callers.iter().map(known).collect();
     let (mut handshakes, mut oldest_first) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
@@ -70,7 +72,8 @@ async fn converse(dispatcher: Arc<Dispatcher>, mut channel: Channel<Stream>, cal
     let mut standing = dispatcher.services.lease.standing();
     let admitted = async {
         let caller = caller.ok_or_else(stranger)?;
-        let place = caller.quota.connect()?;
+        let count = |failure: &Failure| dispatcher.services.outbox.count_refusal(&caller.name, failure);
+        let place = caller.quota.connect().inspect_err(count)?;
         let first = standing.wait_for(Option::is_some).await.ok().and_then(|standing| standing.clone());
         Ok((caller, place, first.unwrap_or_else(|| Err(Failure::unavailable("lease", "the enclave is stopping")))?))
     };
@@ -105,7 +108,7 @@ async fn converse(dispatcher: Arc<Dispatcher>, mut channel: Channel<Stream>, cal
     tokio::select! {
         biased;
         _ = show_tokens => {}
-        () = take_calls(&dispatcher, &session, &caller.quota, reader) => {}
+        () = take_calls(&dispatcher, &session, &caller, reader) => {}
         () = write_out(writer, queued) => {}
     }
 }
@@ -123,21 +126,24 @@ fn listings(dispatcher: &Dispatcher, caller: &str) -> std::collections::BTreeMap
 async fn take_calls(
     dispatcher: &Arc<Dispatcher>,
     session: &Arc<Session>,
-    quota: &Quota,
-    reader: impl tokio::io::AsyncRead + Unpin + Send + 'static,
+    caller: &Known,
+    mut reader: impl AsyncRead + Unpin,
 ) {
-    let mut incoming = wire::incoming(reader, MAX_FROM_CALLER_BYTES);
     let mut running: HashMap<u64, CancellationToken> = HashMap::new();
-    while let Ok(Some(Ok(message))) = timeout(SILENCE, incoming.next()).await {
+    let admit = |input: &str| Ok::<_, Failure>((caller.share.hold(input)?, caller.quota.call()?));
+    while let Some(message) = read_message(&mut reader, &caller.share).await {
         let reply = match message {
             FromCaller::Ping => ToCaller::Pong,
             FromCaller::Cancel { id } => {
                 running.get(&id).inspect(|cancelled| cancelled.cancel());
                 continue;
             }
-            FromCaller::Call { id, tool, input } => match quota.call() {
-                Err(failure) => ToCaller::Finished { id, result: Box::new(failure.into()) },
-                Ok(place) => {
+            FromCaller::Call { id, tool, input } => match admit(&input) {
+                Err(failure) => {
+                    dispatcher.services.outbox.count_refusal(&caller.name, &failure);
+                    ToCaller::Finished { id, result: Box::new(failure.into()) }
+                }
+                Ok((memory, place)) => {
                     let cancelled = session.closed.child_token();
                     running.retain(|_, cancelled| !cancelled.is_cancelled());
                     running.insert(id, cancelled.clone());
@@ -146,6 +152,7 @@ async fn take_calls(
                     tokio::spawn(async move {
                         let _forgotten = cancelled.clone().drop_guard();
                         let result = dispatcher.call(&session, Request { id, tool, input, cancelled }).await.into();
+                        drop(memory);
                         // The place is kept until there is room, so a caller that does not read cannot pile up results.
                         let room = session.outgoing.reserve().await;
                         drop(place);
@@ -159,6 +166,12 @@ async fn take_calls(
             return;
         }
     }
+}
+
+async fn read_message(reader: &mut (impl AsyncRead + Unpin), share: &Share) -> Option<FromCaller> {
+    let size = timeout(SILENCE, wire::receive_size(reader, MAX_FROM_CALLER_BYTES)).await.ok()?.ok()?;
+    let _turn = share.turn_to_read(size).await;
+    timeout(SILENCE, wire::receive_sized(reader, size)).await.ok()?.ok()
 }
 
 async fn write_out(mut writer: impl AsyncWrite + Unpin, mut queued: mpsc::Receiver<ToCaller>) {

@@ -1,6 +1,7 @@
 //! Takes one call from its input to its result and receipt.
 
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,11 +11,11 @@ use strongroom_protocol::receipt::{self, Activity, Receipt, salted_digest};
 use strongroom_protocol::{Digest, Failure, FailureKind, random};
 use tokio_util::sync::CancellationToken;
 
-use crate::call::{Call, Session};
+use crate::call::{Call, Record, Session};
 use crate::kinds::{self, Produced};
 use crate::pool::Pool;
 use crate::sandbox::Limit;
-use crate::schema::Schemas;
+use crate::schema::Validation;
 use crate::services::Services;
 
 const KEPT_DIAGNOSTICS_BYTES: usize = 64 << 10;
@@ -24,8 +25,7 @@ pub(crate) struct Dispatcher {
     pub(crate) services: Arc<Services>,
     /// By program.
     pub(crate) pools: BTreeMap<String, Arc<Pool>>,
-    /// By tool.
-    pub(crate) schemas: BTreeMap<String, Schemas>,
+    pub(crate) validation: Validation,
 }
 
 pub(crate) struct Request {
@@ -38,17 +38,22 @@ pub(crate) struct Request {
 impl Dispatcher {
     pub(crate) async fn call(&self, session: &Arc<Session>, mut request: Request) -> CallResult {
         let services = &self.services;
-        if let Err(failure) = services.outbox.check_room() {
-            return failure.into();
-        }
+        let ticket = match services.outbox.begin_call(|| services.lease.check_held()) {
+            Ok(ticket) => ticket,
+            Err(failure) => {
+                services.outbox.count_refusal(&session.caller, &failure);
+                return failure.into();
+            }
+        };
         request.tool.truncate(request.tool.floor_char_boundary(MAX_TOOL_NAME_BYTES));
         let (started, started_ms) = (Instant::now(), services.clock.now_ms());
-        let (mut result, activity) = match self.begin(session, &request) {
+        let (mut result, activity) = match self.begin(session, &request, ticket.number) {
             Ok(call) => self.run(&call, &request).await,
             Err(failure) => (failure.into(), Activity::default()),
         };
         let salt: [u8; 32] = random();
         result.denials.clone_from(&activity.denials);
+        result.masked.clone_from(&activity.masked);
         let receipt = Receipt {
             version: receipt::VERSION,
             mode: services.settings.mode,
@@ -56,7 +61,7 @@ impl Dispatcher {
             deployment: services.settings.deployment,
             sequence: 0,
             previous: Digest::ZERO,
-            call: None,
+            call: Some(ticket.number),
             started_ms,
             duration_ms: started.elapsed().as_millis() as u64,
             caller: session.caller.clone(),
@@ -66,58 +71,57 @@ impl Dispatcher {
             failure: result.failure.as_ref().map(|failure| failure.check.clone()),
             activity,
         };
-        result.receipt =
-            Some(CallReceipt { signed: services.outbox.issue(receipt, &services.key), salt: salt[..].into() });
+        result.receipt = Some(CallReceipt { signed: ticket.issue(receipt, &services.key), salt: salt[..].into() });
         result
     }
 
-    fn begin(&self, session: &Arc<Session>, request: &Request) -> Result<Arc<Call>, Failure> {
-        let Request { id, tool, input, .. } = request;
+    fn begin(&self, session: &Arc<Session>, request: &Request, number: u64) -> Result<Arc<Call>, Failure> {
+        let Request { id, tool, .. } = request;
         // One answer whether the tool exists or not, so that callers learn nothing of each other's tools.
         if !self.services.deployment.callers[&session.caller].tools.contains(tool) {
             let message = format!("caller `{}` has no tool `{tool}`; see `tools` under [callers]", session.caller);
             return Err(Failure::refused("tool", message));
         }
-        let call = Call::begin(&self.services, session, *id, tool)?;
-        self.schemas[tool].check_input(input).map(|()| call)
+        Call::begin(&self.services, session, *id, number, tool)
     }
 
     async fn run(&self, call: &Arc<Call>, request: &Request) -> (CallResult, Activity) {
         let pool = &self.pools[&call.program];
-        let limits = &pool.plan.program().limits;
-        let mut produced = Produced::default();
-        // Dropping the run kills its sandbox.
-        let ran = tokio::select! {
+        let (caller, limits) = (&call.session.caller, &pool.plan.program().limits);
+        let mut interrupted = pin!(async {
+            tokio::select! {
+                () = request.cancelled.cancelled() => Failure::tool("cancelled", "the caller cancelled the call"),
+                () = call.out_of_time(Duration::from_millis(limits.time_ms)) => Limit::Time.failure(limits),
+            }
+        });
+        let (mut produced, mut has_started) = (Produced::default(), false);
+        let work = async {
+            self.validation.check_input(caller, &call.tool, &request.input).await?;
+            has_started = true;
+            kinds::run(pool, call, &request.input, &mut produced).await
+        };
+        // Dropping the work kills its sandbox.
+        let mut ran = tokio::select! {
             biased;
             failure = call.aborted() => Err(failure),
-            () = request.cancelled.cancelled() => Err(Failure::tool("cancelled", "the caller cancelled the call")),
-            ran = kinds::run(pool, call, &request.input, &mut produced) => ran,
-            () = tokio::time::sleep(Duration::from_millis(limits.time_ms)) => Err(Limit::Time.failure(limits)),
+            ran = work => ran,
+            failure = &mut interrupted => Err(failure),
         };
         call.over.cancel();
         pool.call_ended();
 
         let Produced { mut output, format, mut diagnostics } = produced;
-        let scrubber = &call.keyring.scrubber;
-        scrubber.scrub(&mut output);
-        scrubber.scrub(&mut diagnostics);
+        call.scrub(&mut output);
+        call.scrub(&mut diagnostics);
         diagnostics.drain(..diagnostics.len().saturating_sub(KEPT_DIAGNOSTICS_BYTES));
-        let mut failure = ran.and_then(|()| self.schemas[&call.tool].check_output(&output, format)).err();
-        if let Some(failure) = &mut failure {
-            failure.message = scrubber.scrub_text(&failure.message);
-            let limit = Limit::ALL.into_iter().map(Limit::name).find(|name| *name == failure.check);
-            if let Some(limit) = limit {
-                call.activity().limits.insert(limit.into());
-                call.report(Happening::LimitHit(limit.into()));
-            }
-            // Output that was cut off could end in half a secret, and output that was refused must not be used.
-            if limit.is_some()
-                || failure.kind != FailureKind::Tool
-                || matches!(&*failure.check, "output_schema" | "cancelled")
-            {
-                output = Vec::new();
-            }
+        if ran.is_ok() {
+            ran = tokio::select! {
+                biased;
+                checked = self.validation.check_output(caller, &call.tool, &output, format) => checked,
+                failure = interrupted => Err(failure),
+            };
         }
+        let failure = ran.err().map(|failure| account_for(call, failure, &mut output));
         let result = CallResult {
             output: output.into(),
             format,
@@ -125,6 +129,30 @@ impl Dispatcher {
             failure,
             ..Default::default()
         };
-        (result, std::mem::take(&mut *call.activity()))
+        let Record { mut activity, .. } = std::mem::take(&mut *call.record());
+        if !has_started {
+            activity.secrets.clear();
+        }
+        (result, activity)
     }
+}
+
+/// Records a limit that was hit, drops output that must not be used, and returns what the caller is told.
+fn account_for(call: &Call, mut failure: Failure, output: &mut Vec<u8>) -> Failure {
+    call.scrub_text(&mut failure.message);
+    let limit = Limit::ALL.into_iter().map(Limit::name).find(|name| *name == failure.check);
+    if let Some(limit) = limit {
+        call.record().activity.limits.insert(limit.into());
+        call.report(Happening::LimitHit(limit.into()));
+    }
+    // Output that was cut off could end in half a secret, and output that was refused must not be used.
+    if limit.is_some() || failure.kind != FailureKind::Tool || matches!(&*failure.check, "output_schema" | "cancelled")
+    {
+        *output = Vec::new();
+        // The caller gets nothing from the tool, and must not take that to mean that nothing happened.
+        if let writes @ 1.. = call.record().writes {
+            failure.message += &format!("; {writes} of its requests may already have changed something");
+        }
+    }
+    failure
 }

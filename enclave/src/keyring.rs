@@ -1,31 +1,47 @@
 //! The secrets that one program may use.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, OnceLock};
 
 use strongroom_protocol::deployment::Program;
 use strongroom_protocol::{Failure, Secret};
 use tokio_util::sync::CancellationToken;
 
-use crate::scrub::Scrubber;
+use crate::scrub::{Matcher, Scrubber};
 
-pub(crate) type Secrets = BTreeMap<String, Arc<Secret>>;
+pub(crate) type Secrets = BTreeMap<String, Arc<LeasedSecret>>;
+
+pub(crate) struct LeasedSecret {
+    pub(crate) value: Secret,
+    /// Made when a program first needs it.
+    matcher: OnceLock<Arc<Matcher>>,
+}
+
+impl LeasedSecret {
+    pub(crate) fn new(value: Secret) -> Self {
+        Self { value, matcher: OnceLock::new() }
+    }
+}
 
 pub(crate) struct Keyring {
     secrets: Secrets,
-    pub(crate) scrubber: Arc<Scrubber>,
+    pub(crate) scrubber: Scrubber,
     /// Cancelled when one of the secrets is rotated or wiped. Calls that are under way keep what they began with.
     pub(crate) retired: CancellationToken,
 }
 
 impl Keyring {
-    pub(crate) fn new(secrets: Secrets) -> Self {
-        let scrubber = Scrubber::new(secrets.values().map(|secret| secret.expose())).into();
-        Self { secrets, scrubber, retired: CancellationToken::new() }
+    /// `masked` names those of the secrets that are searched for.
+    pub(crate) fn new(secrets: Secrets, masked: &BTreeSet<&str>) -> Self {
+        let matchers = masked.iter().map(|name| {
+            let secret = &secrets[*name];
+            secret.matcher.get_or_init(|| Matcher::new(name, secret.value.expose()).into()).clone()
+        });
+        Self { scrubber: Scrubber::new(matchers), secrets, retired: CancellationToken::new() }
     }
 
     /// The same `Arc` for as long as the value is the same.
-    pub(crate) fn secret(&self, name: &str) -> &Arc<Secret> {
+    pub(crate) fn secret(&self, name: &str) -> &Arc<LeasedSecret> {
         &self.secrets[name]
     }
 
@@ -39,7 +55,7 @@ impl Keyring {
 
     /// The variables that get a real value.
     pub(crate) fn revealed(&self, program: &Program) -> Result<Vec<(String, Secret)>, Failure> {
-        let reveal = |(variable, name): (&str, &str)| match self.secret(name).expose() {
+        let reveal = |(variable, name): (&str, &str)| match self.secret(name).value.expose() {
             value if value.contains(&0) => Err(Failure::unavailable(
                 "injection",
                 format!("secret `{name}` has a NUL byte, which the variable {variable} cannot hold; store it encoded"),

@@ -1,18 +1,22 @@
 //! The lease: which secrets the enclave holds, for how much longer, and which calls depend on them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::mem::take;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use strongroom_protocol::Failure;
 use strongroom_protocol::admission::{Lease, Subject};
 use strongroom_protocol::call::Credentials;
 use strongroom_protocol::deployment::Deployment;
+use strongroom_protocol::{Failure, Secret};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use crate::call::Call;
-use crate::keyring::{Keyring, Secrets};
+use crate::keyring::{Keyring, LeasedSecret, Secrets};
+
+/// How soon the end of a lease is noticed after the machine has slept through it.
+const WAKE_UP_TIME: Duration = Duration::from_secs(1);
 
 /// What callers are shown: the token, or why there is none.
 pub(crate) type Standing = Result<Arc<Credentials>, Failure>;
@@ -26,13 +30,26 @@ pub(crate) struct Leasehold {
     running_low: Notify,
 }
 
+/// A place in the order of withdrawals. What began before a withdrawal is ended by it, even once that is lifted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Epoch(u64);
+
 struct State {
     held: Result<Held, Failure>,
+    /// The enclave is stopping, and takes no more leases.
+    is_closed: bool,
     calls: HashMap<usize, Weak<Call>>,
+    epoch: Epoch,
+    /// The newest withdrawal of each subject.
+    withdrawals: BTreeMap<Subject, (Epoch, Failure)>,
+    /// See [`Lease::revocation_marks`].
+    marks: BTreeMap<String, Option<u64>>,
 }
 
 struct Held {
     expires: Instant,
+    /// The steady clock stands still while a machine sleeps. The host sets this one, so it can only shorten a lease.
+    expires_by_wall_clock: SystemTime,
     calls: Allowance,
     requests: Allowance,
     secrets: Secrets,
@@ -53,6 +70,10 @@ impl Drop for Held {
 }
 
 impl Held {
+    fn has_expired(&self) -> bool {
+        self.expires <= Instant::now() || self.expires_by_wall_clock <= SystemTime::now()
+    }
+
     fn retire_stale_keyrings(&mut self) {
         let stale = self.keyrings.extract_if(.., |_, keyring| !keyring.is_part_of(&self.secrets));
         stale.for_each(|(_, keyring)| keyring.retired.cancel());
@@ -66,6 +87,10 @@ fn expired() -> Failure {
     )
 }
 
+fn stopping() -> Failure {
+    Failure::unavailable("stopping", "the enclave is stopping")
+}
+
 fn revoked(subject: &Subject) -> Failure {
     Failure::refused("revoked", format!("the owner has revoked {subject}"))
 }
@@ -73,22 +98,44 @@ fn revoked(subject: &Subject) -> Failure {
 impl State {
     fn held(&mut self) -> Result<&mut Held, Failure> {
         match &mut self.held {
-            Ok(held) if held.expires <= Instant::now() => Err(expired()),
+            Ok(held) if held.has_expired() => Err(expired()),
             Ok(held) => Ok(held),
             Err(failure) => Err(failure.clone()),
         }
     }
 
-    /// The caller drops these after the lock, as a call's last handle takes the lock to sign off.
-    fn running(&self) -> Vec<Arc<Call>> {
-        self.calls.values().filter_map(Weak::upgrade).collect()
+    fn withdraw(&mut self, subject: Subject, failure: Failure) {
+        self.epoch.0 += 1;
+        self.withdrawals.insert(subject, (self.epoch, failure));
+    }
+
+    fn check_not_withdrawn(&self, since: Epoch, depends_on: impl Fn(&Subject) -> bool) -> Result<(), Failure> {
+        let mut later = self.withdrawals.iter().filter(|(_, (epoch, _))| *epoch > since);
+        later.find(|(subject, _)| depends_on(subject)).map_or(Ok(()), |(_, (_, failure))| Err(failure.clone()))
+    }
+
+    /// Takes the lock away, as a call's last handle needs it to sign off.
+    fn end_withdrawn_calls(state: MutexGuard<'_, Self>) {
+        let running = Vec::from_iter(state.calls.values().filter_map(Weak::upgrade));
+        for call in &running {
+            if let Err(failure) = state.check_not_withdrawn(call.epoch, |subject| call.depends_on(subject)) {
+                call.abort(failure);
+            }
+        }
+        drop(state);
     }
 }
 
 impl Leasehold {
     pub(crate) fn new(deployment: Arc<Deployment>) -> Self {
-        let held = Err(Failure::unavailable("lease", "the enclave has not been admitted yet"));
-        let state = Mutex::new(State { held, calls: HashMap::new() });
+        let state = Mutex::new(State {
+            held: Err(Failure::unavailable("lease", "the enclave has not been admitted yet")),
+            is_closed: false,
+            calls: HashMap::new(),
+            epoch: Epoch::default(),
+            withdrawals: BTreeMap::new(),
+            marks: BTreeMap::new(),
+        });
         Self { deployment, state, standing: watch::Sender::new(None), running_low: Notify::new() }
     }
 
@@ -100,41 +147,92 @@ impl Leasehold {
         self.standing.subscribe()
     }
 
+    pub(crate) fn check_held(&self) -> Result<(), Failure> {
+        self.state().held().map(drop)
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.state().is_closed
+    }
+
+    pub(crate) fn epoch(&self) -> Epoch {
+        self.state().epoch
+    }
+
+    /// Fails if something that `depends_on` picks has been revoked, or lost with its lease, since then.
+    pub(crate) fn check_not_withdrawn(
+        &self,
+        since: Epoch,
+        depends_on: impl Fn(&Subject) -> bool,
+    ) -> Result<(), Failure> {
+        self.state().check_not_withdrawn(since, depends_on)
+    }
+
     /// The lease runs from `asked`, when the evidence was sent, so that a host that delays it gains no time.
     pub(crate) fn grant(&self, lease: Lease, asked: Instant, credentials: Credentials) {
         let mut state = self.state();
-        let (before, keyrings) = match &mut state.held {
-            Ok(held) => (std::mem::take(&mut held.secrets), std::mem::take(&mut held.keyrings)),
+        if state.is_closed {
+            return;
+        }
+        let (before, keyrings, revoked_before) = match &mut state.held {
+            Ok(held) => (take(&mut held.secrets), take(&mut held.keyrings), take(&mut held.revoked)),
             Err(_) => Default::default(),
         };
-        let keep_if_same = |(name, secret): (String, strongroom_protocol::Secret)| {
-            let same = before.get(&name).filter(|old| old.expose() == secret.expose()).cloned();
-            (name, same.unwrap_or_else(|| secret.into()))
+        for subject in lease.revoked.difference(&revoked_before) {
+            state.withdraw(subject.clone(), revoked(subject));
+        }
+        // A revocation that came and went while the link was down leaves only its mark.
+        for name in lease.secrets.keys() {
+            let mark = lease.revocation_marks.get(name).copied();
+            if state.marks.insert(name.clone(), mark).is_some_and(|known| known != mark) {
+                let subject = Subject::Secret(name.clone());
+                state.withdraw(subject.clone(), revoked(&subject));
+            }
+        }
+        let keep_if_same = |(name, secret): (String, Secret)| {
+            let same = before.get(&name).filter(|old| old.value.expose() == secret.expose()).cloned();
+            (name, same.unwrap_or_else(|| LeasedSecret::new(secret).into()))
         };
+        let expires = asked + Duration::from_millis(lease.duration_ms);
         let mut held = Held {
-            expires: asked + Duration::from_millis(lease.duration_ms),
+            expires,
+            expires_by_wall_clock: SystemTime::now() + expires.saturating_duration_since(Instant::now()),
             calls: Allowance { spent: 0, granted: lease.max_calls },
             requests: Allowance { spent: 0, granted: lease.max_requests },
             secrets: lease.secrets.into_iter().map(keep_if_same).collect(),
-            revoked: BTreeSet::new(),
+            revoked: lease.revoked,
             keyrings,
         };
         held.retire_stale_keyrings();
-        held.revoked.clone_from(&lease.revoked);
         state.held = Ok(held);
-        drop(state);
-        lease.revoked.into_iter().for_each(|subject| self.revoke(subject));
+        State::end_withdrawn_calls(state);
         self.standing.send_replace(Some(Ok(credentials.into())));
     }
 
     /// Wipes every secret and ends every call.
-    pub(crate) fn end(&self, failure: Failure) {
+    fn end(&self, failure: Failure) {
         let mut state = self.state();
+        let failure = if state.is_closed { stopping() } else { failure };
+        for name in self.deployment.secrets() {
+            state.withdraw(Subject::Secret(name.into()), failure.clone());
+        }
         state.held = Err(failure.clone());
-        let running = state.running();
+        let running = Vec::from_iter(state.calls.values().filter_map(Weak::upgrade));
         drop(state);
         running.iter().for_each(|call| call.abort(failure.clone()));
         self.standing.send_replace(Some(Err(failure)));
+    }
+
+    /// Ends the lease for good.
+    pub(crate) fn close(&self) {
+        self.state().is_closed = true;
+        self.end(stopping());
+    }
+
+    /// The broker has turned against the whole enclave, so even sandboxes that use no secret end.
+    pub(crate) fn refuse(&self, failure: Failure) {
+        self.state().withdraw(Subject::Deployment(self.deployment.name.clone()), failure.clone());
+        self.end(failure);
     }
 
     /// Records why there is no lease. One that is held stands until it expires.
@@ -147,7 +245,7 @@ impl Leasehold {
     pub(crate) fn revoke(&self, subject: Subject) {
         let failure = revoked(&subject);
         if matches!(subject, Subject::Enclave(_) | Subject::Deployment(_)) {
-            return self.end(failure);
+            return self.refuse(failure);
         }
         let mut state = self.state();
         if let Ok(held) = &mut state.held {
@@ -157,9 +255,8 @@ impl Leasehold {
             }
             held.revoked.insert(subject.clone());
         }
-        let running = state.running();
-        drop(state);
-        running.iter().filter(|call| call.depends_on(&subject)).for_each(|call| call.abort(failure.clone()));
+        state.withdraw(subject, failure);
+        State::end_withdrawn_calls(state);
         // The lease stands, and what follows it has rooms and connections to drop.
         self.standing.send_modify(|_| {});
     }
@@ -174,13 +271,23 @@ impl Leasehold {
     pub(crate) async fn enforce_expiry(&self) -> ! {
         let mut standing = self.standing();
         loop {
-            let expires = self.state().held.as_ref().ok().map(|held| held.expires);
-            match expires {
-                Some(expires) if expires <= Instant::now() => self.end(expired()),
-                Some(expires) => drop(tokio::time::timeout_at(expires, standing.changed()).await),
+            let expiry = self.state().held.as_ref().ok().map(|held| (held.has_expired(), held.expires));
+            match expiry {
+                Some((true, _)) => self.end(expired()),
+                Some((false, expires)) => {
+                    let next_look = expires.min(Instant::now() + WAKE_UP_TIME);
+                    let _ = tokio::time::timeout_at(next_look, standing.changed()).await;
+                }
                 None => drop(standing.changed().await),
             }
         }
+    }
+
+    /// Returns once the lease has run out of time.
+    pub(crate) async fn expired(&self) {
+        let expired = expired();
+        let _ =
+            self.standing().wait_for(|standing| matches!(standing, Some(Err(failure)) if *failure == expired)).await;
     }
 
     pub(crate) async fn running_low(&self) {
@@ -199,8 +306,9 @@ impl Leasehold {
             None if held.revoked.contains(&Subject::Secret(name.into())) => Err(revoked(&Subject::Secret(name.into()))),
             None => Err(Failure::unavailable("secret", format!("the broker has no secret `{name}`; push again"))),
         };
-        let names = self.deployment.secrets_of(&self.deployment.programs[program]);
-        let keyring = Arc::new(Keyring::new(names.into_iter().map(secret).collect::<Result<_, _>>()?));
+        let definition = &self.deployment.programs[program];
+        let secrets = self.deployment.secrets_of(definition).into_iter().map(secret).collect::<Result<_, _>>()?;
+        let keyring = Arc::new(Keyring::new(secrets, &self.deployment.masked_secrets_of(definition)));
         held.keyrings.insert(program.into(), keyring.clone());
         Ok(keyring)
     }
@@ -208,6 +316,7 @@ impl Leasehold {
     /// Charges a call to the lease, and from now on ends it if anything that it depends on is revoked.
     pub(crate) fn enrol(&self, call: &Arc<Call>) -> Result<(), Failure> {
         let mut state = self.state();
+        state.check_not_withdrawn(call.epoch, |subject| call.depends_on(subject))?;
         let held = state.held()?;
         if let Some(subject) = held.revoked.iter().find(|subject| call.depends_on(subject)) {
             return Err(revoked(subject));

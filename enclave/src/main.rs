@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    if let Some(code) = strongroom_enclave::run_if_spawner() {
+    if let Some(code) = strongroom_enclave::run_if_child() {
         return code;
     }
     if std::process::id() != 1 {

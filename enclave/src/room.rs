@@ -12,7 +12,8 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::call::Call;
 use crate::gateway::Routes;
 use crate::keyring::Keyring;
-use crate::sandbox::{BlueprintId, Observer, Sandbox, Spawner, Stdio};
+use crate::requester::Requester;
+use crate::sandbox::{BlueprintId, Ending, Observer, Sandbox, Spawner, Stdio};
 use crate::services::Services;
 
 /// What a sandbox's denials are recorded under when it serves no call.
@@ -69,6 +70,12 @@ impl Room {
         state.calls.push(Arc::downgrade(call));
     }
 
+    /// Ends the sandbox, and with this failure the calls that it is working on.
+    pub(crate) fn end(&self, failure: &Failure) {
+        self.occupants.current().inspect(|requester| requester.abort(failure));
+        self.sandbox.end(Ending::Killed);
+    }
+
     /// False once the sandbox has died, or holds a secret that has been rotated or wiped.
     pub(crate) fn is_usable(&self) -> bool {
         !self.sandbox.has_ended() && !self.revealed.as_ref().is_some_and(CancellationToken::is_cancelled)
@@ -93,14 +100,23 @@ impl Occupants {
         self.state.lock().expect("no panic holds a room's calls")
     }
 
-    /// The newest call that is not over. What the sandbox does goes on its record.
-    pub(crate) fn current(&self) -> Option<Arc<Call>> {
-        self.state().calls.iter().rev().filter_map(std::sync::Weak::upgrade).find(|call| !call.over.is_cancelled())
+    /// The calls that are not over. What the sandbox does now goes on their record.
+    pub(crate) fn current(&self) -> Option<Requester> {
+        let mut calls = Vec::from_iter(self.state().calls.iter().filter_map(std::sync::Weak::upgrade));
+        calls.retain(|call| !call.over.is_cancelled());
+        Requester::new(calls)
+    }
+
+    /// Returns once the sandbox works on no call.
+    pub(crate) async fn idle(&self) {
+        while let Some(requester) = self.current() {
+            requester.over().await;
+        }
     }
 
     pub(crate) fn record_denial(&self, check: &str, subject: &str, message: &str) {
-        if let Some(call) = self.current() {
-            return call.record_denial(check, subject, message);
+        if let Some(requester) = self.current() {
+            return requester.record_denial(check, subject, message);
         }
         let mut state = self.state();
         if state.denials_between_calls < MAX_DENIALS_BETWEEN_CALLS {
@@ -129,7 +145,7 @@ impl Observer for Occupants {
     fn drifted(&self, what: &str) {
         let drift = Happening::Drift(what.into());
         match self.current() {
-            Some(call) => call.report(drift),
+            Some(requester) => requester.calls().iter().for_each(|call| call.report(drift.clone())),
             None => self.report(drift),
         }
     }

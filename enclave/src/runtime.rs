@@ -1,9 +1,11 @@
 //! The runtime's life: boot from the measured settings, serve, and tell the host how it stands.
 
-use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::FusedFuture;
 use rustix::process::{DumpableBehavior, Resource, Rlimit};
 use strongroom_protocol::boot::{BootSettings, Mode};
 use strongroom_protocol::deployment::{self, Deployment, Root};
@@ -14,24 +16,25 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use crate::broker::Outbox;
 use crate::dispatch::Dispatcher;
 use crate::gateway::Gateway;
 use crate::machine::{Machine, Stream};
 use crate::pool::{self, Pool};
 use crate::room::Plan;
 use crate::sandbox::{Blueprint, Spawner};
-use crate::schema::Schemas;
+use crate::schema::Validation;
 use crate::services::Services;
 use crate::{broker, callers, kinds};
 
-/// How long a stopping enclave waits for the broker to store its last receipts.
+/// How long a stopping enclave waits for a broker to store its last receipts.
+const HAND_OVER_TIME: Duration = Duration::from_secs(10);
+/// How long it waits for anything else.
 const FAREWELL: Duration = Duration::from_secs(2);
-/// Lets the calls that a stop has cut short write their receipts.
-const SETTLE: Duration = Duration::from_millis(5);
 const NO_CGROUPS: &str =
     "no cgroups: memory, processes and CPU time are sampled, and a tool can briefly overshoot them";
 
-/// Returns `Ok` when the host asks the guest to stop. The host is told of a failure before it is returned.
+/// Returns `Ok` when the host has asked the guest to stop, and no receipt is lost. The host is told either way.
 pub(crate) async fn run(settings: BootSettings, machine: Arc<dyn Machine>) -> Result<(), Failure> {
     let host = machine.request(&GuestRequest::Status).await.map_err(host_failed)?;
     let (mut from_host, mut to_host) = tokio::io::split(host);
@@ -41,8 +44,11 @@ pub(crate) async fn run(settings: BootSettings, machine: Arc<dyn Machine>) -> Re
         result = boot_and_serve(settings, machine, &status, stop) => result,
         never = report(&mut to_host, statuses) => never,
     };
-    if let Err(failure) = &result {
-        let _ = timeout(FAREWELL, wire::send(&mut to_host, &GuestStatus::Failed(failure.clone()))).await;
+    let last_word = result.clone().map_or_else(GuestStatus::Failed, |()| GuestStatus::Stopped);
+    let told = timeout(FAREWELL, wire::send(&mut to_host, &last_word)).await;
+    // A machine that powers off loses what it has not sent yet. A host that has heard ends it sooner.
+    if settings.mode != Mode::Process && matches!(told, Ok(Ok(()))) {
+        tokio::time::sleep(FAREWELL).await;
     }
     result
 }
@@ -76,25 +82,49 @@ async fn boot_and_serve(
     for pool in dispatcher.pools.values() {
         pools.spawn(pool.clone().maintain());
     }
+    let warming = dispatcher.clone();
+    pools.spawn(async move { warming.validation.warm_up().await });
     let serve_until_stopped = async {
-        tokio::select! {
-            () = callers::serve(dispatcher.clone()) => {}
-            () = stop => {}
+        let mut serving = pin!(callers::serve(dispatcher.clone()).fuse());
+        let ended = tokio::select! {
+            () = &mut serving => Ok(()),
+            () = stop => Ok(()),
+            failure = spawner.exited() => Err(failure),
+        };
+        services.lease.close();
+        // Without the host no broker can be reached. Until it goes, callers are told that the enclave is stopping.
+        if !serving.is_terminated() {
+            tokio::select! {
+                () = serving => {}
+                () = hand_over(&services.outbox) => {}
+            }
         }
-        services.lease.end(Failure::unavailable("stopping", "the enclave is stopping"));
-        tokio::time::sleep(SETTLE).await;
-        let _ = timeout(FAREWELL, services.outbox.all_acknowledged()).await;
+        ended.and_then(|()| check_no_receipt_is_lost(&services.outbox))
     };
-    tokio::select! {
-        () = serve_until_stopped => {}
-        failure = spawner.exited() => return Err(failure),
+    let ended = tokio::select! {
+        ended = serve_until_stopped => ended,
         never = broker::maintain(services) => never,
         never = services.lease.enforce_expiry() => never,
         never = follow_lease(dispatcher, gateway, status) => never,
-    }
+    };
     pools.abort_all();
     let _ = timeout(FAREWELL, spawner.stop()).await;
-    Ok(())
+    ended
+}
+
+async fn hand_over(outbox: &Outbox) {
+    if timeout(FAREWELL, outbox.settled()).await.is_err() && outbox.missing_receipts() > 0 {
+        let _ = timeout(HAND_OVER_TIME - FAREWELL, outbox.settled()).await;
+    }
+}
+
+fn check_no_receipt_is_lost(outbox: &Outbox) -> Result<(), Failure> {
+    let lost @ 1.. = outbox.missing_receipts() else { return Ok(()) };
+    let message = format!(
+        "the enclave stopped before a broker had stored the receipts of {lost} of its calls; \
+         `strongroom audit verify` shows what the log has of them"
+    );
+    Err(Failure::unavailable("receipts_lost", message))
 }
 
 /// At each change in the lease, drops what held an old secret and tells the host.
@@ -151,9 +181,8 @@ async fn boot(settings: BootSettings, machine: Arc<dyn Machine>) -> Result<Boote
             Plan { name, services: services.clone(), spawner: spawner.clone(), blueprint, routes: Arc::new(routes) };
         (plan.name.clone(), Arc::new(Pool::new(plan, budget.clone())))
     });
-    let schemas = services.deployment.tools.iter().map(|(name, tool)| Ok((name.clone(), Schemas::new(name, tool)?)));
-    let (pools, schemas) = (pools.collect(), schemas.collect::<Result<BTreeMap<_, _>, Failure>>()?);
-    Ok(Booted { dispatcher: Dispatcher { services, pools, schemas }.into(), gateway, spawner })
+    let (pools, validation) = (pools.collect(), Validation::new(&services.deployment)?);
+    Ok(Booted { dispatcher: Dispatcher { services, pools, validation }.into(), gateway, spawner })
 }
 
 /// Keeps secrets out of core dumps and debuggers, and makes room for many sandboxes' descriptors.

@@ -111,9 +111,21 @@ async fn connect(mut guest: impl AsyncRead + AsyncWrite + Unpin, peer: Result<Tc
 }
 
 /// Copies bytes both ways until both have ended.
-pub(crate) async fn join(mut guest: impl AsyncRead + AsyncWrite + Unpin, mut peer: TcpStream) -> io::Result<()> {
+pub(crate) async fn join(guest: impl AsyncRead + AsyncWrite + Unpin, mut peer: TcpStream) -> io::Result<()> {
     peer.set_nodelay(true)?;
-    tokio::io::copy_bidirectional_with_sizes(&mut guest, &mut peer, BUFFER_BYTES, BUFFER_BYTES).await.map(drop)
+    let ((mut from_guest, to_guest), (from_peer, to_peer)) = (tokio::io::split(guest), peer.split());
+    // A server may answer and close while it is still written to. The guest must get that answer, and no reset.
+    let outward = async {
+        let passed = pass(&mut from_guest, to_peer).await;
+        tokio::io::copy(&mut from_guest, &mut tokio::io::sink()).await.and(passed)
+    };
+    let (outward, inward) = tokio::join!(outward, pass(from_peer, to_guest));
+    outward.and(inward)
+}
+
+async fn pass(from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> io::Result<()> {
+    let copied = tokio::io::copy_buf(&mut BufReader::with_capacity(BUFFER_BYTES, from), &mut to).await;
+    copied.and(to.shutdown().await)
 }
 
 #[cfg(test)]

@@ -22,7 +22,8 @@ use crate::relay::{self, Relay};
 
 /// A guest that has missed this many heartbeats is taken for hung.
 const MISSED_HEARTBEATS: u32 = 12;
-const STOP_TIME: Duration = Duration::from_secs(10);
+/// Longer than a guest waits for its broker.
+const STOP_TIME: Duration = Duration::from_secs(20);
 const LAST_WORDS_TIME: Duration = Duration::from_millis(100);
 const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
 const LAST_BACK_OFF: Duration = Duration::from_secs(30);
@@ -53,7 +54,7 @@ pub struct Supervisor {
 
 impl Supervisor {
     /// Runs until `stop`. A guest that ends is started again, unless the first one never got as far as its broker:
-    /// then the build or the machine is at fault, and that is the error.
+    /// then the build or the machine is at fault, and that is the error. A stop that may have lost receipts is one too.
     pub async fn run(&self, stop: &CancellationToken, mut on_event: impl FnMut(Event)) -> Result<(), Failure> {
         let (mut has_booted, mut back_off) = (false, FIRST_BACK_OFF);
         loop {
@@ -63,7 +64,7 @@ impl Supervisor {
                 on_event(Event::Status(status));
             };
             let Err(cause) = self.run_once(stop, on_status).await else { return Ok(()) };
-            if !has_booted || cause.kind == FailureKind::Usage {
+            if !has_booted || stop.is_cancelled() || cause.kind == FailureKind::Usage {
                 return Err(cause);
             }
             back_off = if started.elapsed() > LAST_BACK_OFF { FIRST_BACK_OFF } else { back_off };
@@ -108,29 +109,36 @@ impl Supervisor {
         let mut statuses: BoxStream<Result<GuestStatus, WireError>> = futures_util::stream::pending().boxed();
         let mut lifeline: Option<WriteHalf<Stream>> = None;
         let (mut latest, mut deadline, mut is_stopping) = (None, Instant::now() + patience, false);
-        let mut link_is_open = true;
+        let (mut link_is_open, mut has_served) = (true, false);
         let failure = loop {
             tokio::select! {
                 biased;
                 Some(status) = statuses.next() => match status {
-                    Ok(GuestStatus::Failed(failure)) => break failure,
+                    Ok(GuestStatus::Failed(failure)) => return Err(failure),
+                    Ok(GuestStatus::Stopped) if is_stopping => return Ok(()),
                     Err(_) => {}
                     Ok(_) if is_stopping => {}
                     Ok(status) => {
                         deadline = Instant::now() + patience;
+                        has_served |= matches!(status, GuestStatus::Ready { .. });
                         if latest.replace(status.clone()).as_ref() != Some(&status) {
                             on_status(status);
                         }
                     }
                 },
-                failure = guest.ended() => break last_words(&mut statuses).await.unwrap_or(failure),
+                failure = guest.ended() => match last_words(&mut statuses).await {
+                    Some(Ok(())) if is_stopping => return Ok(()),
+                    Some(Err(failure)) => return Err(failure),
+                    _ => break failure,
+                },
                 () = stop.cancelled(), if !is_stopping => {
                     let Some(lifeline) = &mut lifeline else { return Ok(()) };
                     let _ = lifeline.shutdown().await;
                     (deadline, is_stopping) = (Instant::now() + STOP_TIME, true);
                 }
                 () = sleep_until(deadline) => {
-                    break Failure::unavailable("enclave", format!("the enclave has been silent for {patience:?}"));
+                    let waited = if is_stopping { STOP_TIME } else { patience };
+                    break Failure::unavailable("enclave", format!("the enclave has been silent for {waited:?}"));
                 }
                 Some(served) = from_guest.join_next() => if let Ok(Some(stream)) = served {
                     let (reader, writer) = tokio::io::split(stream);
@@ -154,15 +162,24 @@ impl Supervisor {
                 },
             }
         };
-        if is_stopping { Ok(()) } else { Err(failure) }
+        match stop.is_cancelled() {
+            false => Err(failure),
+            true if has_served => Err(Failure::unavailable(
+                "receipts_lost",
+                format!("{failure}, so receipts may be lost; `strongroom audit verify` shows what the log has"),
+            )),
+            true => Ok(()),
+        }
     }
 }
 
 /// A guest that has just ended may have said why.
-async fn last_words(statuses: &mut BoxStream<'static, Result<GuestStatus, WireError>>) -> Option<Failure> {
+async fn last_words(statuses: &mut BoxStream<'static, Result<GuestStatus, WireError>>) -> Option<Result<(), Failure>> {
     loop {
-        if let GuestStatus::Failed(failure) = timeout(LAST_WORDS_TIME, statuses.next()).await.ok()??.ok()? {
-            return Some(failure);
+        match timeout(LAST_WORDS_TIME, statuses.next()).await.ok()??.ok()? {
+            GuestStatus::Failed(failure) => return Some(Err(failure)),
+            GuestStatus::Stopped => return Some(Ok(())),
+            _ => {}
         }
     }
 }

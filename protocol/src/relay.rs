@@ -64,6 +64,8 @@ pub enum GuestStatus {
     Waiting(Failure),
     /// About to exit.
     Failed(Failure),
+    /// About to exit as it was asked to, with every receipt in a broker's log.
+    Stopped,
 }
 
 impl GuestStatus {

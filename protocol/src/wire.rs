@@ -77,10 +77,20 @@ pub async fn send<T: Serialize>(writer: &mut (impl AsyncWrite + Unpin), message:
 
 /// Reads one frame and nothing past it. Not cancel-safe: in `select!`, use [`incoming`].
 pub async fn receive<T: DeserializeOwned>(reader: &mut (impl AsyncRead + Unpin), limit: usize) -> Result<T, WireError> {
+    let size = receive_size(reader, limit).await?;
+    receive_sized(reader, size).await
+}
+
+/// The first half of [`receive`], for a reader that has to find room for the frame.
+pub async fn receive_size(reader: &mut (impl AsyncRead + Unpin), limit: usize) -> Result<usize, WireError> {
     let size = reader.read_u32().await? as usize;
-    if size > limit {
-        return Err(WireError::TooLarge { size, limit });
-    }
+    if size > limit { Err(WireError::TooLarge { size, limit }) } else { Ok(size) }
+}
+
+pub async fn receive_sized<T: DeserializeOwned>(
+    reader: &mut (impl AsyncRead + Unpin),
+    size: usize,
+) -> Result<T, WireError> {
     let mut frame = Zeroizing::new(Vec::with_capacity(size.min(PREALLOCATED_BYTES)));
     let mut body = reader.take(size as u64);
     while frame.len() < size {

@@ -91,7 +91,7 @@ pub(crate) fn log(event: &Event) {
             notes.iter().for_each(|text| note(format_args!("note: {text}")))
         }
         Event::Status(GuestStatus::Waiting(failure)) => note(format_args!("waiting [{}]: {failure}", failure.check)),
-        Event::Status(GuestStatus::Starting | GuestStatus::Failed(_)) => {}
+        Event::Status(GuestStatus::Starting | GuestStatus::Failed(_) | GuestStatus::Stopped) => {}
         Event::Restarting { cause, after } => note(format_args!("restarting in {after:?} [{}]: {cause}", cause.check)),
     }
 }

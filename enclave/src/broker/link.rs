@@ -21,11 +21,8 @@ const PATIENCE: Duration = Duration::from_secs(20);
 const MIN_PATIENCE: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(3);
-/// News waits this long for more, so that a busy enclave costs the broker few transactions.
-const LINGER: Duration = Duration::from_millis(20);
-
-/// After a refusal, for the receipts of the calls that it ended. No later connection would take them.
-const LAST_RECEIPTS: Duration = Duration::from_secs(2);
+/// After a refusal, for the broker to take the rest of the record.
+const LAST_RECEIPTS: Duration = Duration::from_secs(5);
 
 fn unreachable(cause: impl ToString) -> Failure {
     Failure::unavailable("broker", format!("the enclave cannot reach a broker: {}", cause.to_string()))
@@ -75,11 +72,13 @@ impl Link<'_> {
         services.approvals.rewind();
         let (reader, writer) = tokio::io::split(channel.stream);
         let (urgent, queued) = mpsc::channel(4);
-        let (admitted, admission) = watch::channel(false);
+        let (takes_record, may_report) = watch::channel(false);
+        let incoming = wire::incoming(reader, MAX_FROM_BROKER_BYTES);
         // Writing never holds up reading, so a revocation gets through however much is waiting to go out.
         tokio::select! {
-            failure = self.listen(wire::incoming(reader, MAX_FROM_BROKER_BYTES), channel.exporter, urgent, admitted) => failure,
-            failure = speak(services, writer, queued, admission) => failure,
+            failure = self.listen(incoming, channel.exporter, urgent, takes_record) => failure,
+            failure = speak(services, writer, queued, may_report.clone()) => failure,
+            never = report_refusals(services, may_report) => never,
         }
     }
 
@@ -88,7 +87,7 @@ impl Link<'_> {
         mut incoming: Incoming,
         exporter: [u8; 32],
         urgent: mpsc::Sender<FromEnclave>,
-        admitted: watch::Sender<bool>,
+        takes_record: watch::Sender<bool>,
     ) -> Result<Infallible, Failure> {
         let services = self.services;
         let send = |message| urgent.try_send(message).map_err(|_| unreachable("it does not read what it is sent"));
@@ -102,19 +101,27 @@ impl Link<'_> {
                 }
             };
             let message = tokio::select! {
-                message = incoming.next() => message.unwrap_or(Err(wire::WireError::Closed)).map_err(unreachable)?,
-                () = quiet => match next {
-                    Next::GiveUp => return Err(unreachable("it does not answer")),
-                    Next::Renew => {
-                        send(FromEnclave::Renew)?;
-                        (deadline, next) = (Instant::now() + self.patience, Next::GiveUp);
-                        continue;
-                    }
-                },
-            };
+                           // The machine has slept through the renewal, so the connection is most likely dead.
+                           () = services.lease.expired(), if matches!(next, Next::Renew) => {
+            return Err(unreachable("the lease ended while the machine slept"));
+            }
+                           message = incoming.next() => message.unwrap_or(Err(wire::WireError::Closed)).map_err(unreachable)?,
+                           () = quiet => match next {
+                               Next::GiveUp => return Err(unreachable("it does not answer")),
+                               Next::Renew => {
+                                   send(FromEnclave::Renew)?;
+                                   (deadline, next) = (Instant::now() + self.patience, Next::GiveUp);
+                                   continue;
+                               }
+                           },
+                       };
             match message {
                 FromBroker::Challenge { nonce } => {
                     let proof = prove(services, nonce, exporter).await?;
+                    // An admission after its last word would make a stopped enclave look as if it had been killed.
+                    if services.lease.is_closed() && *takes_record.borrow() {
+                        continue;
+                    }
                     send(FromEnclave::Attest(Box::new(Attestation {
                         name: services.deployment.name.clone(),
                         deployment: services.settings.deployment,
@@ -131,34 +138,46 @@ impl Link<'_> {
                     (deadline, next) = (asked + duration / 2, Next::Renew);
                     take_up(services, *lease, proof, asked);
                     send(FromEnclave::Applied)?;
-                    admitted.send_replace(true);
+                    takes_record.send_replace(true);
                 }
                 FromBroker::Refused { kind, check } => {
                     let message = format!("the broker did not admit the enclave, by check `{check}`; its log says why");
                     let failure = Failure::new(kind, check, message);
                     if kind == FailureKind::Refused {
-                        services.lease.end(failure.clone());
-                    }
-                    if kind == FailureKind::Refused && *admitted.borrow() {
-                        let _ = timeout(LAST_RECEIPTS, take_acknowledgements(services, &mut incoming)).await;
+                        services.lease.refuse(failure.clone());
+                        takes_record.send_replace(!services.outbox.is_settled());
+                        let _ = timeout(LAST_RECEIPTS, hand_in_record(services, &mut incoming)).await;
                     }
                     return Err(failure);
                 }
                 FromBroker::Revoked(subject) => services.lease.revoke(subject),
-                FromBroker::Acknowledged { sequence } => services.outbox.acknowledge(sequence),
-                FromBroker::Recorded { .. } | FromBroker::Finished => {}
                 FromBroker::Answer { id, request, verdict } => services.approvals.settle(id, request, verdict),
+                acknowledgement => take_acknowledgement(services, &acknowledgement),
             }
         }
     }
 }
 
-async fn take_acknowledgements(services: &Services, incoming: &mut Incoming) {
-    while let Some(Ok(message)) = incoming.next().await {
-        if let FromBroker::Acknowledged { sequence } = message {
-            services.outbox.acknowledge(sequence);
-        }
+async fn hand_in_record(services: &Services, incoming: &mut Incoming) {
+    while !services.outbox.is_settled()
+        && let Some(Ok(message)) = incoming.next().await
+    {
+        take_acknowledgement(services, &message);
     }
+}
+
+fn take_acknowledgement(services: &Services, message: &FromBroker) {
+    match *message {
+        FromBroker::Acknowledged { sequence } => services.outbox.acknowledge_receipts(sequence),
+        FromBroker::Recorded { sequence } => services.outbox.acknowledge_writes(sequence),
+        FromBroker::Finished => services.outbox.acknowledge_finish(),
+        _ => {}
+    }
+}
+
+async fn report_refusals(services: &Services, mut may_report: watch::Receiver<bool>) -> ! {
+    let _ = may_report.wait_for(|may_report| *may_report).await;
+    services.outbox.report_refusals().await
 }
 
 async fn prove(services: &Services, nonce: [u8; 32], exporter: [u8; 32]) -> Result<Proof, Failure> {
@@ -181,24 +200,28 @@ fn take_up(services: &Services, mut lease: Lease, mut proof: Proof, asked: Insta
     }
     let token = std::mem::take(&mut lease.token);
     services.lease.grant(lease, asked, Credentials { token, proof });
+    services.outbox.note_admission();
 }
 
 async fn speak(
     services: &Services,
     mut writer: impl AsyncWrite + Unpin,
     mut urgent: mpsc::Receiver<FromEnclave>,
-    mut admission: watch::Receiver<bool>,
+    mut may_report: watch::Receiver<bool>,
 ) -> Result<Infallible, Failure> {
+    let mut standing = services.lease.standing();
+    let has_lease = || services.lease.check_held().is_ok();
+    let news = || services.approvals.next_message().or_else(|| services.outbox.next_message(has_lease));
     loop {
-        let is_admitted = *admission.borrow_and_update();
-        let news = || services.approvals.next_message().or_else(|| services.outbox.next_message());
-        let message = match urgent.try_recv().ok().or_else(|| is_admitted.then(news).flatten()) {
+        let is_heard = *may_report.borrow_and_update();
+        let message = match urgent.try_recv().ok().or_else(|| is_heard.then(news).flatten()) {
             Some(message) => message,
             None => tokio::select! {
                 Some(message) = urgent.recv() => message,
-                Ok(()) = admission.changed() => continue,
+                Ok(()) = may_report.changed() => continue,
+                Ok(()) = standing.changed() => continue,
                 () = services.approvals.news() => continue,
-                () = async { services.outbox.news().await; sleep(LINGER).await } => continue,
+                () = services.outbox.news() => continue,
             },
         };
         wire::send(&mut writer, &message).await.map_err(unreachable)?;

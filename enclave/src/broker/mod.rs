@@ -3,6 +3,7 @@
 mod approvals;
 mod link;
 mod outbox;
+mod unacknowledged;
 
 pub(crate) use approvals::Approvals;
 pub(crate) use link::maintain;

@@ -11,9 +11,11 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use strongroom_protocol::Failure;
 use strongroom_protocol::deployment::{Program, Service};
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use crate::room::Occupants;
@@ -22,8 +24,8 @@ use crate::services::Services;
 use authority::Authority;
 use dial::{Dialer, root_store};
 
-/// From one sandbox to one upstream. Further ones wait their turn.
-const MAX_CONNECTIONS: usize = 64;
+/// From one sandbox, to all its upstreams. A further one is closed at once.
+const MAX_CONNECTIONS: usize = 256;
 /// Each granted name gets the next address after this one.
 const NAMES_AFTER: Ipv4Addr = Ipv4Addr::new(127, 0, 1, 0);
 
@@ -106,8 +108,9 @@ impl Gateway {
 impl Routes {
     /// Serves one sandbox. Dropping the future closes all its connections.
     pub(crate) async fn serve(self: Arc<Self>, sockets: Sockets, occupants: Arc<Occupants>) {
-        let doors =
-            sockets.listeners.into_iter().zip(&self.doors).map(|(listener, door)| admit(listener, door, &occupants));
+        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        let listeners = sockets.listeners.into_iter().zip(&self.doors);
+        let doors = listeners.map(|(listener, door)| admit(listener, door, &occupants, &places));
         tokio::join!(
             names::serve(sockets.names, &self.network.names, &occupants),
             futures_util::future::join_all(doors)
@@ -115,22 +118,32 @@ impl Routes {
     }
 }
 
-async fn admit(listener: TcpListener, door: &Door, occupants: &Arc<Occupants>) {
+async fn admit(listener: TcpListener, door: &Door, occupants: &Arc<Occupants>, places: &Arc<Semaphore>) {
+    let (origin, jar) = match door {
+        Door::Https(door) => (&door.origin, door.jar().map(Arc::new)),
+        Door::Postgres(door) => (&door.upstream.origin, None),
+    };
     let mut connections = JoinSet::new();
     loop {
-        tokio::select! {
-            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((stream, _)) => {
-                    let _ = stream.set_nodelay(true);
-                    match door {
-                        Door::Https(door) => connections.spawn(door.clone().serve(stream, occupants.clone())),
-                        Door::Postgres(door) => connections.spawn(door.clone().serve(stream, occupants.clone())),
-                    };
-                }
-                // Out of descriptors, most likely, until some connection ends.
-                Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
-            },
-            Some(_) = connections.join_next() => {}
-        }
+        let accepted = tokio::select! {
+            accepted = listener.accept() => accepted,
+            Some(_) = connections.join_next() => continue,
+        };
+        let Ok((stream, _)) = accepted else {
+            // Out of descriptors, most likely, until some connection ends.
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            continue;
+        };
+        let Ok(place) = places.clone().try_acquire_owned() else {
+            let message = format!("a sandbox may have {MAX_CONNECTIONS} connections open; close those that are idle");
+            occupants.record_denial("connections", &origin.to_string(), &message);
+            continue;
+        };
+        let _ = stream.set_nodelay(true);
+        let served = match door {
+            Door::Https(door) => door.clone().serve(stream, occupants.clone(), jar.clone()).boxed(),
+            Door::Postgres(door) => door.clone().serve(stream, occupants.clone()).boxed(),
+        };
+        connections.spawn(served.map(|()| drop(place)));
     }
 }

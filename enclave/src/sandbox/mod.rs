@@ -13,7 +13,6 @@ mod syscalls;
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -31,6 +30,7 @@ pub(crate) use blueprint::Network;
 use census::Window;
 use cgroup::Cgroup;
 pub use ending::{Ending, Limit};
+pub(crate) use inside::run as run_spawner;
 pub(crate) use messages::Blueprint;
 use messages::Start;
 use monitor::{Monitor, Shared};
@@ -38,14 +38,8 @@ pub(crate) use spawner::{BlueprintId, Spawner};
 
 /// Taking an empty sandbox down, and making the next, wait this long after a call, so that its result leaves first.
 pub(crate) const RESULT_TIME: Duration = Duration::from_millis(1);
-const SPAWNER_ARGUMENT: &str = "__spawner";
+pub(crate) const SPAWNER_ARGUMENT: &str = "__spawner";
 const HOSTNAME: &str = "strongroom";
-
-/// Every executable that makes sandboxes calls this first, and exits with the code if there is one.
-pub fn run_if_spawner() -> Option<ExitCode> {
-    let is_spawner = std::env::args_os().nth(1).is_some_and(|argument| argument == SPAWNER_ARGUMENT);
-    is_spawner.then(|| inside::run().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
-}
 
 /// Hears of what happens in a sandbox, for the record.
 pub(crate) trait Observer: Send + Sync {

@@ -6,7 +6,7 @@ mod target;
 
 pub use login::{Login, decide_login};
 pub use pattern::{Rule, RuleError};
-pub use target::MAX_TARGET_BYTES;
+pub use target::{MAX_TARGET_BYTES, is_method_parameter};
 
 use crate::deployment::{Deployment, Origin, Program, Service, Upstream};
 use target::Path;

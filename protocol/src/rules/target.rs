@@ -28,8 +28,10 @@ impl Path {
     }
 }
 
-/// The names under which web frameworks take the method from the query. PHP reads `.` and ` ` as `_`.
-fn is_method_parameter(name: &str) -> bool {
+/// The names under which web frameworks take the method from a query or a body. PHP reads `.` and ` ` as `_`, and
+/// drops leading spaces and all after a NUL. Rack drops brackets around a name.
+pub fn is_method_parameter(name: &str) -> bool {
+    let name = name.trim_start_matches([' ', '[', ']']).split(['[', ']', '\0']).next().unwrap_or_default();
     let name = name.to_ascii_lowercase().replace(['.', ' ', '-'], "_");
     matches!(name.as_str(), "_method" | "_httpmethod" | "$httpmethod" | "x_http_method_override")
 }

@@ -1,45 +1,43 @@
-//! Kept-alive connections to one upstream. Each pool of them carries one credential, and is dropped with it.
+//! Sends requests to one upstream, with its credential. Each pool of connections carries one value, and ends with it.
 
 use std::error::Error;
-use std::io;
-use std::pin::Pin;
 use std::sync::{Arc, Mutex, Weak};
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
 use http::header::{self, HeaderName, HeaderValue, InvalidHeaderName};
-use http::{Request, Response, Uri};
+use http::request::Parts;
+use http::{Request, Response};
 use hyper::body::Incoming;
-use hyper::rt::{Read, ReadBufCursor, Write};
-use hyper_util::client::legacy::connect::{Connected, Connection};
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use strongroom_protocol::deployment::{AuthScheme, HttpAuth};
 use strongroom_protocol::{Failure, Secret};
-use tokio_rustls::client::TlsStream;
 use zeroize::Zeroizing;
 
-use super::{BUFFER_BYTES, Body};
-use crate::gateway::dial::{DialError, Dialer};
-use crate::keyring::Keyring;
-use crate::machine::Stream;
+use super::connection::{IDLE_TIME, Pool};
+use super::rebuff::{Fate, Rebuff};
+use super::{Body, MAX_HEAD_BYTES, MAX_HEADERS, whole};
+use crate::gateway::dial::Dialer;
+use crate::keyring::{Keyring, LeasedSecret};
+use crate::requester::Recorded;
 
-const IDLE_TIME: Duration = Duration::from_secs(30);
-const MAX_IDLE: usize = 32;
-
-type Pool = hyper_util::client::legacy::Client<Dialer, Body>;
+/// A write cannot be sent twice, so it takes no connection that the upstream may be closing as idle.
+const IDLE_TIME_FOR_WRITES: Duration = Duration::from_millis(500);
 
 pub(super) struct Clients {
     dialer: Dialer,
-    /// With the secret that it is for. Holding that weakly lets it be wiped.
-    current: Mutex<Option<(Option<Weak<Secret>>, Pool)>>,
+    current: Mutex<Option<Current>>,
+}
+
+struct Current {
+    /// Held weakly, so that it can be wiped.
+    secret: Option<Weak<LeasedSecret>>,
+    pool: Arc<Pool>,
 }
 
 pub(super) struct Client {
-    pool: Pool,
+    pool: Arc<Pool>,
     credential: Option<(HeaderName, HeaderValue)>,
 }
 
@@ -49,39 +47,62 @@ impl Clients {
     }
 
     pub(super) fn for_credential(&self, auth: Option<&HttpAuth>, keyring: &Keyring) -> Result<Client, Failure> {
-        let credential = auth.map(|auth| credential(auth, keyring.secret(&auth.secret))).transpose()?;
+        let credential = auth.map(|auth| credential(auth, &keyring.secret(&auth.secret).value)).transpose()?;
         let secret = auth.map(|auth| Arc::downgrade(keyring.secret(&auth.secret)));
         let mut current = self.current.lock().expect("no panic holds the pool");
-        current.take_if(|(held, _)| held.as_ref().map(Weak::as_ptr) != secret.as_ref().map(Weak::as_ptr));
-        let (_, pool) = current.get_or_insert_with(|| (secret, self.new_pool()));
-        Ok(Client { pool: pool.clone(), credential })
+        current.take_if(|held| held.secret.as_ref().map(Weak::as_ptr) != secret.as_ref().map(Weak::as_ptr));
+        let current = current.get_or_insert_with(|| Current { secret, pool: Pool::new(self.dialer.clone()) });
+        Ok(Client { pool: current.pool.clone(), credential })
     }
 
     pub(super) fn forget_retired(&self) {
         let mut current = self.current.lock().expect("no panic holds the pool");
-        current.take_if(|(secret, _)| secret.as_ref().is_some_and(|secret| secret.strong_count() == 0));
-    }
-
-    fn new_pool(&self) -> Pool {
-        hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(IDLE_TIME)
-            .pool_max_idle_per_host(MAX_IDLE)
-            .http1_max_buf_size(BUFFER_BYTES)
-            .http1_preserve_header_case(true)
-            .build(self.dialer.clone())
+        current.take_if(|held| held.secret.as_ref().is_some_and(|secret| secret.strong_count() == 0));
     }
 }
 
 impl Client {
-    /// A request that may have been written is never sent again. An error is a check's name and the cause.
-    pub(super) async fn send(self, mut request: Request<Body>) -> Result<Response<Incoming>, (&'static str, String)> {
-        request.headers_mut().extend(self.credential);
-        self.pool.request(request).await.map_err(|error| match error.source() {
-            Some(cause) => (cause.downcast_ref().map_or("upstream_failed", DialError::check), cause.to_string()),
-            None => ("upstream_failed", error.to_string()),
-        })
+    /// A read that fails on a kept-alive connection is sent once more, on a new one. A write is sent at most once.
+    pub(super) async fn send(
+        self,
+        mut head: Parts,
+        body: Body,
+        recorded: &Recorded,
+    ) -> Result<Response<Incoming>, Rebuff> {
+        head.headers.extend(self.credential);
+        let mut kept = self.pool.take(if recorded.may_write { IDLE_TIME_FOR_WRITES } else { IDLE_TIME });
+        let again = (kept.is_some() && !recorded.may_write).then(|| head.clone());
+        let (mut request, mut fate) = (Request::from_parts(head, body), Fate::Refused);
+        loop {
+            let is_reused = kept.is_some();
+            let mut connection = match kept.take() {
+                Some(connection) => connection,
+                None => self.pool.open().await.map_err(|error| Rebuff::bad_gateway(fate, error.check(), error))?,
+            };
+            let mut failed = match connection.try_send_request(request).await {
+                Ok(response) => {
+                    self.pool.keep(connection);
+                    return Ok(response);
+                }
+                Err(failed) => failed,
+            };
+            let unsent = failed.take_message();
+            if unsent.is_none() {
+                fate = Fate::Unanswered;
+            }
+            let repeated = || again.clone().map(|head| Request::from_parts(head, whole(Bytes::new())));
+            request = unsent.or_else(repeated).filter(|_| is_reused).ok_or_else(|| explain(failed.error(), fate))?;
+        }
     }
+}
+
+fn explain(error: &hyper::Error, fate: Fate) -> Rebuff {
+    if error.is_parse_too_large() {
+        let message = format!("the response has over {MAX_HEADERS} headers, or over {MAX_HEAD_BYTES} bytes of them");
+        return Rebuff::withheld("response_head", message);
+    }
+    let cause = error.source().unwrap_or(error);
+    cause.downcast_ref().cloned().unwrap_or_else(|| Rebuff::bad_gateway(fate, "upstream_failed", cause))
 }
 
 pub(super) fn credential_header(auth: &HttpAuth) -> Result<HeaderName, InvalidHeaderName> {
@@ -106,53 +127,4 @@ fn credential(auth: &HttpAuth, secret: &Secret) -> Result<(HeaderName, HeaderVal
         .map_err(|_| failed("it has a line break or another control character; correct it at its source"))?;
     value.set_sensitive(true);
     Ok((credential_header(auth).map_err(|_| failed("its header's name is not valid"))?, value))
-}
-
-impl tower_service::Service<Uri> for Dialer {
-    type Response = Secured;
-    type Error = DialError;
-    type Future = BoxFuture<'static, Result<Secured, DialError>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), DialError>> {
-        Poll::Ready(Ok(()))
-    }
-
-    /// The address plays no part: a dialer reaches its own upstream and no other.
-    fn call(&mut self, _: Uri) -> Self::Future {
-        let dialer = self.clone();
-        Box::pin(async move { Ok(Secured(TokioIo::new(dialer.secure(dialer.reach().await?).await?))) })
-    }
-}
-
-/// A verified connection, in the shape that hyper's pool wants.
-pub(in crate::gateway) struct Secured(TokioIo<TlsStream<Stream>>);
-
-impl Connection for Secured {
-    fn connected(&self) -> Connected {
-        Connected::new()
-    }
-}
-
-impl Read for Secured {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: ReadBufCursor<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(context, buffer)
-    }
-}
-
-impl Write for Secured {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(context, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(context)
-    }
 }

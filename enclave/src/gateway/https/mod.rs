@@ -1,82 +1,92 @@
-//! The gateway for HTTPS: ends the tool's TLS, decides on each request, adds the credential and scrubs the response.
+//! The gateway for HTTPS: ends the tool's TLS, and takes each request through its steps in order.
+//!
+//! A request is parsed, permitted, approved and recorded. Only then does it get its credential and leave.
 
 mod approval;
 mod client;
+mod compressed;
+mod connection;
+mod cookies;
+mod overrides;
+mod range;
+mod rebuff;
 mod request;
 mod response;
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderValue, Request, Response, StatusCode, header};
+use futures_util::stream::{BoxStream, TryStreamExt};
+use http::request::Parts;
+use http::{Request, Response};
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::{Body as _, Frame, Incoming};
 use hyper_util::rt::TokioIo;
 use strongroom_protocol::deployment::{HttpAuth, Origin};
-use strongroom_protocol::receipt::UpstreamRequest;
-use strongroom_protocol::rules::{self, Denied};
+use strongroom_protocol::rules;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
 use super::dial::Dialer;
-use crate::call::Call;
+use crate::requester::{Outgoing, Recorded, Requester, no_call};
 use crate::room::Occupants;
 use client::Clients;
+pub(super) use cookies::Jar;
+use rebuff::{Fate, Rebuff};
 
-/// Bounds a request's head, and what is buffered of a body in each direction.
-const BUFFER_BYTES: usize = 256 << 10;
-const CHECK_HEADER: &str = "x-strongroom-check";
+/// For a request's head and a response's. curl's own limits are a little lower.
+const MAX_HEAD_BYTES: usize = 320 << 10;
+const MAX_HEADERS: usize = 5000;
+/// How long a tool may go on sending a body that has been answered.
+const DRAINING_TIME: Duration = Duration::from_secs(10);
 
-type Body = UnsyncBoxBody<Bytes, std::io::Error>;
+type Body = UnsyncBoxBody<Bytes, Rebuff>;
+type Chunks = BoxStream<'static, Result<Bytes, Rebuff>>;
 
 pub(super) struct Door {
     upstream: String,
-    origin: Origin,
+    pub(super) origin: Origin,
     auth: Option<HttpAuth>,
     acceptor: TlsAcceptor,
     clients: Clients,
 }
 
-/// An answer that the gateway gives in the upstream's place.
-struct Rebuff {
-    status: StatusCode,
-    check: String,
-    message: String,
+/// One request on its way.
+struct Exchange {
+    requester: Requester,
+    /// Its method and address.
+    subject: String,
+    /// Set just before it leaves.
+    recorded: OnceLock<Recorded>,
 }
 
-impl Rebuff {
-    fn forbidden(check: &str, message: impl ToString) -> Self {
-        Self { status: StatusCode::FORBIDDEN, check: check.into(), message: message.to_string() }
+impl Exchange {
+    /// Puts a denial on the record, and returns what the tool may be told.
+    fn report(&self, mut rebuff: Rebuff) -> Rebuff {
+        if rebuff.is_denial(self.recorded.get().is_some_and(|recorded| recorded.may_write)) {
+            self.requester.record_denial(&rebuff.check, &self.subject, &rebuff.message);
+        }
+        rebuff.message = self.requester.keyring().scrubber.scrub_text(&rebuff.message);
+        rebuff
     }
 
-    fn bad_gateway(check: &str, message: impl ToString) -> Self {
-        Self { status: StatusCode::BAD_GATEWAY, ..Self::forbidden(check, message) }
-    }
-
-    fn into_response(self) -> Response<Body> {
-        let message = format!("Strongroom refused this request by rule `{}`: {}", self.check, self.message);
-        let body = serde_json::json!({ "check": self.check, "message": message });
-        let mut response = Response::new(whole(format!("{body}\n").into()));
-        *response.status_mut() = self.status;
-        let headers = response.headers_mut();
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        headers.extend(
-            HeaderValue::try_from(self.check).ok().map(|check| (header::HeaderName::from_static(CHECK_HEADER), check)),
-        );
-        response
-    }
-}
-
-impl From<Denied> for Rebuff {
-    fn from(denied: Denied) -> Self {
-        Self::forbidden(denied.check(), denied)
+    fn outlived_its_call(&self) -> Rebuff {
+        match self.recorded.get() {
+            Some(_) => Rebuff::bad_gateway(Fate::Unanswered, "no_call", "its call has ended"),
+            None => no_call().into(),
+        }
     }
 }
 
 fn whole(bytes: Bytes) -> Body {
     Full::new(bytes).map_err(|never| match never {}).boxed_unsync()
+}
+
+fn streamed(chunks: Chunks) -> Body {
+    StreamBody::new(chunks.map_ok(Frame::data)).boxed_unsync()
 }
 
 impl Door {
@@ -94,73 +104,97 @@ impl Door {
         self.clients.forget_retired();
     }
 
-    pub(super) async fn serve(self: Arc<Self>, stream: TcpStream, occupants: Arc<Occupants>) {
-        let stream = match self.acceptor.accept(stream).await {
+    /// For one sandbox. Without a credential, the upstream's cookies are the tool's own business.
+    pub(super) fn jar(&self) -> Option<Jar> {
+        self.auth.as_ref().map(|_| Jar::new(&self.upstream))
+    }
+
+    pub(super) async fn serve(self: Arc<Self>, stream: TcpStream, occupants: Arc<Occupants>, jar: Option<Arc<Jar>>) {
+        let deny = |check, message: String| occupants.record_denial(check, &self.origin.to_string(), &message);
+        let mut stream = match self.acceptor.accept(stream).await {
             Ok(stream) => stream,
             Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
-                let message =
-                    format!("the tool's TLS handshake failed: {error}; it must use https and trust $SSL_CERT_FILE");
-                return occupants.record_denial("tool_tls", &self.origin.to_string(), &message);
+                let remedy = "it must use https and trust $SSL_CERT_FILE";
+                return deny("tool_tls", format!("the tool's TLS handshake failed: {error}; {remedy}"));
             }
             Err(_) => return,
         };
-        let service = hyper::service::service_fn(|request| self.answer(request, &occupants));
+        let service = hyper::service::service_fn(|request| self.answer(request, &occupants, jar.as_deref()));
         let mut server = hyper::server::conn::http1::Builder::new();
-        server.max_buf_size(BUFFER_BYTES).preserve_header_case(true).auto_date_header(false);
-        let _ = server.serve_connection(TokioIo::new(stream), service).await;
+        server.max_buf_size(MAX_HEAD_BYTES).max_headers(MAX_HEADERS).preserve_header_case(true).auto_date_header(false);
+        match server.serve_connection(TokioIo::new(&mut stream), service).await {
+            Ok(()) => {}
+            Err(error) if error.is_parse_too_large() => {
+                deny("request_head", format!("a request has at most {MAX_HEADERS} headers, in {MAX_HEAD_BYTES} bytes"))
+            }
+            Err(_) => return,
+        }
+        // Closing with a body unread would reset the connection, and the tool could miss its answer.
+        let _ = tokio::time::timeout(DRAINING_TIME, tokio::io::copy(stream.get_mut().0, &mut tokio::io::sink())).await;
     }
 
-    async fn answer(&self, request: Request<Incoming>, occupants: &Occupants) -> Result<Response<Body>, Infallible> {
-        let ended = || Rebuff::forbidden("no_call", "a tool may make requests only while it serves a call");
-        let (method, uri) = (request.method().clone(), request.uri().clone());
-        let call = occupants.current();
-        let answered = match &call {
-            Some(call) => {
-                call.over.run_until_cancelled(self.forward(request, call)).await.unwrap_or_else(|| Err(ended()))
-            }
-            None => Err(ended()),
+    async fn answer(
+        &self,
+        request: Request<Incoming>,
+        occupants: &Occupants,
+        jar: Option<&Jar>,
+    ) -> Result<Response<Body>, Infallible> {
+        let subject =
+            format!("{} https://{}{}", request.method(), request::authority(&self.origin), request.uri().path());
+        let Some(requester) = occupants.current() else {
+            let refusal = no_call();
+            occupants.record_denial(&refusal.check, &subject, &refusal.message);
+            return Ok(Rebuff::from(refusal).into_response());
         };
-        Ok(answered.unwrap_or_else(|mut rebuff| {
-            let subject = format!("{method} https://{}{}", request::authority(&self.origin), uri.path());
-            occupants.record_denial(&rebuff.check, &subject, &rebuff.message);
-            if let Some(call) = call {
-                rebuff.message = call.keyring.scrubber.scrub_text(&rebuff.message);
-            }
-            rebuff.into_response()
-        }))
+        let exchange = Arc::new(Exchange { requester, subject, recorded: OnceLock::new() });
+        let answered = exchange.requester.until_over(self.forward(request, &exchange, jar)).await;
+        let answered = answered.unwrap_or_else(|| Err(exchange.outlived_its_call()));
+        Ok(answered.unwrap_or_else(|rebuff| exchange.report(rebuff).into_response()))
     }
 
-    async fn forward(&self, request: Request<Incoming>, call: &Arc<Call>) -> Result<Response<Body>, Rebuff> {
+    async fn forward(
+        &self,
+        request: Request<Incoming>,
+        exchange: &Arc<Exchange>,
+        jar: Option<&Jar>,
+    ) -> Result<Response<Body>, Rebuff> {
+        let requester = &exchange.requester;
+        let (mut head, body, may_write) = self.permit(request, requester).await?;
+        let client = self.clients.for_credential(self.auth.as_ref(), requester.keyring());
+        let client = client.inspect_err(|failure| requester.abort(failure))?;
+
+        let outgoing =
+            Outgoing { upstream: &self.upstream, method: head.method.as_str(), path: head.uri.path(), may_write };
+        let recorded = requester.record(&outgoing).await?;
+        let recorded = exchange.recorded.get_or_init(|| recorded);
+
+        let range = range::widen(&mut head, requester.keyring().scrubber.reach());
+        jar.inspect(|jar| jar.restore(&mut head.headers));
+        let response = client.send(head, body, recorded).await.map_err(|mut rebuff| {
+            rebuff.message = format!("upstream `{}`: {}", self.upstream, rebuff.message);
+            rebuff
+        })?;
+        recorded.set_status(response.status().as_u16());
+        response::cleanse(response, exchange, jar, range).await
+    }
+
+    /// The request as it may be sent, and whether it may write.
+    async fn permit(&self, request: Request<Incoming>, requester: &Requester) -> Result<(Parts, Body, bool), Rebuff> {
         let (mut head, body) = request.into_parts();
-        let deployment = &call.services.deployment;
+        let deployment = &requester.services().deployment;
         request::check_unambiguous(&head, &self.origin)?;
         let target = head.uri.path_and_query().map_or("", |target| target.as_str());
-        let granted =
-            rules::decide(deployment, &deployment.programs[&call.program], &self.origin, head.method.as_str(), target)?;
-        request::rewrite(&mut head, &self.origin, self.auth.as_ref(), &call.keyring.scrubber)?;
-        let body = match granted.needs_approval {
-            true => whole(approval::obtain(call, &granted, &head, body).await?),
-            false => body.map_err(std::io::Error::other).boxed_unsync(),
-        };
+        let program = &deployment.programs[requester.program()];
+        let granted = rules::decide(deployment, program, &self.origin, head.method.as_str(), target)?;
+        let may_write = !head.method.is_safe() || !body.is_end_stream() || granted.needs_approval;
 
-        let fatal = |failure: strongroom_protocol::Failure| {
-            call.abort(failure.clone());
-            Rebuff::bad_gateway(&failure.check, failure.message)
-        };
-        let client = self.clients.for_credential(self.auth.as_ref(), &call.keyring).map_err(fatal)?;
-        call.services.lease.charge_request().map_err(fatal)?;
-        let record = UpstreamRequest {
-            upstream: self.upstream.clone(),
-            method: head.method.to_string(),
-            host: self.origin.host.clone(),
-            path: head.uri.path().into(),
-            status: None,
-            shared_with: Vec::new(),
-        };
-        let place = call.record_request(record, self.auth.as_ref().map(|auth| auth.secret.as_str()));
-        let failed = |(check, cause)| Rebuff::bad_gateway(check, format!("upstream `{}`: {cause}", self.upstream));
-        let response = client.send(Request::from_parts(head, body)).await.map_err(failed)?;
-        call.record_status(place, response.status().as_u16());
-        response::cleanse(response, call)
+        // The tool's `Connection` header could strip what says how to read the body, so this comes first.
+        request::rewrite(&mut head, &self.origin, self.auth.as_ref(), &requester.keyring().scrubber)?;
+        let broken = |error| Rebuff::forbidden("request_body", format!("the tool's request broke off: {error}"));
+        let mut body = overrides::screen(&head, body.map_err(broken).boxed_unsync()).await?;
+        if granted.needs_approval {
+            body = whole(approval::obtain(requester, &granted, &self.origin, &head, body).await?);
+        }
+        Ok((head, body, may_write))
     }
 }

@@ -69,13 +69,11 @@ pub(super) fn rewrite(
 ) -> Result<(), Denied> {
     let unusable = || Denied::AmbiguousPath("no leading slash");
     let target = head.uri.path_and_query().cloned().ok_or_else(unusable)?;
-    let authority = authority(origin);
-    head.uri =
-        Uri::builder().scheme("https").authority(&*authority).path_and_query(target).build().map_err(|_| unusable())?;
+    head.uri = Uri::from(target);
     head.version = Version::HTTP_11;
     remove_hop_by_hop(&mut head.headers);
     head.headers.remove(header::EXPECT);
-    head.headers.insert(header::HOST, authority.try_into().map_err(|_| unusable())?);
+    head.headers.insert(header::HOST, authority(origin).try_into().map_err(|_| unusable())?);
     // The body is framed afresh, so that the upstream cannot find its end elsewhere than the gateway did.
     if head.headers.contains_key(header::TRANSFER_ENCODING) {
         head.headers.remove(header::CONTENT_LENGTH);

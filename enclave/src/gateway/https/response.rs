@@ -1,94 +1,122 @@
 //! Scrubs an upstream's response on its way to the tool.
 
-use std::io;
+use std::sync::Arc;
 
-use async_compression::tokio::bufread::{GzipDecoder, ZlibDecoder};
 use bytes::Bytes;
-use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use futures_util::stream::{self, StreamExt, TryStreamExt};
 use http::Response;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
-use http_body_util::{BodyExt, StreamBody};
-use hyper::body::{Body as _, Frame, Incoming};
-use tokio_util::io::{ReaderStream, StreamReader};
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Incoming};
 
+use super::compressed::{self, Coding, Screened};
+use super::range::{self, Asked};
 use super::request::remove_hop_by_hop;
-use super::{Body, Rebuff, whole};
-use crate::call::Call;
+use super::{Body, Chunks, Exchange, Fate, Jar, Rebuff, streamed, whole};
+use crate::requester::Requester;
 use crate::scrub::{Scrubber, StreamScrubber};
 
-const DECODED_CHUNK_BYTES: usize = 64 << 10;
-
-type Chunks = BoxStream<'static, io::Result<Bytes>>;
-
 /// The status line's own words and any trailers are left behind.
-pub(super) fn cleanse(response: Response<Incoming>, call: &Call) -> Result<Response<Body>, Rebuff> {
-    let (head, body) = response.into_parts();
-    let scrubber = &call.keyring.scrubber;
-    let mut headers = head.headers;
+pub(super) async fn cleanse(
+    response: Response<Incoming>,
+    exchange: &Arc<Exchange>,
+    jar: Option<&Jar>,
+    asked: Option<Asked>,
+) -> Result<Response<Body>, Rebuff> {
+    let (mut head, body) = response.into_parts();
+    let requester = &exchange.requester;
+    let mut scrubber = requester.keyring().scrubber.clone();
+    if let Some(jar) = jar {
+        jar.keep(&mut head.headers);
+        scrubber.extend(jar.matchers());
+    }
+    if head.headers.contains_key(header::TRANSFER_ENCODING) {
+        head.headers.remove(header::CONTENT_LENGTH);
+    }
     let body = if body.is_end_stream() {
         whole(Bytes::new())
     } else {
-        let chunks = body.into_data_stream().map_err(io::Error::other).boxed();
-        let chunks = if scrubber.is_idle() { chunks } else { decompress(chunks, &mut headers)? };
-        stream_scrubbed(chunks, call)
+        let broken = |error| Rebuff::bad_gateway(Fate::Unanswered, "upstream_failed", error);
+        let mut chunks = body.into_data_stream().map_err(broken).boxed();
+        if !scrubber.is_idle() {
+            chunks = scrub_body(&mut head, chunks, asked, &scrubber, requester).await?;
+        }
+        streamed(while_its_call_lasts(chunks, exchange.clone()))
     };
-    remove_hop_by_hop(&mut headers);
-    if headers.remove(header::TRANSFER_ENCODING).is_some() {
-        headers.remove(header::CONTENT_LENGTH);
-    }
+    remove_hop_by_hop(&mut head.headers);
+    head.headers.remove(header::TRANSFER_ENCODING);
     let mut response = Response::new(body);
-    (*response.status_mut(), *response.headers_mut()) = (head.status, scrub_headers(headers, scrubber));
+    (*response.status_mut(), *response.headers_mut()) =
+        (head.status, scrub_headers(head.headers, &scrubber, requester));
     Ok(response)
 }
 
-/// The gateway asks for no compression, but a server may not listen.
-fn decompress(chunks: Chunks, headers: &mut HeaderMap) -> Result<Chunks, Rebuff> {
-    let declared =
-        [header::CONTENT_ENCODING, header::TRANSFER_ENCODING].into_iter().flat_map(|name| headers.get_all(name));
-    let codings = declared.flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
-    let codings = codings.map(|coding| String::from_utf8_lossy(coding.trim_ascii()).to_ascii_lowercase());
-    let codings: Vec<String> =
-        codings.filter(|coding| !matches!(coding.as_str(), "" | "identity" | "chunked")).collect();
-    let decoded = match codings.join(", ").as_str() {
-        "" => return Ok(chunks),
-        "gzip" | "x-gzip" => {
-            let mut decoder = GzipDecoder::new(StreamReader::new(chunks));
-            decoder.multiple_members(true);
-            ReaderStream::with_capacity(decoder, DECODED_CHUNK_BYTES).boxed()
-        }
-        "deflate" => {
-            ReaderStream::with_capacity(ZlibDecoder::new(StreamReader::new(chunks)), DECODED_CHUNK_BYTES).boxed()
-        }
-        other => {
-            let message = format!("the response is encoded as `{other}`, which cannot be checked for secrets");
-            return Err(Rebuff::bad_gateway("response_encoding", message));
-        }
+async fn scrub_body(
+    head: &mut http::response::Parts,
+    chunks: Chunks,
+    asked: Option<Asked>,
+    scrubber: &Scrubber,
+    requester: &Requester,
+) -> Result<Chunks, Rebuff> {
+    let unreadable = |what: &str| {
+        Rebuff::withheld("response_encoding", format!("the response is {what}, which cannot be checked for secrets"))
     };
-    headers.remove(header::CONTENT_ENCODING);
-    headers.remove(header::CONTENT_LENGTH);
-    Ok(decoded)
+    let part = range::narrow(&mut head.status, &mut head.headers, asked)?;
+    // The gateway asks for no compression, but a file may be stored with it.
+    let coding = Coding::of(&head.headers).map_err(|coding| unreadable(&format!("encoded as `{coding}`")))?;
+    let mask = |chunks| mask(chunks, scrubber.clone(), requester.clone());
+    match (coding, part) {
+        (None, None) => Ok(mask(chunks)),
+        (None, Some(part)) => Ok(range::trim(mask(chunks), part)),
+        (Some(_), Some(_)) => Err(unreadable("a part of a compressed file")),
+        // Compression for this one connection is no part of the file.
+        (Some(coding), None) if !head.headers.contains_key(header::CONTENT_ENCODING) => {
+            Ok(mask(compressed::unpack(chunks, coding)))
+        }
+        (Some(coding), None) => match compressed::screen(chunks, coding, scrubber).await? {
+            Screened::AsStored(chunks) => Ok(chunks),
+            Screened::Unpacked(chunks) => {
+                head.headers.remove(header::CONTENT_ENCODING);
+                head.headers.remove(header::CONTENT_LENGTH);
+                Ok(mask(chunks))
+            }
+        },
+    }
+}
+
+fn mask(chunks: Chunks, scrubber: Scrubber, requester: Requester) -> Chunks {
+    let masked = stream::try_unfold(Some((chunks, StreamScrubber::new(scrubber), requester)), |state| async move {
+        let Some((mut chunks, mut scrubber, requester)) = state else { return Ok(None) };
+        let chunk = chunks.try_next().await?;
+        let (passed, masked) = match &chunk {
+            Some(chunk) => scrubber.push(chunk),
+            None => scrubber.finish(),
+        };
+        requester.record_masked(&masked);
+        Ok(Some((passed, chunk.map(|_| (chunks, scrubber, requester)))))
+    });
+    masked.boxed()
 }
 
 /// A body that breaks off, or outlives its call, ends in an error, so that the tool cannot take it for whole.
-fn stream_scrubbed(chunks: Chunks, call: &Call) -> Body {
-    let scrubber = StreamScrubber::new(call.keyring.scrubber.clone());
-    let frames = stream::try_unfold(Some((chunks, scrubber, call.over.clone())), |state| async move {
-        let Some((mut chunks, mut scrubber, over)) = state else { return Ok(None) };
-        match over.run_until_cancelled(chunks.try_next()).await.ok_or(io::ErrorKind::ConnectionAborted)?? {
-            Some(chunk) => Ok(Some((Frame::data(scrubber.push(&chunk)), Some((chunks, scrubber, over))))),
-            None => Ok(Some((Frame::data(scrubber.finish()), None))),
+fn while_its_call_lasts(chunks: Chunks, exchange: Arc<Exchange>) -> Chunks {
+    let passed = stream::try_unfold((chunks, exchange), |(mut chunks, exchange)| async move {
+        let next = exchange.requester.until_over(chunks.try_next()).await;
+        match next.unwrap_or_else(|| Err(exchange.outlived_its_call())) {
+            Ok(chunk) => Ok(chunk.map(|chunk| (chunk, (chunks, exchange)))),
+            Err(rebuff) => Err(exchange.report(rebuff)),
         }
     });
-    StreamBody::new(frames).boxed_unsync()
+    passed.boxed()
 }
 
-fn scrub_headers(headers: HeaderMap, scrubber: &Scrubber) -> HeaderMap {
+fn scrub_headers(headers: HeaderMap, scrubber: &Scrubber, requester: &Requester) -> HeaderMap {
     if scrubber.is_idle() {
         return headers;
     }
     let scrubbed = |bytes: &[u8]| {
         let mut bytes = bytes.to_vec();
-        scrubber.scrub(&mut bytes);
+        requester.record_masked(&scrubber.scrub(&mut bytes));
         bytes
     };
     let scrub = |(name, value): (&HeaderName, &HeaderValue)| {

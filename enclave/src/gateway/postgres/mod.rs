@@ -9,18 +9,19 @@ mod startup;
 
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
+use bytes::Bytes;
 use strongroom_protocol::Failure;
 use strongroom_protocol::deployment::{Service, Upstream};
-use strongroom_protocol::receipt::UpstreamRequest;
 use strongroom_protocol::rules::{self, Denied, Login};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
 use super::dial::{DialError, Dialer};
-use crate::call::Call;
 use crate::machine::Stream;
+use crate::requester::{Outgoing, Recorded, Requester, no_call};
 use crate::room::Occupants;
+use crate::scrub::{Masked, Scrubber};
 use messages::CancelKey;
 use relay::Progress;
 use startup::Opening;
@@ -32,7 +33,7 @@ const PROTOCOL_VIOLATION: &str = "08P01";
 
 pub(super) struct Door {
     name: String,
-    upstream: Upstream,
+    pub(super) upstream: Upstream,
     acceptor: TlsAcceptor,
     dialer: Dialer,
     /// The open connections and their rooms, so that a tool can cancel only its own statements.
@@ -53,7 +54,8 @@ impl Rebuff {
     }
 
     fn no_call() -> Self {
-        Self::new(NOT_AUTHORISED, "no_call", "a tool may connect only while it serves a call")
+        let Failure { check, message, .. } = no_call();
+        Self::new(NOT_AUTHORISED, &check, message)
     }
 }
 
@@ -94,7 +96,9 @@ impl Door {
             Ok(None) => return,
             Ok(Some(Opening::Cancel(key))) => return self.cancel(key, &occupants).await,
             Ok(Some(Opening::Login { login, greeting })) => match self.log_in(&login, &occupants).await {
-                Ok((server, call)) => return self.pass_messages(tool, &greeting, server, &call, &occupants).await,
+                Ok((server, scrubber)) => {
+                    return self.pass_messages(tool, &greeting, server, scrubber, &occupants).await;
+                }
                 Err(rebuff) => (format!("CONNECT postgres://{}@{origin}/{}", login.user, login.database), rebuff),
             },
             Err(rebuff) => (origin.to_string(), rebuff),
@@ -105,38 +109,45 @@ impl Door {
         let _ = tool.shutdown().await;
     }
 
-    async fn log_in(&self, login: &Login, occupants: &Occupants) -> Result<(Stream, Arc<Call>), Rebuff> {
+    async fn log_in(&self, login: &Login, occupants: &Occupants) -> Result<(Stream, Scrubber), Rebuff> {
         rules::decide_login([(self.name.as_str(), &self.upstream)], &self.upstream.origin, login)?;
-        let call = occupants.current().ok_or_else(Rebuff::no_call)?;
-        self.account(&call, "CONNECT")?;
-        let password = self.upstream.secret().map(|name| &**call.keyring.secret(name));
-        match call.over.run_until_cancelled(server::log_in(&self.dialer, login, password)).await {
-            Some(Ok(server)) => Ok((server, call)),
-            Some(Err(rebuff)) => {
-                let message =
-                    call.keyring.scrubber.scrub_text(&format!("upstream `{}`: {}", self.name, rebuff.message));
+        let requester = occupants.current().ok_or_else(Rebuff::no_call)?;
+        let keyring = requester.keyring();
+        let password = self.upstream.secret().map(|name| &keyring.secret(name).value);
+        let logging_in = async {
+            // The gateway reads no SQL, so any login may write.
+            let recorded = self.record(&requester, "CONNECT", true).await?;
+            server::log_in(&self.dialer, login, password, &recorded).await
+        };
+        match requester.until_over(logging_in).await.ok_or_else(Rebuff::no_call)? {
+            Ok(server) => Ok((server, keyring.scrubber.clone())),
+            Err(rebuff) => {
+                let message = keyring.scrubber.scrub_text(&format!("upstream `{}`: {}", self.name, rebuff.message));
                 Err(Rebuff { message, ..rebuff })
             }
-            None => Err(Rebuff::no_call()),
         }
     }
 
+    /// A `session` server's calls share its connections, so one lasts until the last of those is over.
     async fn pass_messages(
         &self,
         mut tool: Stream,
         greeting: &[u8],
         server: Stream,
-        call: &Call,
+        scrubber: Scrubber,
         room: &Arc<Occupants>,
     ) {
         let session = Session { dialer: &self.dialer, progress: Arc::default() };
         self.open().push((Arc::downgrade(room), Arc::downgrade(&session.progress)));
         let passing = async {
             messages::send(&mut tool, greeting).await?;
-            let account = || self.account(call, "QUERY").map_err(std::io::Error::other);
-            relay::run(tool, server, &session.progress, &call.keyring.scrubber, account).await
+            relay::run(tool, server, &session.progress, scrubber, Ledger { door: self, room }).await
         };
-        call.over.run_until_cancelled(passing).await;
+        tokio::select! {
+            biased;
+            () = room.idle() => {}
+            _ = passing => {}
+        }
     }
 
     /// The protocol has no answer to this. The client waits for the connection to close.
@@ -144,33 +155,42 @@ impl Door {
         let is_its_own = self.open().iter().any(|(room, progress)| {
             room.as_ptr() == Arc::as_ptr(occupants) && progress.upgrade().is_some_and(|open| open.key() == Some(key))
         });
-        if is_its_own && occupants.current().is_some_and(|call| self.account(&call, "CANCEL").is_ok()) {
+        if is_its_own && (Ledger { door: self, room: occupants }).list("CANCEL").await.is_ok() {
             server::cancel(self.dialer.clone(), key).await;
         }
     }
 
-    /// Charges a request to the lease, and puts it on the call's record. A spent lease ends the call.
-    fn account(&self, call: &Call, method: &str) -> Result<(), Failure> {
-        call.services.lease.charge_request().inspect_err(|failure| call.abort(failure.clone()))?;
+    async fn record(&self, requester: &Requester, method: &str, may_write: bool) -> Result<Recorded, Failure> {
         let Service::Postgres { database, .. } = &self.upstream.service else {
             unreachable!("this door is a PostgreSQL upstream's")
         };
-        let request = UpstreamRequest {
-            upstream: self.name.clone(),
-            method: method.into(),
-            host: self.upstream.origin.host.clone(),
-            path: format!("/{database}"),
-            status: None,
-            shared_with: Vec::new(),
-        };
-        call.record_request(request, self.upstream.secret());
-        Ok(())
+        requester.record(&Outgoing { upstream: &self.name, method, path: &format!("/{database}"), may_write }).await
     }
 
     fn open(&self) -> MutexGuard<'_, Vec<(Weak<Occupants>, Weak<Progress>)>> {
         let mut open = self.open.lock().expect("no panic holds the open connections");
         open.retain(|(_, progress)| progress.strong_count() > 0);
         open
+    }
+}
+
+/// Puts what passes on a connection on the record of the calls that its sandbox works on just then.
+#[derive(Clone, Copy)]
+struct Ledger<'a> {
+    door: &'a Door,
+    room: &'a Occupants,
+}
+
+impl Ledger<'_> {
+    async fn list(self, method: &str) -> Result<(), Failure> {
+        self.door.record(&self.room.current().ok_or_else(no_call)?, method, false).await.map(drop)
+    }
+
+    fn note(self, (bytes, masked): (Bytes, Masked)) -> Bytes {
+        if !masked.is_empty() {
+            self.room.current().inspect(|requester| requester.record_masked(&masked));
+        }
+        bytes
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard};
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, BufWriter, ReadHalf, WriteHalf};
 
+use super::Ledger;
 use super::messages::{self, CancelKey, HEADER_BYTES};
 use crate::machine::Stream;
 use crate::scrub::{Scrubber, StreamScrubber};
@@ -50,13 +51,13 @@ impl Progress {
     }
 }
 
-/// Runs until either side closes. `account` is called before each statement, and may refuse it.
+/// Runs until either side closes.
 pub(super) async fn run(
     tool: Stream,
     server: Stream,
     progress: &Progress,
-    scrubber: &Arc<Scrubber>,
-    account: impl Fn() -> io::Result<()>,
+    scrubber: Scrubber,
+    ledger: Ledger<'_>,
 ) -> io::Result<Infallible> {
     let ((from_tool, to_tool), (from_server, to_server)) = (tokio::io::split(tool), tokio::io::split(server));
     let (mut up, mut down) = (Pipe::new(from_tool, to_server), Pipe::new(from_server, to_tool));
@@ -64,7 +65,7 @@ pub(super) async fn run(
         loop {
             let (tag, length) = up.next().await?;
             if matches!(tag, QUERY | EXECUTE | FUNCTION_CALL) {
-                account()?;
+                ledger.list("QUERY").await.map_err(io::Error::other)?;
             }
             match (tag, &mut *progress.state()) {
                 (QUERY | FUNCTION_CALL | SYNC, state) => (state.asked, state.executing) = (state.asked + 1, false),
@@ -75,7 +76,7 @@ pub(super) async fn run(
         }
     };
     let responses = async {
-        let mut scrubber = (!scrubber.is_idle()).then(|| StreamScrubber::new(scrubber.clone()));
+        let mut scrubber = (!scrubber.is_idle()).then(|| (StreamScrubber::new(scrubber), ledger));
         loop {
             match down.next().await? {
                 (KEY, 8) => {
@@ -119,7 +120,12 @@ impl Pipe {
     }
 
     /// A mask is as long as what it covers, so the lengths in and around the body stay true.
-    async fn pass(&mut self, tag: u8, length: u32, mut scrubber: Option<&mut StreamScrubber>) -> io::Result<()> {
+    async fn pass(
+        &mut self,
+        tag: u8,
+        length: u32,
+        mut scrubber: Option<&mut (StreamScrubber, Ledger<'_>)>,
+    ) -> io::Result<()> {
         self.to.write_all(&messages::header(tag, length)).await?;
         let mut left = length as usize;
         while left > 0 {
@@ -129,12 +135,12 @@ impl Pipe {
             let taken = piece.len();
             match &mut scrubber {
                 _ if taken == 0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-                Some(scrubber) => self.to.write_all(&scrubber.push(piece)).await?,
+                Some((scrubber, ledger)) => self.to.write_all(&ledger.note(scrubber.push(piece))).await?,
                 None => self.to.write_all(piece).await?,
             }
             self.from.consume(taken);
             left -= taken;
         }
-        self.to.write_all(&scrubber.map(StreamScrubber::finish).unwrap_or_default()).await
+        self.to.write_all(&scrubber.map(|(scrubber, ledger)| ledger.note(scrubber.finish())).unwrap_or_default()).await
     }
 }

@@ -15,6 +15,7 @@ use super::messages::{self, AUTHENTICATION, CancelKey, ERROR};
 use super::{CONNECTION_FAILURE, NOT_AUTHORISED, Rebuff};
 use crate::gateway::dial::Dialer;
 use crate::machine::Stream;
+use crate::requester::Recorded;
 
 const PATIENCE: Duration = Duration::from_secs(45);
 const MAX_MESSAGE_BYTES: u32 = 64 << 10;
@@ -38,7 +39,12 @@ fn refused(message: impl ToString) -> Rebuff {
 }
 
 /// Returns the connection just after the server has accepted the login.
-pub(super) async fn log_in(dialer: &Dialer, login: &Login, password: Option<&Secret>) -> Result<Stream, Rebuff> {
+pub(super) async fn log_in(
+    dialer: &Dialer,
+    login: &Login,
+    password: Option<&Secret>,
+    _: &Recorded,
+) -> Result<Stream, Rebuff> {
     let attempt = async {
         let mut stream = connect(dialer).await?;
         let fixed = [("user", login.user.as_str()), ("database", login.database.as_str())];

@@ -133,7 +133,6 @@ fn settings_in(options: &str) -> Result<Vec<(String, String)>, Rebuff> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -174,7 +173,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::testing::seeded())]
 
         #[test]
         fn no_setting_is_one_that_the_gateway_decides(

@@ -59,7 +59,7 @@ pub(super) async fn prepare(plan: &Plan) -> Result<Runner, Failure> {
     // All of it is scrubbed before any is cut off, or the cut could leave half a secret.
     let mut said = Vec::new();
     let _ = stdio.stderr.read_to_end(&mut said).await;
-    keyring.scrubber.scrub(&mut said);
+    let _ = keyring.scrubber.scrub(&mut said);
     said.truncate(QUOTED_BYTES);
     if !said.is_empty() {
         failure.message += &format!("; it wrote:\n{}", String::from_utf8_lossy(&said).trim_end());

@@ -4,6 +4,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use strongroom_protocol::Failure;
@@ -11,6 +12,7 @@ use strongroom_protocol::listing::{Definition, MAX_TOOLS};
 use tokio::time::timeout;
 
 use super::connection::{Broken, Connection, Reply};
+use super::result::ToolResult;
 use crate::call::Call;
 use crate::sandbox::{Ending, Limit, Sandbox, Stdio};
 
@@ -20,6 +22,9 @@ const FIRST_REVISION_WITHOUT: &str = "2026-07-28";
 const EXIT_TIME: Duration = Duration::from_secs(2);
 /// How long a server may take to show that it is not stuck in a request that was given up.
 const RECOVERY_TIME: Duration = Duration::from_secs(3);
+const MAX_LISTING_BYTES: usize = strongroom_protocol::deployment::MAX_BYTES;
+/// A listing is read into a tree, where a value can take 600 bytes however short its text is.
+const MAX_LISTING_VALUES: usize = 400_000;
 
 pub(super) struct Client {
     pub(super) connection: Connection,
@@ -32,6 +37,16 @@ pub(super) struct Client {
 struct Page {
     tools: Vec<Definition>,
     next_cursor: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Greeting {
+    capabilities: Capabilities,
+}
+
+#[derive(Deserialize)]
+struct Capabilities {
+    logging: Option<IgnoredAny>,
 }
 
 impl Client {
@@ -54,8 +69,7 @@ impl Client {
             return Ok(());
         };
         self.connection.send(json!({ "method": "notifications/initialized" }));
-        let answer: Value = serde_json::from_str(answer.get()).unwrap_or_default();
-        if answer.pointer("/capabilities/logging").is_some_and(Value::is_object) {
+        if serde_json::from_str::<Greeting>(answer.get()).is_ok_and(|answer| answer.capabilities.logging.is_some()) {
             // The bridge filters by the level that the agent asks for. No request has the number 0, so none waits.
             self.connection.send(json!({ "id": 0, "method": "logging/setLevel", "params": { "level": "debug" } }));
         }
@@ -64,12 +78,17 @@ impl Client {
 
     pub(super) async fn list_tools(&self, sandbox: &Sandbox) -> Result<Vec<Definition>, Failure> {
         self.connection.state().listing_changed = false;
-        let (mut tools, mut params, mut bytes) = (Vec::new(), json!({}), 0);
+        let (mut tools, mut params, mut bytes, mut values) = (Vec::new(), json!({}), 0, 0);
         for _ in 0..MAX_TOOLS {
             let page = result_of(self.request(sandbox, "tools/list", params).await?)?;
             bytes += page.get().len();
-            if bytes > strongroom_protocol::deployment::MAX_BYTES {
-                break;
+            values += page.get().matches(['{', '[', ',']).count();
+            if bytes > MAX_LISTING_BYTES || values > MAX_LISTING_VALUES {
+                let limits = format!("{MAX_LISTING_BYTES} bytes or {MAX_LISTING_VALUES} values");
+                return Err(Failure::tool(
+                    "server",
+                    format!("the server's list of tools does not end within {limits}"),
+                ));
             }
             let page: Page = serde_json::from_str(page.get()).map_err(|_| malformed("a list of tools"))?;
             tools.extend(page.tools);
@@ -81,14 +100,14 @@ impl Client {
         Err(Failure::tool("server", "the server's list of tools does not end"))
     }
 
-    /// The result with only the members that MCP gives one. `arguments` is JSON text.
+    /// `arguments` is JSON text.
     pub(super) async fn call_tool(
         &self,
         sandbox: &Sandbox,
         name: &Value,
         arguments: &str,
         call: &Arc<Call>,
-    ) -> Result<Map<String, Value>, Failure> {
+    ) -> Result<ToolResult, Failure> {
         let params = |id: u64| {
             let mut meta = self.meta.clone();
             meta.insert("progressToken".into(), id.into());
@@ -101,24 +120,7 @@ impl Client {
         if result.get().len() as u64 > sandbox.limits().output {
             return Err(Limit::Output.failure(sandbox.limits()));
         }
-        let mut result: Map<String, Value> =
-            serde_json::from_str(result.get()).map_err(|_| malformed("a tool's result"))?;
-        if result.get("resultType").is_some_and(|kind| kind != "complete") {
-            return Err(Failure::tool(
-                "server",
-                "the server asked for more input, which cannot be passed to the agent",
-            ));
-        }
-        result.retain(|key, value| {
-            matches!(key.as_str(), "content" | "structuredContent" | "isError" | "_meta") && !value.is_null()
-        });
-        let is_block = |block: &Value| block.get("type").is_some_and(Value::is_string);
-        let well_formed = result.get("isError").is_none_or(Value::is_boolean)
-            && match result.get("content") {
-                Some(content) => content.as_array().is_some_and(|blocks| blocks.iter().all(is_block)),
-                None => result.contains_key("structuredContent"),
-            };
-        if well_formed { Ok(result) } else { Err(malformed("a tool's result")) }
+        ToolResult::parse(&result)
     }
 
     /// False for a server that has ended, or that is stuck in a request that was given up.
@@ -161,6 +163,6 @@ fn result_of(reply: Reply) -> Result<Box<RawValue>, Failure> {
     }
 }
 
-fn malformed(what: &str) -> Failure {
+pub(super) fn malformed(what: &str) -> Failure {
     Failure::tool("server", format!("the server's answer is not {what} as MCP defines it"))
 }

@@ -2,11 +2,12 @@
 
 mod client;
 mod connection;
+mod result;
 mod sessions;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde_json::Value;
@@ -14,6 +15,7 @@ use strongroom_protocol::call::OutputFormat;
 use strongroom_protocol::deployment::{Lifetime, Program};
 use strongroom_protocol::listing::{self, Definition};
 use strongroom_protocol::{Digest, Failure};
+use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use sessions::Sessions;
 
@@ -34,13 +36,15 @@ type Pinned = BTreeMap<String, Digest>;
 pub(crate) struct Server {
     pub(super) room: Room,
     client: Client,
+    /// Ends a `session` server when something that it depends on is revoked.
+    guard: OnceLock<AbortOnDropHandle<()>>,
 }
 
 pub(super) async fn prepare(plan: &Plan, pinned: &Pinned) -> Result<Server, Failure> {
     let keyring = plan.services.lease.keyring(&plan.name)?;
     let mut room = plan.open().await?;
     let stdio = room.start(&keyring).await?;
-    let mut server = Server { client: Client::new(&room.sandbox, stdio), room };
+    let mut server = Server { client: Client::new(&room.sandbox, stdio), room, guard: OnceLock::new() };
     let started = async {
         server.client.greet(&server.room.sandbox).await?;
         server.check_listing(pinned).await
@@ -68,9 +72,8 @@ pub(super) async fn run(
     }
     let name = call.services.deployment.tools[&call.tool].definition.get("name").unwrap_or(&Value::Null);
     let result = server.client.call_tool(&server.room.sandbox, name, input, call).await?;
-    let is_error = result.get("isError") == Some(&Value::Bool(true));
-    (visit.produced.output, visit.produced.format) = (Value::from(result).to_string().into(), OutputFormat::Mcp);
-    if is_error { Err(Failure::tool("tool_error", "the tool reported an error")) } else { Ok(()) }
+    (visit.produced.output, visit.produced.format) = (result.json, OutputFormat::Mcp);
+    if result.is_error { Err(Failure::tool("tool_error", "the tool reported an error")) } else { Ok(()) }
 }
 
 async fn take(pool: &Pool, call: &Arc<Call>) -> Result<Arc<Server>, Failure> {
@@ -147,5 +150,5 @@ pub async fn list_tools(program: &Program, archives: &BTreeMap<Digest, PathBuf>)
     let patience = Duration::from_millis(program.limits.time_ms).max(MIN_LISTING_TIME);
     let listed =
         tokio::time::timeout(patience, listing).await.unwrap_or_else(|_| Err(Limit::Time.failure(&program.limits)));
-    listed.map_err(|failure| with_log(failure, &client, &Scrubber::new([])))
+    listed.map_err(|failure| with_log(failure, &client, &Scrubber::default()))
 }

@@ -1,15 +1,19 @@
 //! The `session` servers of one caller's connection. They are dropped with it, which kills their sandboxes.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use strongroom_protocol::Failure;
+use strongroom_protocol::admission::{Happening, Subject};
 use strongroom_protocol::call::Notice;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Server;
 use crate::call::Call;
+use crate::lease::Epoch;
 use crate::pool::Pool;
+use crate::services::Services;
 
 /// By program.
 #[derive(Default)]
@@ -20,7 +24,16 @@ type Slot = tokio::sync::Mutex<Option<Held>>;
 
 struct Held {
     server: Arc<Server>,
+    tenure: Arc<Tenure>,
     _eviction: Option<AbortOnDropHandle<()>>,
+}
+
+/// What a server's sandbox depends on. It may have kept anything that any of its calls gave it.
+struct Tenure {
+    services: Arc<Services>,
+    caller: String,
+    program: String,
+    since: Epoch,
 }
 
 impl Sessions {
@@ -29,9 +42,13 @@ impl Sessions {
         let slot =
             self.0.lock().expect("no panic holds a session's servers").entry(call.program.clone()).or_default().clone();
         let mut held = slot.lock().await;
-        if let Some(Held { server, .. }) = &*held {
+        if let Some(Held { server, tenure, .. }) = &*held {
+            if let Err(failure) = tenure.check() {
+                server.room.end(&failure);
+            }
             if server.room.is_usable() && server.client.is_responsive(&server.room.sandbox).await {
                 server.room.admit(call);
+                call.report(Happening::CallStarted);
                 return Ok(server.clone());
             }
             let data =
@@ -44,17 +61,57 @@ impl Sessions {
             *held = None;
         }
         let server = super::take(pool, call).await?;
-        // A real value must not outlast its lease in a server that nobody calls.
-        let _eviction = pool.plan.program().revealed().next().map(|_| {
-            let (slot, retired) = (Arc::downgrade(&slot), call.keyring.retired.clone());
-            AbortOnDropHandle::new(tokio::spawn(async move {
-                retired.cancelled().await;
-                if let Some(slot) = slot.upgrade() {
-                    slot.lock().await.take();
-                }
-            }))
+        let tenure = Arc::new(Tenure {
+            services: call.services.clone(),
+            caller: call.session.caller.clone(),
+            program: call.program.clone(),
+            since: call.epoch,
         });
-        *held = Some(Held { server: server.clone(), _eviction });
+        // It is the server's own, so that it still guards one that has been replaced and has calls left.
+        let guard = tokio::spawn(tenure.clone().enforce(Arc::downgrade(&server)));
+        let _ = server.guard.set(AbortOnDropHandle::new(guard));
+        let _eviction =
+            pool.plan.program().revealed().next().map(|_| {
+                AbortOnDropHandle::new(tokio::spawn(evict(Arc::downgrade(&slot), call.keyring.retired.clone())))
+            });
+        *held = Some(Held { server: server.clone(), tenure, _eviction });
         Ok(server)
+    }
+}
+
+/// A real value must not outlast its rotation in a server that nobody calls.
+async fn evict(slot: Weak<Slot>, outdated: CancellationToken) {
+    outdated.cancelled().await;
+    if let Some(slot) = slot.upgrade() {
+        slot.lock().await.take();
+    }
+}
+
+impl Tenure {
+    fn check(&self) -> Result<(), Failure> {
+        self.services.lease.check_not_withdrawn(self.since, |subject| self.depends_on(subject))
+    }
+
+    fn depends_on(&self, subject: &Subject) -> bool {
+        let deployment = &self.services.deployment;
+        let is_its_tool = |name| deployment.tools.get(name).is_some_and(|tool| tool.program == self.program);
+        match subject {
+            Subject::Secret(name) => deployment.secrets_of(&deployment.programs[&self.program]).contains(name.as_str()),
+            Subject::Caller(name) => *name == self.caller,
+            Subject::Tool(name) => *name == self.program || is_its_tool(name),
+            Subject::Grant { caller, tool } => *caller == self.caller && is_its_tool(tool),
+            Subject::Enclave(_) | Subject::Deployment(_) => true,
+        }
+    }
+
+    async fn enforce(self: Arc<Self>, server: Weak<Server>) {
+        let mut standing = self.services.lease.standing();
+        loop {
+            if let Err(failure) = self.check() {
+                server.upgrade().inspect(|server| server.room.end(&failure));
+                return;
+            }
+            let _ = standing.changed().await;
+        }
     }
 }

@@ -10,7 +10,7 @@ mod spawner;
 use std::fmt::Display;
 use std::io;
 
-pub(super) use spawner::run;
+pub(crate) use spawner::run;
 
 /// The user and group that a tool sees itself as.
 pub(crate) const TOOL_ID: u32 = 1000;

@@ -19,7 +19,7 @@ use crate::sandbox::syscalls;
 const NOBODY: u32 = 65534;
 
 /// Serves the socket on standard input until it closes.
-pub(in crate::sandbox) fn run() -> io::Result<()> {
+pub(crate) fn run() -> io::Result<()> {
     let (Order::Begin { cgroups }, mut attached) = descriptors::receive(io::stdin())? else {
         return Err(io::Error::other("the spawner's first order must be to begin"));
     };

@@ -1,0 +1,87 @@
+//! An answer that the gateway gives in the upstream's place.
+
+use http::{HeaderName, HeaderValue, Response, StatusCode, header};
+use strongroom_protocol::rules::Denied;
+use strongroom_protocol::{Failure, FailureKind};
+
+use super::{Body, whole};
+
+const CHECK_HEADER: HeaderName = HeaderName::from_static("x-strongroom-check");
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub(super) struct Rebuff {
+    status: StatusCode,
+    pub(super) fate: Fate,
+    pub(super) check: String,
+    pub(super) message: String,
+}
+
+/// What became of the request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fate {
+    /// The upstream never had the whole of it.
+    Refused,
+    /// It may have arrived.
+    Unanswered,
+    /// It was answered, and the answer cannot be passed on.
+    Withheld,
+}
+
+impl Rebuff {
+    pub(super) fn forbidden(check: &str, message: impl ToString) -> Self {
+        Self { status: StatusCode::FORBIDDEN, fate: Fate::Refused, check: check.into(), message: message.to_string() }
+    }
+
+    pub(super) fn bad_gateway(fate: Fate, check: &str, message: impl ToString) -> Self {
+        Self { status: StatusCode::BAD_GATEWAY, fate, ..Self::forbidden(check, message) }
+    }
+
+    pub(super) fn withheld(check: &str, message: impl ToString) -> Self {
+        Self::bad_gateway(Fate::Withheld, check, message)
+    }
+
+    /// Whoever reads "denied" may try again, so a request that may have taken effect is never listed as that.
+    pub(super) fn is_denial(&self, may_write: bool) -> bool {
+        match self.fate {
+            Fate::Refused => true,
+            Fate::Unanswered => false,
+            Fate::Withheld => !may_write,
+        }
+    }
+
+    pub(super) fn into_response(self) -> Response<Body> {
+        let Self { status, fate, check, message } = self;
+        let message = match fate {
+            Fate::Refused => format!("Strongroom refused this request by rule `{check}`: {message}"),
+            Fate::Unanswered => {
+                format!("Strongroom sent this request and got no answer, so it may have taken effect: {message}")
+            }
+            Fate::Withheld => {
+                format!("Strongroom sent this request, and withheld the answer by rule `{check}`: {message}")
+            }
+        };
+        let body = serde_json::json!({ "check": check, "message": message, "sent": fate != Fate::Refused });
+        let mut response = Response::new(whole(format!("{body}\n").into()));
+        *response.status_mut() = status;
+        let headers = response.headers_mut();
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.extend(HeaderValue::try_from(check).ok().map(|check| (CHECK_HEADER, check)));
+        response
+    }
+}
+
+impl From<Denied> for Rebuff {
+    fn from(denied: Denied) -> Self {
+        Self::forbidden(denied.check(), denied)
+    }
+}
+
+impl From<Failure> for Rebuff {
+    fn from(failure: Failure) -> Self {
+        match failure.kind {
+            FailureKind::Unavailable => Self::bad_gateway(Fate::Refused, &failure.check, failure.message),
+            _ => Self::forbidden(&failure.check, failure.message),
+        }
+    }
+}
