@@ -31,6 +31,7 @@ uses = ["db"]
 limits = { time = "2m" }
 "#;
 const CONNECT: &str = "import psycopg\ndb = psycopg.connect('postgres://agent@db.test/postgres', autocommit=True)\n";
+const TOKEN: &str = "tok-4f9a1c7e2b8d6035";
 const SLEEPERS: &str = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'";
 
 fn with_modules(project: Project) -> Project {
@@ -79,7 +80,8 @@ fn psql_connects_without_a_password_as_the_granted_user_and_no_other() {
 fn psycopg_queries_copies_and_cancels_and_never_has_the_password() {
     let Some(database) = Database::start() else { return };
     let told = BARE.replace("bare", "told") + "env = { PGPASSWORD = { reveal = \"password\" } }";
-    let project = with_modules(database.project(&format!("{PSYCOPG}{told}")));
+    let token = "env.TOKEN = { reveal = 'token' }\n[secrets.token]\nfrom = 'env:TEST_TOKEN'";
+    let project = with_modules(database.project(&format!("{PSYCOPG}{token}{told}"))).env("TEST_TOKEN", TOKEN);
     let _stack = project.up("process");
     assert!(project.read("strongroom.lock").contains("psycopg_binary-"));
     let run = |code: &str| run_code(&project, "driver", &format!("{CONNECT}{code}"));
@@ -87,17 +89,19 @@ fn psycopg_queries_copies_and_cancels_and_never_has_the_password() {
                 print(db.execute('SELECT count(*), %s::text FROM notes', ['Привет']).fetchone())";
     assert_eq!(run(copy).output(), "(20000, 'Привет')\n");
 
-    // The server holds the password here, and the code counts what reaches it, as the output is scrubbed again.
-    database.ask(&format!("TRUNCATE notes; INSERT INTO notes VALUES ('{PASSWORD}')"));
+    // The server holds another of the tool's secrets here, and the code counts what reaches it, as the output is scrubbed again.
+    database.ask(&format!("TRUNCATE notes; INSERT INTO notes VALUES ('{TOKEN}')"));
     let read = "text = db.execute('SELECT repeat(text, 50000) FROM notes').fetchone()[0]\n\
                 print(len(text), set(text))\n\
                 try: db.execute('SELECT text::int FROM notes')\n\
                 except psycopg.DataError as error: print(str(error).count('*'))\n";
     let shifted: Vec<u8> = PASSWORD.bytes().map(|byte| byte + 1).collect();
     let search = format!("import search\nprint(search.places_with(bytes({shifted:?})))");
-    let length = PASSWORD.len();
+    let length = TOKEN.len();
     assert_eq!(run(&format!("{read}{search}")).output(), format!("{} {{'*'}}\n{length}\n[]\n", length * 50000));
     assert_eq!(run_code(&project, "told", &search).output(), "['environ', 'memory']\n");
+    // SCRAM never sends the password, so the same text in a row is data.
+    assert_eq!(run(&format!("print(db.execute(\"SELECT '{PASSWORD}'\").fetchone()[0])")).output().trim(), PASSWORD);
 
     let cancel = format!(
         r#"
@@ -142,6 +146,18 @@ while b"D" not in other.answer():
         call.join().unwrap().succeeded();
     });
     database.wait_for("SELECT count(*) FROM pg_stat_activity WHERE usename = 'agent'", "0");
+}
+
+#[test]
+fn a_login_is_logged_as_a_write() {
+    let Some(database) = Database::start() else { return };
+    let project = with_modules(database.project(BARE));
+    let _stack = project.up("process");
+    run_code(&project, "bare", "import bare\nbare.Connection()\nprint('in')").output();
+    let log = project.run(&["audit", "export"]).ok();
+    let mut entries = log.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
+    let write = entries.find(|entry| entry["kind"] == "write").expect(&log);
+    assert_eq!([&write["method"], &write["host"], &write["path"]], ["CONNECT", "db.test", "/postgres"]);
 }
 
 #[test]

@@ -14,6 +14,7 @@ mod projects;
 mod roots;
 mod sdks;
 mod servers;
+mod sessions;
 mod up;
 mod vault;
 mod web;

@@ -18,3 +18,4 @@ mod rig;
 mod sleep;
 mod sources;
 mod upgrade;
+mod writes;

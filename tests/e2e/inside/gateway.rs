@@ -56,6 +56,10 @@ fn a_request_with_two_readings_is_refused() {
         ("-H 'Host: open.test' https://api.test/twice", "host_header"),
         ("--request-target https://open.test/twice https://api.test/", "host_header"),
         ("-H 'X-HTTP-Method-Override: DELETE' https://api.test/twice", "override"),
+        ("-d 'a=1&_method=DELETE' https://api.test/twice", "override"),
+        ("-F a=1 -F _method=DELETE https://api.test/twice", "override"),
+        (r#"--json '{"_method":"DELETE"}' https://api.test/twice"#, "override"),
+        ("--json {} -H 'Connection: content-type' -d '&_method=DELETE' https://api.test/twice", "override"),
         ("-H 'Connection: upgrade' -H 'Upgrade: websocket' https://api.test/twice", "tunnel"),
         ("-X CONNECT --request-target api.test:443 https://api.test/", "tunnel"),
         ("-X TRACE https://api.test/twice", "trace"),
@@ -137,4 +141,12 @@ fn the_receipt_lists_requests_secrets_and_denials() {
         serde_json::json!({ "upstream": "api", "method": "GET", "host": "api.test", "path": "/listed", "status": 200 });
     assert_eq!([&activity["requests"][0], &activity["secrets"][0]], [&request, &"token".into()]);
     assert_eq!(activity["denials"][0]["check"], "allow");
+}
+
+#[test]
+fn a_long_body_with_an_override_never_arrives_whole() {
+    let post = "curl -s --data-binary @form https://api.test/long-form";
+    let ran = run("sh", &format!("(printf a=; seq -s x 99999; printf '&_method=DELETE') >form; {post}"));
+    assert_eq!(denials(&ran), ["override"]);
+    assert!(LAB.api.seen("/long-form").is_empty());
 }

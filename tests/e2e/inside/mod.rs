@@ -1,6 +1,7 @@
 //! What a tool can and cannot do. The tests share one running stack, which also shows that they do not disturb it.
 
 mod clients;
+mod edges;
 mod gateway;
 mod limits;
 mod sandbox;
@@ -10,6 +11,7 @@ use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 use strongroom_test_support::api::{self, Api};
+use strongroom_test_support::raw_api::RawApi;
 use strongroom_test_support::{Daemon, Project, Ran, mode};
 
 const TOKEN: &str = "tok-4f9a1c7e2b8d6035";
@@ -29,13 +31,19 @@ open = { url = "https://open.test", @API@, allow = ["GET /**"] }
 shut = { url = "https://shut.test", @API@, allow = [] }
 misnamed = { url = "https://misnamed.test", @API@, auth = { type = "bearer", secret = "token" }, allow = ["GET /**"] }
 broken = { url = "https://broken.test", @API@, auth = { type = "bearer", secret = "broken" }, allow = ["GET /**"] }
+raw = { url = "https://raw.test", dial = "@RAW@", ca = "raw.pem", auth = { type = "bearer", secret = "token" }, allow = ["* /**"] }
 foreign = { url = "https://foreign.test", dial = "@ADDRESS@", auth = { type = "bearer", secret = "token" }, allow = ["GET /**"] }
 
 [tools.sh]
 @SHELL@
-uses = ["api", "keyed", "basic", "open", "shut", "misnamed", "foreign"]
+uses = ["api", "keyed", "basic", "open", "shut", "misnamed", "foreign", "raw"]
 env = { DECLARED = "yes", API_TOKEN = { placeholder = "token" } }
 limits = { time = "10m", cpu = 2.0, memory = "512MiB", open_files = 200 }
+
+[tools.roomy]
+@SHELL@
+uses = ["api"]
+limits = { time = "10m", open_files = 400 }
 
 [tools.broken]
 @SHELL@
@@ -77,24 +85,29 @@ const GUEST_ROOT: &str =
 
 struct Lab {
     api: Api,
+    raw: RawApi,
     project: Project,
     stack: Daemon,
 }
 
 static LAB: LazyLock<Lab> = LazyLock::new(|| {
     let hosts = ["api.test", "keyed.test", "basic.test", "open.test", "shut.test", "broken.test", "foreign.test"];
-    let api = Api::with_routes(&hosts, |request| clients::git_server(request).unwrap_or_else(|| api::usual(request)));
+    let api = Api::with_routes(&hosts, |request| {
+        clients::git_server(request).or_else(|| secrecy::answer(request)).unwrap_or_else(|| api::usual(request))
+    });
+    let raw = RawApi::start("raw.test", edges::reply);
     let shell = if in_guest() { format!("{SHELL}\n{GUEST_ROOT}") } else { SHELL.into() };
     let manifest = MANIFEST.replace("@API@", r#"dial = "@ADDRESS@", ca = "ca.pem""#).replace("@SHELL@", &shell);
     let platform = std::env::var("STRONGROOM_TEST_PLATFORM").unwrap_or_else(|_| "snp".into());
-    let manifest = format!("machine.platform = '{platform}'\n{manifest}");
+    let manifest = format!("machine.platform = '{platform}'\n{manifest}").replace("@RAW@", &raw.address.to_string());
     let project = Project::new(&manifest.replace("@ADDRESS@", &api.address.to_string()))
         .env("TOKEN", TOKEN)
         .env("OTHER_TOKEN", OTHER_TOKEN)
         .env("BROKEN_TOKEN", "first line\nsecond line")
         .env("STRONGROOM_LOG", "debug");
     project.write("ca.pem", &api.ca);
-    Lab { stack: project.up(&mode()), api, project }
+    project.write("raw.pem", &raw.ca);
+    Lab { stack: project.up(&mode()), api, raw, project }
 });
 
 fn in_guest() -> bool {

@@ -78,7 +78,7 @@ impl Api {
     }
 }
 
-fn identity(hosts: &[&str]) -> (String, TlsAcceptor) {
+pub(crate) fn identity(hosts: &[&str]) -> (String, TlsAcceptor) {
     let mut params = CertificateParams::default();
     params.distinguished_name.push(DnType::CommonName, "Mock API authority");
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);

@@ -7,6 +7,7 @@ mod parts;
 pub mod postgres;
 pub mod processes;
 mod project;
+pub mod raw_api;
 mod tap;
 
 use std::path::{Path, PathBuf};
