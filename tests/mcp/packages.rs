@@ -172,7 +172,8 @@ fn a_wheels_dependency_by_url_is_refused_and_never_built() {
     project.write("source/pyproject.toml", backend);
     project.write("source/hook.py", format!("open({:?}, 'w')", project.path("ran")));
     let source = url::Url::from_file_path(project.path("source")).unwrap();
-    for place in [source.to_string(), format!("git+{source}")] {
+    // Before version 24.1, pip takes a repository's URL only with a host.
+    for place in [source.to_string(), format!("git+file://localhost{}", source.path())] {
         wheel(&project, "top", "1", &format!("Requires-Dist: dep @ {place}"), &[]);
         let refused = run(&project, "cache", "", &["build"]);
         assert!(refused["message"].as_str().unwrap().contains("top needs `dep`, which is given by URL"), "{refused}");
