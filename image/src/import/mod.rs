@@ -69,7 +69,11 @@ pub fn import(path: &Path, project: &str) -> Result<Imported, Failure> {
     let bytes = disk::read(path, MAX_BYTES).map_err(|error| disk::unreadable(path, error))?;
     // serde's own message could quote a token.
     let configuration: Configuration = serde_json::from_slice(disk::without_bom(&bytes)).map_err(|error| {
-        let wanted = if error.is_data() { "an object `mcpServers` of commands" } else { "JSON, without comments" };
+        let wanted = if error.is_data() {
+            "an object `mcpServers` of commands"
+        } else {
+            "JSON, without comments or trailing commas"
+        };
         disk::unreadable(path, format!("line {}: expected {wanted}", error.line()))
     })?;
     let mut first_pass = Credentials::default();
