@@ -1,7 +1,7 @@
 //! Brokers that share a real PostgreSQL, over TLS and with a password.
 
 use rustix::process::Signal;
-use serde_json::Value;
+use serde_json::{Value, json};
 use strongroom_test_support::postgres::Postgres;
 use strongroom_test_support::{Daemon, wait_until};
 
@@ -102,6 +102,26 @@ fn a_store_moves_to_postgres_by_a_backup_and_rides_out_its_crash() {
     site.logged("receipt", |_| true);
     site.run("audit verify").ok();
     site.run("broker backup again.jsonl").ok();
+}
+
+#[test]
+fn a_database_that_went_back_while_the_brokers_were_stopped_waits_for_review() {
+    let site = Site::new();
+    let Some(postgres) = postgres_for(&site) else { return };
+    site.run("broker create-store").ok();
+    let broker = site.serve();
+    site.build_and_push();
+    broker.end(Signal::TERM);
+    postgres.ask("CREATE DATABASE earlier TEMPLATE strongroom OWNER strongroom");
+    let broker = site.serve();
+    assert_eq!(site.status()["restored"], false);
+    site.run("revoke secret api").ok();
+    broker.end(Signal::KILL);
+    postgres.ask("DROP DATABASE strongroom WITH (FORCE)");
+    postgres.ask("ALTER DATABASE earlier RENAME TO strongroom");
+    let _broker = site.serve();
+    let status = site.status();
+    assert_eq!([&status["restored"], &status["revoked"]], [&json!(true), &json!([])]);
 }
 
 fn survives_kills_on_postgres(kills: usize) {

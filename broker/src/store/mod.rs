@@ -49,13 +49,21 @@ pub struct StoreSettings {
 pub enum Location {
     Memory,
     Sqlite(PathBuf),
-    Postgres(Box<PostgresAddress>),
+    /// `witness` is a file of this broker's own, from which it can tell that the database went back.
+    Postgres {
+        address: Box<PostgresAddress>,
+        witness: PathBuf,
+    },
 }
 
 impl Location {
     /// Every file that the store may have on this machine.
     pub fn files(&self) -> Vec<PathBuf> {
-        let Self::Sqlite(path) = self else { return Vec::new() };
+        let path = match self {
+            Self::Memory => return Vec::new(),
+            Self::Postgres { witness, .. } => return vec![witness.clone()],
+            Self::Sqlite(path) => path,
+        };
         let with_ending = |ending| {
             let mut name = path.clone().into_os_string();
             name.push(ending);

@@ -9,7 +9,7 @@ use super::catalog::Catalog;
 use super::postgres::Postgres;
 use super::sql::{Access, Database};
 use super::sqlite::Sqlite;
-use super::witness::Witness;
+use super::witness::{self, Witness};
 use super::{Location, StorageKeys, StoreError, StoreSettings, migrations};
 use crate::audit::Event;
 use crate::clock;
@@ -134,8 +134,8 @@ impl Connection {
     fn new(settings: StoreSettings, emulated: bool) -> Result<Self, StoreError> {
         let (database, witness): (Box<dyn Database>, _) = match settings.location {
             Location::Memory => (Box::new(Sqlite::in_memory()?), None),
-            Location::Sqlite(path) => (Box::new(Sqlite::open(&path)?), Some(Witness::beside(&path))),
-            Location::Postgres(address) => (Box::new(Postgres::new(*address)), None),
+            Location::Sqlite(path) => (Box::new(Sqlite::open(&path)?), Some(Witness::at(witness::path_beside(&path)))),
+            Location::Postgres { address, witness } => (Box::new(Postgres::new(*address)), Some(Witness::at(witness))),
         };
         let instance = hex::encode(random::<4>());
         Ok(Self { database, witness, keys: settings.keys, instance, view: View::empty(emulated) })
@@ -237,7 +237,8 @@ impl Connection {
             }
             Ok(value)
         })?;
-        if access == Access::Write && catalog != self.view.head.catalog {
+        // Another broker's change counts too.
+        if catalog != self.view.head.catalog {
             self.tell_witness();
         }
         Ok(value)

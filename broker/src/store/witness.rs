@@ -1,5 +1,6 @@
-//! A file beside an SQLite store that says how far its log had come, so that an older copy put in its place is noticed.
+//! A file outside the store that says how far its log had come, so that an older copy put in its place is noticed.
 
+use std::cell::Cell;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -7,28 +8,36 @@ pub(super) fn path_beside(store: &Path) -> PathBuf {
     store.with_extension("witness")
 }
 
-pub(super) struct Witness(PathBuf);
+pub(super) struct Witness {
+    path: PathBuf,
+    has_warned: Cell<bool>,
+}
 
 impl Witness {
-    pub(super) fn beside(store: &Path) -> Self {
-        Self(path_beside(store))
+    pub(super) fn at(path: PathBuf) -> Self {
+        Self { path, has_warned: Cell::new(false) }
     }
 
     pub(super) fn has_seen_past(&self, sequence: u64) -> bool {
-        let seen = std::fs::read_to_string(&self.0).ok().and_then(|text| text.trim().parse::<u64>().ok());
+        let seen = std::fs::read_to_string(&self.path).ok().and_then(|text| text.trim().parse::<u64>().ok());
         seen.is_some_and(|seen| seen > sequence)
     }
 
     /// The commit is on disk already, so a failure here must not read as its failure.
     pub(super) fn see(&self, sequence: u64) {
         let write = || -> std::io::Result<()> {
-            let mut file = tempfile::NamedTempFile::new_in(self.0.parent().unwrap_or(Path::new(".")))?;
+            let mut file = tempfile::NamedTempFile::new_in(self.path.parent().unwrap_or(Path::new(".")))?;
             writeln!(file, "{sequence}")?;
-            file.persist(&self.0)?;
+            // Or a power cut could leave the new name on an empty file.
+            file.as_file().sync_data()?;
+            file.persist(&self.path)?;
             Ok(())
         };
-        if let Err(error) = write() {
-            tracing::warn!(%error, "cannot write {}", self.0.display());
+        if let Err(error) = write()
+            && !self.has_warned.replace(true)
+        {
+            let remedy = "after restoring the store by other means than `broker restore`, run `strongroom broker hold`";
+            tracing::warn!(%error, "cannot write {}; {remedy}", self.path.display());
         }
     }
 }

@@ -159,7 +159,9 @@ impl Config {
         let keys = StorageKeys { current, others: keys.collect::<Result<_, _>>()? };
         let location = match self.store.url.split_once(':') {
             Some(("sqlite", path)) if !path.is_empty() => Location::Sqlite(self.beside(path)),
-            Some(("postgres" | "postgresql", _)) => Location::Postgres(Box::new(self.postgres()?)),
+            Some(("postgres" | "postgresql", _)) => {
+                Location::Postgres { address: Box::new(self.postgres()?), witness: self.path.with_extension("witness") }
+            }
             _ => return Err(self.error("[store] url is `sqlite:FILE` or `postgres://USER@HOST/DATABASE`")),
         };
         Ok(StoreSettings { location, keys })
@@ -168,7 +170,11 @@ impl Config {
     /// As [`Self::store`], for a command that may make the store's files.
     pub(super) fn store_to_fill(&self) -> Result<StoreSettings, Failure> {
         let settings = self.store()?;
-        settings.location.files().iter().try_for_each(|path| files::keep_out_of_git(path))?;
+        let ignored = settings.location.files().iter().try_for_each(|path| files::keep_out_of_git(path));
+        // With PostgreSQL nothing private is written, and the folder may be read-only.
+        if matches!(settings.location, Location::Sqlite(_)) {
+            ignored?;
+        }
         Ok(settings)
     }
 

@@ -90,7 +90,7 @@ pub(super) fn run(args: Args, path: &Path) -> CommandResult {
 /// PostgreSQL may need a password or a CA that is not configured yet, or be out of this machine's reach.
 fn create_store(config: &Path, emulated: bool) -> Result<bool, Failure> {
     let settings = Config::read(config)?.store_to_fill()?;
-    let is_postgres = matches!(settings.location, Location::Postgres(_));
+    let is_postgres = matches!(settings.location, Location::Postgres { .. });
     match store::create(settings, emulated) {
         Err(error @ StoreError::Unavailable(_)) if is_postgres => {
             let remedy = "complete [store] in the configuration, then run `strongroom broker create-store`";
