@@ -77,6 +77,8 @@ enum Command {
     WriteManuals {
         share: PathBuf,
     },
+    #[command(hide = true, name = commands::exec::keeper::COMMAND)]
+    ExecKeeper(commands::exec::keeper::Args),
     #[command(hide = true)]
     LocalBroker,
     #[command(hide = true)]
@@ -128,6 +130,7 @@ fn dispatch(command: Command, global: &Global) -> CommandResult {
         Command::Audit(args) => block_on(commands::audit::run(args, global)),
         Command::Exec(args) => block_on(commands::exec::run(args, global)),
         Command::WriteManuals { share } => crate::manuals::write(Cli::command(), &share),
+        Command::ExecKeeper(args) => block_on(commands::exec::keeper::run(args)),
         Command::LocalBroker => block_on(crate::stack::broker::serve()),
         Command::LocalLauncher => block_on(crate::stack::host::serve()),
         Command::GuestPipe { peer } => block_on(async {

@@ -143,11 +143,10 @@ fn the_program_outlives_a_restart_of_the_broker_and_not_its_lease() {
 }
 
 #[test]
-fn the_program_does_not_outlive_exec() {
+fn nothing_that_the_program_started_outlives_exec() {
     let site = site("5m");
-    let marker = format!("600.{}", u32::from(site.ip));
-    let exec = Daemon::ready(site.line(&format!("exec -- sh -c 'echo ready; exec sleep {marker}'")));
-    wait_for("the program", || marked(&marker).pop());
-    exec.end(Signal::KILL);
-    wait_until("its end", || marked(&marker).is_empty());
+    let (_, marker) = daemonising(&site);
+    let exec = start(&site, "exec --secret TOKEN=api -- sh run.sh", &marker);
+    exec.signal(Signal::KILL);
+    wait_until("its daemon's end", || marked(&marker).is_empty());
 }

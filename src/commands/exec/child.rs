@@ -1,4 +1,4 @@
-//! The program that `exec` runs, and every process that it starts.
+//! A program that is run, and every process that it starts.
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
@@ -58,8 +58,13 @@ impl Child {
     }
 
     /// Passes signals on until the program ends, and gives its exit code as a shell would. Cancel-safe.
-    pub(super) async fn exit_code(&mut self) -> i32 {
+    ///
+    /// `must_end` is asked at each signal, and kills the program.
+    pub(super) async fn exit_code(&mut self, must_end: impl Fn() -> bool) -> i32 {
         loop {
+            if must_end() {
+                let _ = process::kill_process(self.pid, Signal::KILL);
+            }
             while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
                 if pid == self.pid {
                     return status.exit_status().unwrap_or_else(|| 128 + status.terminating_signal().unwrap_or(0));

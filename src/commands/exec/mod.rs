@@ -1,6 +1,7 @@
 //! `strongroom exec`: attestation-gated secrets for any program in a confidential VM.
 
 mod child;
+pub(crate) mod keeper;
 mod lease;
 mod source;
 
@@ -76,11 +77,11 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
         files::replace(&folder.join("token.key"), key.expose_pem().as_bytes(), 0o600)?;
         keep_token(folder, &first)?;
     }
-    let mut child = Child::spawn(command)?;
+    let mut child = Child::spawn(keeper::around(&command, &args.command[0], global.json))?;
     let mut given = first.secrets;
     given.retain(|name, _| args.secret.iter().any(|(_, used)| used == name));
     let ended = tokio::select! {
-        code = child.exit_code() => Ok(code),
+        code = child.exit_code(|| false) => Ok(code),
         failure = holder.keep(|lease| {
             for (name, _) in given.extract_if(.., |name, old| lease.secrets.get(name).is_some_and(|new| new.expose() != old.expose())) {
                 note(format_args!("warning: secret `{name}` was rotated; the program has the old value until it is restarted"));
