@@ -24,7 +24,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use zeroize::Zeroizing;
 
-use super::message::{Arriving, MAX_MESSAGE_BYTES, Rejected};
+use super::message::{Arriving, MAX_MESSAGE_BYTES, Rejected, id_in_use};
 use super::sessions::Table;
 use super::{Bridge, Link, Sessions};
 use crate::files;
@@ -150,23 +150,29 @@ impl Endpoint {
         let Some(body) = read(body).await else {
             return Response::builder().status(StatusCode::REQUEST_TIMEOUT).body(text("the body did not arrive\n"));
         };
-        let (opening_id, is_call) = match (head.method == Method::POST).then(|| body.parse()) {
+        let (id, is_opening, is_call) = match (head.method == Method::POST).then(|| body.parse()) {
             Some(Err(rejected)) => return reject(rejected),
             Some(Ok(ClientJsonRpcMessage::Request(request))) => (
-                matches!(request.request, ClientRequest::InitializeRequest(_)).then_some(request.id),
+                Some(request.id),
+                matches!(request.request, ClientRequest::InitializeRequest(_)),
                 matches!(request.request, ClientRequest::CallToolRequest(_)),
             ),
-            _ => (None, false),
+            _ => (None, false, false),
         };
         let request = Request::from_parts(head, Full::new(Bytes::copy_from_slice(body.bytes())));
         drop(body);
 
-        let (response, in_use) = match (session_of(request.headers()), opening_id) {
-            (Some(session), _) => {
-                let in_use = self.sessions.enter(session, is_call).await;
+        let (response, in_use) = match (session_of(request.headers()), id) {
+            (Some(session), id) => {
+                let mut in_use = self.sessions.enter(session, is_call).await;
+                if let (Some(in_use), Some(id)) = (&mut in_use, id)
+                    && !in_use.claim(&id).await
+                {
+                    return as_json(StatusCode::BAD_REQUEST, json!(id_in_use(id)));
+                }
                 (self.service.handle(request).await, in_use)
             }
-            (None, Some(id)) => {
+            (None, Some(id)) if is_opening => {
                 let Some(_room) = self.sessions.make_room().await else {
                     let error = ErrorData::internal_error("every session is in use; end one with DELETE", None);
                     return as_json(
@@ -178,7 +184,7 @@ impl Endpoint {
                 let in_use = self.sessions.enter(session_of(response.headers()).unwrap_or_default(), false).await;
                 (response, in_use)
             }
-            (None, None) => (self.service.handle(request).await, None),
+            (None, _) => (self.service.handle(request).await, None),
         };
         let keeps_in_use = move |frame| {
             let _ = &in_use;

@@ -29,6 +29,11 @@ pub(super) struct Rejected {
     pub(super) is_too_long: bool,
 }
 
+/// rmcp would give the two requests one answer between them.
+pub(super) fn id_in_use(id: RequestId) -> ServerJsonRpcMessage {
+    ServerJsonRpcMessage::error(ErrorData::invalid_request("a request with this id is still running", None), Some(id))
+}
+
 impl Arriving {
     pub(super) fn extend(&mut self, piece: &[u8]) {
         if self.too_long.is_none() && self.bytes.len() + piece.len() > MAX_MESSAGE_BYTES {
@@ -66,7 +71,7 @@ impl Arriving {
     }
 }
 
-/// A message with `0` in place of each object or array inside it. This much can be read however long, deep or
+/// A message with `[]` in place of each object or array inside it. This much can be read however long, deep or
 /// malformed the parameters are, and wherever the id stands.
 #[derive(Default)]
 struct Outline {
@@ -103,7 +108,10 @@ impl Outline {
             }
             let kept_depth = if self.is_batch() { 2 } else { 1 };
             if before <= kept_depth && self.kept.len() < MAX_OUTLINE_BYTES {
-                self.kept.push(if self.depth > kept_depth { b'0' } else { byte });
+                match self.depth > kept_depth {
+                    true => self.kept.extend(b"[]"),
+                    false => self.kept.push(byte),
+                }
             }
         }
     }

@@ -1,12 +1,14 @@
 //! Which HTTP sessions are in use. Many clients leave without a DELETE, so a full table makes room by itself.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use rmcp::model::RequestId;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::streamable_http_server::session::{SessionId, SessionManager};
-use tokio::time::Instant;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
 
 const MAX_SESSIONS: usize = 64;
 /// A client gets this long between two requests before its session may be taken from it.
@@ -17,21 +19,32 @@ pub(super) struct Table {
     usage: Mutex<HashMap<SessionId, Usage>>,
     /// Held from making room until the new session is in the table.
     opening: tokio::sync::Mutex<()>,
+    response_ended: watch::Sender<()>,
 }
 
 struct Usage {
     open_responses: usize,
+    open_requests: HashSet<RequestId>,
     last_used: Instant,
     /// A session that has made a call may have state in a `session` server.
     has_called: bool,
 }
 
 /// Marks a session as in use for as long as one of its responses is open.
-pub(super) struct InUse(Arc<Table>, SessionId);
+pub(super) struct InUse {
+    table: Arc<Table>,
+    session: SessionId,
+    request: Option<RequestId>,
+}
 
 impl Table {
     pub(super) fn new(manager: LocalSessionManager) -> Arc<Self> {
-        Arc::new(Self { manager: manager.into(), usage: Mutex::default(), opening: Default::default() })
+        Arc::new(Self {
+            manager: manager.into(),
+            usage: Mutex::default(),
+            opening: Default::default(),
+            response_ended: watch::Sender::new(()),
+        })
     }
 
     fn usage(&self) -> MutexGuard<'_, HashMap<SessionId, Usage>> {
@@ -41,11 +54,12 @@ impl Table {
     pub(super) async fn enter(self: &Arc<Self>, id: &str, is_call: bool) -> Option<InUse> {
         let id = self.manager.sessions.read().await.get_key_value(id)?.0.clone();
         let mut all = self.usage();
-        let unused = || Usage { open_responses: 0, last_used: Instant::now(), has_called: false };
+        let unused =
+            || Usage { open_responses: 0, open_requests: HashSet::new(), last_used: Instant::now(), has_called: false };
         let usage = all.entry(id.clone()).or_insert_with(unused);
         usage.open_responses += 1;
         usage.has_called |= is_call;
-        Some(InUse(self.clone(), id))
+        Some(InUse { table: self.clone(), session: id, request: None })
     }
 
     /// Ends the session that is likeliest to be abandoned, if the table is full. `None` if all are in use.
@@ -80,11 +94,26 @@ impl Table {
     }
 }
 
+impl InUse {
+    /// False if another open response has this id. Waits a moment, as a client may have its answer before that one ends.
+    pub(super) async fn claim(&mut self, id: &RequestId) -> bool {
+        let mut ended = self.table.response_ended.subscribe();
+        let claims = |usage: &mut Usage| usage.open_requests.insert(id.clone());
+        let claimed = ended.wait_for(|()| self.table.usage().get_mut(&self.session).is_none_or(claims));
+        self.request = timeout(GRACE, claimed).await.is_ok().then(|| id.clone());
+        self.request.is_some()
+    }
+}
+
 impl Drop for InUse {
     fn drop(&mut self) {
-        if let Some(usage) = self.0.usage().get_mut(&self.1) {
+        if let Some(usage) = self.table.usage().get_mut(&self.session) {
             usage.open_responses -= 1;
             usage.last_used = Instant::now();
+            if let Some(id) = &self.request {
+                usage.open_requests.remove(id);
+            }
         }
+        self.table.response_ended.send_replace(());
     }
 }

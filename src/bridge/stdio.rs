@@ -1,22 +1,28 @@
-//! MCP on standard input and output. rmcp's own reader drops a line that it cannot parse, and the agent then waits.
+//! MCP on standard input and output, where every request gets an answer. By itself rmcp gives none to a line that it
+//! cannot parse, to a request whose id is in use, or to one that still runs when it stops.
 
+use std::collections::HashSet;
 use std::io;
+use std::time::Duration;
 
-use rmcp::RoleServer;
-use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
+use rmcp::model::{ClientJsonRpcMessage, ClientNotification, JsonRpcMessage, RequestId, ServerJsonRpcMessage};
 use rmcp::transport::Transport;
 use rmcp::transport::async_rw::AsyncRwTransport;
+use rmcp::{ErrorData, RoleServer};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, Empty};
 use tokio::task::JoinHandle;
 
-use super::message::Arriving;
+use super::message::{Arriving, id_in_use};
 
 const READ_BYTES: usize = 64 << 10;
+/// An agent that has closed our input may not read our output either.
+const LAST_ANSWERS_TIME: Duration = Duration::from_secs(1);
 
 pub(super) struct Lines<R, W: AsyncWrite> {
     input: BufReader<R>,
     output: AsyncRwTransport<RoleServer, Empty, W>,
     line: Arriving,
+    unanswered: HashSet<RequestId>,
     /// Writes the answers to a rejected line. No more is read meanwhile, so they cannot pile up.
     answering: Option<JoinHandle<()>>,
 }
@@ -24,7 +30,42 @@ pub(super) struct Lines<R, W: AsyncWrite> {
 impl<R: AsyncRead + Unpin, W: AsyncWrite + Send + Unpin + 'static> Lines<R, W> {
     pub(super) fn new(input: R, output: W) -> Self {
         let output = AsyncRwTransport::new(tokio::io::empty(), output);
-        Self { input: BufReader::with_capacity(READ_BYTES, input), output, line: Arriving::default(), answering: None }
+        let input = BufReader::with_capacity(READ_BYTES, input);
+        Self { input, output, line: Arriving::default(), unanswered: HashSet::new(), answering: None }
+    }
+
+    /// Gives the message for rmcp, or the answers that take its place.
+    fn take(&mut self, line: &Arriving) -> Result<ClientJsonRpcMessage, Vec<ServerJsonRpcMessage>> {
+        let message = line.parse().map_err(|rejected| rejected.answers)?;
+        match &message {
+            JsonRpcMessage::Request(request) => {
+                if !self.unanswered.insert(request.id.clone()) {
+                    return Err(vec![id_in_use(request.id.clone())]);
+                }
+            }
+            JsonRpcMessage::Notification(notice) => {
+                if let ClientNotification::CancelledNotification(cancelled) = &notice.notification
+                    && let Some(id) = &cancelled.params.request_id
+                {
+                    self.unanswered.remove(id);
+                }
+            }
+            // The bridge asks nothing, and before `initialize` rmcp would end the session over an answer.
+            JsonRpcMessage::Response(_) | JsonRpcMessage::Error(_) => return Err(Vec::new()),
+        }
+        Ok(message)
+    }
+
+    fn send_all(&mut self, answers: Vec<ServerJsonRpcMessage>) -> JoinHandle<()> {
+        let mut sends = Vec::new();
+        for answer in answers {
+            sends.push(self.output.send(answer));
+        }
+        tokio::spawn(async move {
+            for send in sends {
+                let _ = send.await;
+            }
+        })
     }
 
     /// Cancel-safe. `None` at the end of the input.
@@ -49,6 +90,11 @@ impl<R: AsyncRead + Send + Unpin, W: AsyncWrite + Send + Unpin + 'static> Transp
     type Error = io::Error;
 
     fn send(&mut self, message: ServerJsonRpcMessage) -> impl Future<Output = io::Result<()>> + Send + 'static {
+        match &message {
+            JsonRpcMessage::Response(response) => _ = self.unanswered.remove(&response.id),
+            JsonRpcMessage::Error(error) => _ = error.id.as_ref().map(|id| self.unanswered.remove(id)),
+            _ => {}
+        }
         self.output.send(message)
     }
 
@@ -59,24 +105,19 @@ impl<R: AsyncRead + Send + Unpin, W: AsyncWrite + Send + Unpin + 'static> Transp
                 self.answering = None;
             }
             let line = self.next_line().await?;
-            let rejected = match line.parse() {
+            match self.take(&line) {
                 Ok(message) => return Some(message),
-                Err(_) if line.is_blank() => continue,
-                Err(rejected) => rejected,
-            };
-            let mut sends = Vec::new();
-            for answer in rejected.answers {
-                sends.push(self.output.send(answer));
+                Err(_) if line.is_blank() => {}
+                Err(answers) => self.answering = Some(self.send_all(answers)),
             }
-            self.answering = Some(tokio::spawn(async move {
-                for send in sends {
-                    let _ = send.await;
-                }
-            }));
         }
     }
 
     async fn close(&mut self) -> io::Result<()> {
+        let cause = "the bridge's input was closed, so the request was cancelled; a call may have taken effect";
+        let answer = |id| ServerJsonRpcMessage::error(ErrorData::internal_error(cause, None), Some(id));
+        let answers = self.unanswered.drain().map(answer).collect();
+        tokio::time::timeout(LAST_ANSWERS_TIME, self.send_all(answers)).await??;
         self.output.close().await
     }
 }

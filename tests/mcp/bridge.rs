@@ -88,9 +88,30 @@ fn every_request_is_answered_by_its_id() {
     agent.write_line(r#"[{"jsonrpc":"2.0","id":201,"method":"ping"},{"jsonrpc":"2.0","method":"ping","id":202}]"#);
     assert_eq!([201, 202].map(|id| agent.answer(id)["error"]["code"].take()), [-32600, -32600]);
     agent.write_line(r#"{"jsonrpc":"2.0","method":"notifications/progress","params":{"progress":1e999}}"#);
+    agent.send(json!({ "id": {}, "method": "ping" }));
+    assert_eq!(agent.wait_for(|message| message["error"]["code"] == -32600)["id"], Value::Null);
     agent.write_line("junk");
     assert_eq!(agent.text("cat", json!({})), "{}");
     assert_eq!(Vec::from_iter(agent.others.iter().map(|other| &other["error"]["code"])), [-32700], "only to the junk");
+}
+
+#[test]
+fn a_request_is_answered_when_its_id_is_taken_or_the_input_closes() {
+    let project = Project::new(COMMANDS);
+    let mut agent = Agent::spawn(project.command(&["mcp"]));
+    agent.send(json!({ "id": "never asked", "result": {} }));
+    agent.initialize("2025-11-25");
+    let [running, cancelled] = [(); 2].map(|()| agent.begin_call("sleep", json!({})));
+    agent.send(json!({ "id": running, "method": "ping" }));
+    assert_eq!(agent.answer(running)["error"]["code"], -32600);
+    agent.send(json!({ "method": "notifications/cancelled", "params": { "requestId": cancelled } }));
+    for _ in 0..2 {
+        agent.send(json!({ "id": cancelled, "method": "ping" }));
+        assert!(agent.answer(cancelled)["result"].is_object(), "an id is free once its request is over");
+    }
+    agent.close_input();
+    assert!(agent.answer(running)["error"]["message"].as_str().unwrap().contains("may have taken effect"));
+    assert_eq!(agent.close(), Some(0));
 }
 
 /// Each has its id last, as the TypeScript SDK writes it.

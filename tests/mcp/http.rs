@@ -96,3 +96,17 @@ fn every_request_over_http_is_answered_by_its_id() {
     assert_eq!(batch[0]["id"], 5);
     assert_eq!(send(br#"{"jsonrpc":"2.0","id":6,"method":"ping"}"#.into()).status(), 200);
 }
+
+#[test]
+fn a_request_does_not_take_the_answer_of_another_with_its_id() {
+    let project = Project::new(COMMANDS);
+    let bridge = HttpBridge::start(&project);
+    let session = open_session(&bridge).headers()["mcp-session-id"].clone();
+    let send = |method, params| {
+        post(&bridge.url, method, params).bearer_auth(&bridge.token).header("mcp-session-id", &session).send().unwrap()
+    };
+    let running = send("tools/call", json!({ "name": "sleep" })).error_for_status().unwrap();
+    assert_eq!(send("ping", json!({})).json::<Value>().unwrap()["error"]["code"], -32600);
+    drop(running);
+    wait_until("the id is free", || send("ping", json!({})).status() == 200);
+}

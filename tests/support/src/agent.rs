@@ -112,9 +112,13 @@ impl Agent {
         answer["result"]["tools"].as_array().unwrap().iter().map(|tool| tool["name"].as_str().unwrap().into()).collect()
     }
 
+    pub fn close_input(&mut self) {
+        self.input = None;
+    }
+
     /// Closes the bridge's input, and returns its exit code.
     pub fn close(mut self) -> Option<i32> {
-        self.input = None;
+        self.close_input();
         self.bridge.wait().unwrap().code()
     }
 }
