@@ -109,15 +109,18 @@ def container_cat(runtime: list[str]) -> Iterator[list[str]]:
         yield [*runtime, "--root", f"{folder}/state", "run", "--bundle", folder, Path(folder).name]
 
 
-@contextmanager
-def https_server() -> Iterator[tuple[int, Path]]:
-    """nginx as api.test, with `/small` and a gibibyte of JSON-like text at `/large`. Gives its port and its CA."""
-    with tempfile.TemporaryDirectory() as name, socket.socket() as probe:
-        folder = Path(name)
-        folder.chmod(0o755)
+def free_port() -> int:
+    with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-        probe.close()
+        return int(probe.getsockname()[1])
+
+
+@contextmanager
+def https_server(large_mib: int) -> Iterator[tuple[int, Path]]:
+    """nginx as api.test, with `/small`, and JSON-like text at `/large`. Gives its port and its CA."""
+    with tempfile.TemporaryDirectory() as name:
+        folder, port = Path(name), free_port()
+        folder.chmod(0o755)
         issue = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1"
         run(f"{issue} -subj /CN=bench -keyout {name}/ca.key -out {name}/ca.pem".split())
         leaf = "-subj /CN=api.test -addext subjectAltName=DNS:api.test -addext basicConstraints=CA:FALSE"
@@ -125,7 +128,7 @@ def https_server() -> Iterator[tuple[int, Path]]:
         rows = (f'{{"id": {n}, "sha": "{os.urandom(20).hex()}", "title": "Fix the build"}}\n' for n in range(20_000))
         mebibyte = "".join(rows).encode()[: 1 << 20]
         with (folder / "large").open("wb") as large:
-            large.writelines([mebibyte] * 1024)
+            large.writelines([mebibyte] * large_mib)
             os.fsync(large.fileno())
         (folder / "nginx.conf").write_text(
             f"""daemon off; master_process off; pid {name}/pid; error_log stderr; events {{}}

@@ -119,7 +119,7 @@ def gateway() -> Iterator[Row]:
 
     os.environ["BENCH_TOKEN"] = "ghp_" + os.urandom(18).hex()
     small = "small?[0-1000]"
-    with https_server() as (port, ca):
+    with https_server(large_mib=1024) as (port, ca):
         directly = ("--cacert", str(ca), "--connect-to", f"::127.0.0.1:{port}", "--noproxy", "*")
         manifest = f"""secrets.token.from = 'env:BENCH_TOKEN'
             tools.small = {{ command = {json.dumps(curl(small))}, uses = ['api'] }}
