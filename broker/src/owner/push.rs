@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use strongroom_measurements::WithdrawnFirmware;
 use strongroom_protocol::boot::Reference;
 use strongroom_protocol::{Failure, Secret};
 
@@ -27,6 +28,7 @@ pub(super) async fn take(service: &Service, authority: Authority, push: Push) ->
     check_form(&push).map_err(|message| Failure::usage("push", message))?;
     check_trust(service, &push)?;
     if !service.trust.is_emulated() {
+        check_firmware(&push)?;
         check_maskable(&push)?;
     }
     let (name, serial) = (push.name.clone(), push.serial);
@@ -108,6 +110,14 @@ fn check_trust(service: &Service, push: &Push) -> Result<(), Failure> {
         )),
         None => Ok(()),
     }
+}
+
+/// An older release still builds with firmware that this one knows to be unsafe.
+fn check_firmware(push: &Push) -> Result<(), Failure> {
+    let Some(firmware) = push.build.as_ref().and_then(|build| build.reference.inputs.get("firmware")) else {
+        return Ok(());
+    };
+    WithdrawnFirmware::check(&firmware.0).map_err(|error| Failure::refused("firmware", error))
 }
 
 /// Masking a short or plain value would change data that only happens to hold it, and show a tool what the value is.

@@ -3,6 +3,7 @@
 mod admission;
 mod approvals;
 mod distrust;
+mod firmware;
 mod guest;
 mod limits;
 mod model;
