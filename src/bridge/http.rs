@@ -47,7 +47,7 @@ impl Token {
     /// Makes the file, with a random token, if it is missing.
     pub(crate) fn from_file(path: &Path) -> Result<Self, Failure> {
         if !path.exists() {
-            files::create(path, format!("{}\n", hex::encode(random::<32>())).as_bytes(), 0o600)?;
+            files::create_private(path, format!("{}\n", hex::encode(random::<32>())).as_bytes())?;
         }
         let bytes = Zeroizing::new(files::read(path, 2 * TOKEN_BYTES.end())?);
         let token = files::without_bom(&bytes).trim_ascii();

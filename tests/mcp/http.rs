@@ -3,7 +3,7 @@
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use serde_json::{Value, json};
 use strongroom_test_support::agent::hello;
-use strongroom_test_support::{Project, wait_until};
+use strongroom_test_support::{Daemon, Project, wait_until};
 
 use crate::bridge::unreadable_requests;
 use crate::fixture::{self, COMMANDS, HttpBridge};
@@ -109,4 +109,11 @@ fn a_request_does_not_take_the_answer_of_another_with_its_id() {
     assert_eq!(send("ping", json!({})).json::<Value>().unwrap()["error"]["code"], -32600);
     drop(running);
     wait_until("the id is free", || send("ping", json!({})).status() == 200);
+}
+
+#[test]
+fn git_does_not_take_a_token_that_the_bridge_made() {
+    let project = Project::new(COMMANDS);
+    let _bridge = Daemon::ready(project.line("mcp --http 127.0.0.1:0 --token-file token"));
+    assert!(project.read(".gitignore").lines().any(|line| line == "/token"));
 }
