@@ -39,7 +39,6 @@ mod offset {
 
 const VERSION: u32 = 5;
 const ECDSA_P384_SHA384: u32 = 1;
-/// SMT allowed, and the bit that is always set.
 const POLICY_MIGRATE_MA: u64 = 1 << 18;
 const POLICY_DEBUG: u64 = 1 << 19;
 const POLICY_CXL: u64 = 1 << 21;

@@ -7,7 +7,7 @@
 //!
 //! let firmware = Firmware::parse(&std::fs::read("firmware.fd")?)?;
 //! let payload = Payload::new(&std::fs::read("kernel")?, &std::fs::read("initrd")?, "panic=-1");
-//! let vcpus = Vcpus::new(2, "EPYC-Milan".parse()?)?;
+//! let vcpus = Vcpus::new(2, "EPYC-v4".parse()?)?;
 //! println!("{}", firmware.launch_digest(Some(&payload), vcpus)?);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
