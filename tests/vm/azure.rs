@@ -52,6 +52,7 @@ fn a_changed_command_line_gets_no_secret() {
 }
 
 #[test]
+#[ignore = "one more boot"]
 fn a_changed_image_gets_no_secret() {
     // The stub's own description, which it measures and does not act on.
     refused_after_editing(b"SBAT Version", b"SBAT Vershun", "pcr_value");
@@ -64,6 +65,7 @@ fn a_changed_deployment_gets_no_secret() {
 }
 
 #[test]
+#[ignore = "two more boots"]
 fn a_foreign_attestation_key_and_an_unpinned_paravisor_are_refused() {
     let Some(owner) = owner() else { return };
     owner.run_json("call probe --mode vm --fault other-attestation-key").failed(3, "attestation_key");

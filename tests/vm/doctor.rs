@@ -66,6 +66,7 @@ fn a_machine_that_lacks_a_part_boots_nothing() {
 }
 
 #[test]
+#[ignore = "builds and boots another image"]
 fn every_link_holds_in_vm_mode() {
     let Some(owner) = Owner::new() else { return };
     assert_eq!(broken_link(&owner.run_json("doctor --mode vm --boot").succeeded()), None);

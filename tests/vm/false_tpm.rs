@@ -8,12 +8,13 @@ use std::thread;
 
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
-use crate::host::Host;
+use crate::host::{Host, TPM};
 
 /// QEMU passes on no longer answer.
 const BUFFER_BYTES: u32 = 4096;
 const MAX_MESSAGES: usize = 1000;
 const STARTUP: u32 = 0x144;
+const READ_CLOCK: u32 = 0x181;
 const GET_CAPABILITY: u32 = 0x17a;
 
 /// swtpm's control commands, as in its `tpm_ioctl.h`, whose answers are more than a status.
@@ -49,8 +50,8 @@ fn serve_commands(mut socket: UnixStream, answer_bytes: u32, seen: &mpsc::Sender
         }
         let code = u32::from_be_bytes(command[6..10].try_into().unwrap());
         let _ = seen.send(code);
-        // The firmware gives up on a TPM that does not start, and would then read no other answer.
-        let length = if code == STARTUP { 10 } else { answer_bytes };
+        // QEMU probes a TPM by its clock, and the firmware by starting it. A false answer to either ends the talk.
+        let length = if [READ_CLOCK, STARTUP].contains(&code) { 10 } else { answer_bytes };
         let mut answer = [&[0x80, 1][..], &length.to_be_bytes(), &[0; 4]].concat();
         answer.resize(length as usize, 0xff);
         socket.write_all(&answer)?;
@@ -65,8 +66,7 @@ fn a_tpms_false_counts_and_long_answers_are_harmless() {
         let Some(host) = Host::new() else { return };
         let (listener, (seen, commands)) = (UnixListener::bind(host.path("tpm")).unwrap(), mpsc::channel());
         thread::spawn(move || serve_control(listener.accept()?.0, answer_bytes, &seen));
-        let tpm = "-chardev socket,id=tpm,path=tpm -tpmdev emulator,id=tpm0,chardev=tpm -device tpm-tis,tpmdev=tpm0";
-        assert_eq!(host.boot(tpm), "K");
+        assert_eq!(host.boot(TPM), "K", "answers of {answer_bytes} bytes");
         assert!(commands.try_iter().any(|code| code == GET_CAPABILITY), "the firmware never asked");
     }
 }

@@ -1,12 +1,13 @@
 //! What a dishonest host can tell the firmware. `K` is the mark of the hashed kernel, and no other mark may appear.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::Write;
 use std::os::unix::net::UnixStream;
 
-use strongroom_test_support::{Daemon, PATIENCE, wait_up_to};
+use strongroom_test_support::{Daemon, PATIENCE, installed, wait_until, wait_up_to};
 
-use crate::host::Host;
+use crate::host::{Host, TPM};
 use crate::marker::{self, laid_out};
 
 #[test]
@@ -27,6 +28,26 @@ fn a_shim_or_a_disk_does_not_run() {
     let disk =
         "-drive if=none,id=disk,format=raw,readonly=on,file=fat:disk -device virtio-blk-pci,drive=disk,bootindex=1";
     assert_eq!(host.boot(&format!("-shim shim {disk}")), "K");
+}
+
+/// QEMU traces what the guest asks for. A firmware that gains an input fails here, until the threat model lists it.
+#[test]
+fn the_firmware_reads_only_the_listed_fw_cfg_items_and_pci_devices() {
+    let Some(host) = Host::new().filter(|_| installed("swtpm")) else { return };
+    let _tpm = Daemon::start(host.program("swtpm", "socket --tpm2 --tpmstate dir=. --ctrl type=unixio,path=tpm"));
+    wait_until("swtpm's socket", || host.path("tpm").exists());
+    let offered = format!("{TPM} -device e1000,romfile= -fw_cfg name=opt/ovmf/X-PciMmio64Mb,string=0");
+    assert_eq!(host.boot(&format!("{offered} -trace fw_cfg_select -trace pci_cfg_read -D trace")), "K");
+
+    let trace = host.read("trace");
+    let words_after = |before| trace.lines().filter_map(move |line| line.split_once(before)?.1.split(' ').next());
+    assert_eq!(BTreeSet::from_iter(words_after("pci_cfg_read ")), ["ICH9-LPC", "mch"].into());
+    let keys = BTreeSet::from_iter(words_after(" key 0x").map(|key| u16::from_str_radix(key, 16).unwrap()));
+    let (fixed, files): (Vec<_>, Vec<_>) = keys.into_iter().partition(|&key| key < 0x20);
+    // The signature, the features, the number of vCPUs, a size and data each for the initrd and the command line, and
+    // the list of files.
+    assert_eq!(fixed, [0x00, 0x01, 0x05, 0x0b, 0x12, 0x14, 0x15, 0x19]);
+    assert_eq!(files.len(), 1, "the kernel is the only file");
 }
 
 #[test]
@@ -122,7 +143,10 @@ fn the_cmos_cannot_ask_for_a_resume_or_misplace_memory() {
     let Some(host) = Host::new() else { return };
     assert_eq!(boot_with_cmos(&host, &[(0x0f, 0xfe)]), "K");
     assert_eq!(boot_with_cmos(&host, &[(0x35, 0xfe)]), "the memory below 4 GiB is not between 128 and 2816 MiB");
-    assert_eq!(boot_with_cmos(&host, &[(0x5d, 0xff)]), "there is more memory than the processor can address");
+    // The first ends memory at 1 TiB, where the emulated processor's addresses end, and the second 64 KiB later.
+    assert_eq!(boot_with_cmos(&host, &[(0x5d, 0xff)]), "K");
+    let too_much = boot_with_cmos(&host, &[(0x5d, 0xff), (0x5b, 1)]);
+    assert_eq!(too_much, "there is more memory than the processor can address");
 }
 
 /// Stock firmware that finds flash takes its variables from there, and writes its own at every boot.

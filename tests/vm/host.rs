@@ -5,6 +5,7 @@ use std::ops::Deref;
 use std::process::Command;
 
 use strongroom_measurements::{Firmware, Payload};
+use strongroom_test_support::processes::Process;
 use strongroom_test_support::{Daemon, PATIENCE, Project, installed, prebuilt, wait_up_to};
 
 use crate::marker;
@@ -13,6 +14,9 @@ use crate::owner::QEMU;
 const MACHINE: &str = "-nodefaults -no-user-config -nic none -display none -no-reboot -accel tcg -cpu max,la57=off \
                        -M q35,vmport=off,smm=off,sata=off,smbus=off,i8042=off -m 256M -smp 2 \
                        -serial file:console -debugcon file:marks -kernel kernel -initrd initrd";
+/// A TPM, whose control socket is the file `tpm`.
+pub(crate) const TPM: &str =
+    "-chardev socket,id=tpm,path=tpm -tpmdev emulator,id=tpm0,chardev=tpm -device tpm-tis,tpmdev=tpm0";
 const REFUSAL: &str = "the firmware refuses to boot: ";
 
 /// A folder with `firmware.fd`, `kernel`, `initrd`, `cmdline` and their `hashes`.
@@ -63,10 +67,15 @@ impl Host {
     /// Waits until the marker kernel has run or the firmware has refused, and returns the marks or the reason.
     pub(crate) fn verdict(&self, qemu: &Daemon) -> String {
         let look = || {
+            let has_ended = Process::find(qemu.pid()).is_none();
             // In this order, as the firmware also refuses once the marker has returned.
             let (console, marks) = (self.console(), self.read("marks"));
             let reason = console.split_once(REFUSAL).and_then(|(_, rest)| rest.split_once('\r'));
-            if marks.contains('K') { Some(marks) } else { reason.map(|(reason, _)| marks + reason) }
+            match reason {
+                _ if marks.contains('K') => Some(marks),
+                Some((reason, _)) => Some(marks + reason),
+                None => has_ended.then(|| format!("{marks}QEMU ended without a verdict: {}", qemu.stderr())),
+            }
         };
         wait_up_to(PATIENCE, || format!("a verdict: {}{}", qemu.stderr(), self.console()), look)
     }

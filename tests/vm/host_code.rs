@@ -1,6 +1,7 @@
 //! Tables and devices that a dishonest host offers the real kernel, outside of what is measured.
 
 use std::fs;
+use std::sync::OnceLock;
 
 use rustix::process::Signal;
 use strongroom_test_support::{Daemon, PATIENCE, Ran, installed, wait_up_to};
@@ -76,18 +77,26 @@ fn gcm_drivers(console: &str) -> Vec<&str> {
     pairs.filter_map(|pair| pair[1].rsplit(' ').next()).collect()
 }
 
+/// The console of one boot that is offered a MADT, SMBIOS and more devices. Two tests share it.
+fn console_with_extras() -> Option<&'static str> {
+    static CONSOLE: OnceLock<Option<String>> = OnceLock::new();
+    let boot = || {
+        let host = inspected_host()?;
+        host.write("madt", madt_with_wake_up_entry());
+        host.write("root", [0; 8]);
+        host.write("loader", table_loader());
+        // Without ACPI of its own, QEMU passes on ours.
+        let acpi = "-M acpi=off -fw_cfg name=etc/table-loader,file=loader -fw_cfg name=opt/root,file=root \
+                    -fw_cfg name=opt/madt,file=madt";
+        Some(inspect(&host, &format!("{acpi} -smbios type=1,manufacturer=HOST {DEVICES} -m 3G -cpu EPYC-v4")))
+    };
+    CONSOLE.get_or_init(boot).as_deref()
+}
+
 #[test]
 fn the_kernel_sees_no_table_of_the_hosts_and_drives_no_extra_device() {
-    let Some(host) = inspected_host() else { return };
-    host.write("madt", madt_with_wake_up_entry());
-    host.write("root", [0; 8]);
-    host.write("loader", table_loader());
-    // Without ACPI of its own, QEMU passes on ours.
-    let acpi = "-M acpi=off -fw_cfg name=etc/table-loader,file=loader -fw_cfg name=opt/root,file=root \
-                -fw_cfg name=opt/madt,file=madt";
-    let console = inspect(&host, &format!("{acpi} -smbios type=1,manufacturer=HOST {DEVICES} -m 3G"));
-
-    let tables = after(&console, "] ACPI: ").into_iter().filter(|line| line.get(4..7) == Some(" 0x"));
+    let Some(console) = console_with_extras() else { return };
+    let tables = after(console, "] ACPI: ").into_iter().filter(|line| line.get(4..7) == Some(" 0x"));
     let tables = Vec::from_iter(tables.map(|line| (&line[..4], line.contains("STRONG"))));
     assert_eq!(tables, ["RSDP", "XSDT", "FACP", "DSDT", "HPET", "APIC"].map(|name| (name, true)));
     assert!(console.contains("Brought up 1 node, 2 CPUs"), "{console}");
@@ -95,15 +104,14 @@ fn the_kernel_sees_no_table_of_the_hosts_and_drives_no_extra_device() {
     assert!(console.contains("[mem 0x0000000100000000-0x000000013fffffff] usable"), "{console}");
 
     // A kernel that gains a built-in driver, or renames one that the command line names, fails here.
-    assert_eq!(after(&console, "/sys/bus/pci/drivers/"), ["virtio-pci"]);
-    assert_eq!(after(&console, "/sys/bus/virtio/drivers/"), ["vmw_vsock_virtio_transport"]);
+    assert_eq!(after(console, "/sys/bus/pci/drivers/"), ["virtio-pci"]);
+    assert_eq!(after(console, "/sys/bus/virtio/drivers/"), ["vmw_vsock_virtio_transport"]);
 }
 
 #[test]
 fn report_requests_use_the_processors_aes_or_none() {
-    let Some(host) = inspected_host() else { return };
-    let console = inspect(&host, "-cpu EPYC-v4");
-    let drivers = gcm_drivers(&console);
+    let Some(console) = console_with_extras() else { return };
+    let drivers = gcm_drivers(console);
     assert!(!drivers.is_empty() && drivers.iter().all(|driver| driver.contains("aesni")), "{drivers:?}");
     // This module would make a `gcm(aes)` from the generic AES on demand.
     assert!(!console.contains("-gcm.ko"), "{console}");

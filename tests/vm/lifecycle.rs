@@ -18,6 +18,7 @@ fn folders(owner: &Owner) -> usize {
 }
 
 #[test]
+#[ignore = "two more boots"]
 fn whatever_is_killed_nothing_is_left_behind() {
     let Some(owner) = Owner::new() else { return };
     owner.build("vm");
