@@ -9,7 +9,7 @@ use strongroom_protocol::receipt::Denial;
 use strongroom_protocol::{Blob, Failure};
 
 use crate::client::Answer;
-use crate::output::{self, META_MASKED, META_OUTPUT, META_PREFIX, META_RECEIPT, Place};
+use crate::output::{self, KeyOrder, META_MASKED, META_OUTPUT, META_PREFIX, META_RECEIPT, Place};
 
 const QUOTED_DIAGNOSTICS_BYTES: usize = 4 << 10;
 const QUOTED_DENIALS: usize = 8;
@@ -31,7 +31,7 @@ pub(super) fn for_agent(answer: Answer, tool: &Tool, revision: &ProtocolVersion)
     if !diagnostics.is_empty() {
         tracing::info!(tool = %tool.name, "{}", strongroom_protocol::printable(diagnostics.trim_end()));
     }
-    let own_blocks = |blocks| Some(Place { blocks, base64: None });
+    let own_blocks = |blocks| Some(Place { blocks, ..Place::default() });
     let (mut answer, place) = match failure {
         _ if format == OutputFormat::Mcp && !output.is_empty() => of_server(output, revision),
         None => {
@@ -77,10 +77,11 @@ fn of_server(output: Blob, revision: &ProtocolVersion) -> (CallToolResult, Optio
     // A server must not speak for the bridge.
     answer.meta.iter_mut().for_each(|meta| meta.0.retain(|name, _| !name.starts_with(META_PREFIX)));
     let (shown, blocks) = (json!(answer), answer.content.len());
-    if output::survives_saving(&shown) && output::from_server_result(&shown, blocks).any(|bytes| bytes == *output) {
-        return (answer, Some(Place { blocks, base64: None }));
+    let place = Place { blocks, key_order: KeyOrder::of(&output), base64: None };
+    if output::survives_saving(&shown) && output::from_server_result(&shown, &place).any(|bytes| bytes == *output) {
+        return (answer, Some(place));
     }
-    (answer, (output.len() <= MAX_COPY_BYTES).then_some(Place { blocks, base64: Some(output) }))
+    (answer, (output.len() <= MAX_COPY_BYTES).then(|| Place { blocks, base64: Some(output), ..Place::default() }))
 }
 
 /// A server's result for a terminal: text as it is, and any other block as JSON, with a newline between blocks.

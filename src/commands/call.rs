@@ -9,7 +9,7 @@ use crate::cli::Global;
 use crate::client::Answer;
 use crate::destination;
 use crate::outcome::{CommandResult, Outcome, note};
-use crate::output;
+use crate::output::{self, KeyOrder};
 use crate::project::Project;
 
 const EXAMPLES: &str = "\
@@ -105,6 +105,9 @@ fn present(answer: Answer, mode: Mode) -> Outcome {
         "masked": result.masked,
         "receipt": receipt,
     });
+    if !json["result"].is_null() {
+        json["key_order"] = json!(KeyOrder::of(&result.output));
+    }
     if !output::survives_saving(&json["result"]) || output::from_call(&json).as_deref() != Some(&result.output) {
         json["output_base64"] = json!(result.output);
     }

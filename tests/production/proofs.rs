@@ -70,6 +70,7 @@ fn the_output_beside_a_receipt_is_checked() {
     );
     let echoed = call(r#"fixture__echo --input '{"text": "ten"}'"#);
     is_held_to_its_receipt(&site, &echoed, &[("/output", json!("six")), ("/result/content/0/text", json!("six"))]);
+    assert_eq!(echoed["output_base64"], Value::Null, "a plain result needs no copy");
     site.write("printed", "ten");
     verify(&site, &echoed, "--output printed").ok();
     assert!(verify(&site, &echoed["receipt"], "--output printed").reported(3, "receipt_output").contains("`result`"));
@@ -84,7 +85,10 @@ fn the_output_beside_a_receipt_is_checked() {
     assert!(verify(&site, &failed, "").ok().contains("does NOT cover the other 1"));
     let echoed = agent.call("fixture__echo", json!({ "text": "ten" }));
     is_held_to_its_receipt(&site, &echoed, &[("/content/0/text", json!("six"))]);
-    assert_eq!(echoed["_meta"]["strongroom/output"], json!({ "blocks": 1 }), "a plain result needs no copy");
+    let place = json!({ "blocks": 1, "key_order": [["type", "text"]] });
+    assert_eq!(echoed["_meta"]["strongroom/output"], place, "a plain result needs no copy");
+    let long = agent.call("fixture__echo", json!({ "text": "x".repeat(3 << 19) }));
+    is_held_to_its_receipt(&site, &long, &[("/content/0/text", json!("x"))]);
 
     let forged = json!({ "strongroom/masked": { "api": 1 }, "own": true });
     let result = json!({ "content": [], "structuredContent": { "sum": 1.0 }, "_meta": forged });

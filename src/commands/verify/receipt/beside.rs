@@ -31,7 +31,7 @@ pub(super) fn check(saved: &Value, receipt: &Receipt, signed: &Salted<'_>) -> Re
     // The bridge puts the error before the output of a command that failed.
     let (first, blocks) = (usize::from(!is_from_server && receipt.failure.is_some()), place.blocks);
     let bytes = match is_from_server {
-        true => of_server(saved, place, signed),
+        true => of_server(saved, &place, signed),
         false => of_command(saved, first, blocks, signed),
     };
     let bytes = bytes.ok_or_else(|| edited("`content` or `structuredContent`"))?;
@@ -59,12 +59,12 @@ fn check_call(call: &Value, receipt: &Receipt, signed: &Salted<'_>) -> Result<Op
     Ok(Some(Checked { bytes, what: "the output in the file is the call's".into() }))
 }
 
-fn of_server(saved: &Value, Place { blocks, base64 }: Place, signed: &Salted<'_>) -> Option<Vec<u8>> {
-    let bytes = match base64 {
-        Some(copy) => Some(copy.0).filter(|bytes| signed.is(bytes))?,
-        None => output::from_server_result(saved, blocks).find(|bytes| signed.is(bytes))?,
+fn of_server(saved: &Value, place: &Place, signed: &Salted<'_>) -> Option<Vec<u8>> {
+    let bytes = match &place.base64 {
+        Some(copy) => Some(copy.0.clone()).filter(|bytes| signed.is(bytes))?,
+        None => output::from_server_result(saved, place).find(|bytes| signed.is(bytes))?,
     };
-    output::server_result_shows(saved, blocks, &bytes).then_some(bytes)
+    output::server_result_shows(saved, place.blocks, &bytes).then_some(bytes)
 }
 
 fn of_command(saved: &Value, first: usize, blocks: usize, signed: &Salted<'_>) -> Option<Vec<u8>> {

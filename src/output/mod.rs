@@ -2,12 +2,15 @@
 //!
 //! Those bytes can mostly be rebuilt from what is shown. Where they cannot, a copy goes beside it.
 
+mod key_order;
+
 use rmcp::model::{CallToolResult, ProtocolVersion};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use strongroom_protocol::Blob;
 use strongroom_protocol::call::OutputFormat;
 
+pub(crate) use self::key_order::KeyOrder;
 use crate::bridge::{as_lines, fit_to};
 
 /// What the names of the bridge's own members of `_meta` begin with.
@@ -17,10 +20,12 @@ pub(crate) const META_OUTPUT: &str = "strongroom/output";
 pub(crate) const META_MASKED: &str = "strongroom/masked";
 
 /// The value of [`META_OUTPUT`].
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Place {
     /// How many blocks of `content` are the output. The bridge's own notes stand around them.
     pub(crate) blocks: usize,
+    #[serde(default, skip_serializing_if = "KeyOrder::is_empty")]
+    pub(crate) key_order: KeyOrder,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) base64: Option<Blob>,
 }
@@ -63,7 +68,7 @@ pub(crate) fn for_terminal(output: &[u8], format: OutputFormat) -> (Vec<u8>, Opt
 pub(crate) fn from_call(call: &Value) -> Option<Vec<u8>> {
     match (&call["output_base64"], &call["result"]) {
         (Value::Null, Value::Null) => Some(call["output"].as_str()?.into()),
-        (Value::Null, result) => Some(result.to_string().into()),
+        (Value::Null, result) => Some(KeyOrder::deserialize(&call["key_order"]).unwrap_or_default().spell(result)),
         (copy, _) => Some(Blob::deserialize(copy).ok()?.0),
     }
 }
@@ -76,10 +81,10 @@ pub(crate) fn call_shows(call: &Value, output: &[u8], format: OutputFormat) -> b
 
 /// The ways to spell the result of a server that `saved` may stand for. Clients add and drop members that hold their
 /// default.
-pub(crate) fn from_server_result(saved: &Value, blocks: usize) -> impl Iterator<Item = Vec<u8>> {
+pub(crate) fn from_server_result(saved: &Value, place: &Place) -> impl Iterator<Item = Vec<u8>> {
     let mut result = saved.as_object().cloned().unwrap_or_default();
     if let Some(Value::Array(content)) = result.get_mut("content") {
-        content.truncate(blocks);
+        content.truncate(place.blocks);
     }
     if let Some(Value::Object(meta)) = result.get_mut("_meta") {
         meta.retain(|name, _| !name.starts_with(META_PREFIX));
@@ -92,7 +97,7 @@ pub(crate) fn from_server_result(saved: &Value, blocks: usize) -> impl Iterator<
         for (name, value) in &defaults[added] {
             result.entry(*name).or_insert(value.clone());
         }
-        Value::Object(result).to_string().into()
+        place.key_order.spell(&Value::Object(result))
     })
 }
 
