@@ -195,6 +195,7 @@ mod tests {
     fn a_jar_does_not_grow_without_end() {
         let jar = Jar::new("api");
         (0..MAX_COOKIES + 9).for_each(|number| drop(set(&jar, &format!("sid={number:016}"))));
-        assert_eq!((jar.cookies().len(), jar.matchers().len()), (MAX_COOKIES, MAX_MASKED));
+        assert_eq!(jar.cookies().len(), MAX_COOKIES);
+        assert_eq!(jar.matchers().len(), MAX_MASKED);
     }
 }
