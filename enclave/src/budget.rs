@@ -82,7 +82,7 @@ mod tests {
         held.extend(std::iter::from_fn(|| other.hold(&input).ok()));
         assert_eq!((held.len(), &*other.hold(&input).unwrap_err().check), (8, "input_budget"));
         assert!(greedy.hold(&input[..SMALL_BYTES]).is_ok());
-        held.remove(0);
+        drop(held.remove(0));
         assert!(other.hold(&input).is_ok());
     }
 }

@@ -59,7 +59,7 @@ fn masks_base64_at_every_offset() {
 
 #[test]
 fn leaves_text_that_only_looks_like_a_secret() {
-    let text = "ghp_0123456789abcdefghijklmnopqrstuvwxyz AKIAIOSFODNN7EXAMPLE s3cr/et+va";
+    let text = "ghp_9876543210abcdefghijklmnopqrstuvwxyz AKIAIOSFODNN7EXAMPLE s3cr/et+va";
     assert_eq!(scrubbed(text), text);
 }
 

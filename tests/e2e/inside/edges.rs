@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 use strongroom_test_support::raw_api::Reply;
+use strongroom_test_support::wait_until;
 
 use super::{LAB, denials, run, sh};
 
@@ -65,8 +66,12 @@ fn a_body_that_is_cut_short_is_an_error_for_the_tool() {
 #[test]
 fn heads_past_the_limit_are_refused_by_name() {
     assert_eq!(denials(&run("sh", "curl -s https://raw.test/too-many-headers")), ["response_head"]);
-    let ran = run("sh", "seq -f 'X-%g: v' 5001 >many; curl -s -w '%{http_code}' -H @many https://raw.test/unsent");
-    assert_eq!((denials(&ran), ran.output()), (vec!["request_head".into()], "431".into()));
+    // The answer leaves just before the denial is recorded, so now and then the call is over first.
+    wait_until("the denial", || {
+        let ran = run("sh", "seq -f 'X-%g: v' 5001 >many; curl -s -w '%{http_code}' -H @many https://raw.test/unsent");
+        assert_eq!(ran.json()["output"], "431");
+        denials(&ran) == ["request_head"]
+    });
 }
 
 #[test]
