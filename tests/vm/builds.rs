@@ -27,7 +27,8 @@ fn two_builds_in_different_folders_with_different_caches_give_the_same_bytes() {
     assert!(differences.status.success(), "{differences:?}");
     let mut names = Vec::from_iter(first.path("dist").read_dir().unwrap().map(|entry| entry.unwrap().file_name()));
     names.sort();
-    assert_eq!(names, ["archives", "cmdline", "deployment.json", "firmware.fd", "initrd", "kernel", "reference.json"]);
+    let expected = "archives cmdline declared.json deployment.json firmware.fd initrd kernel reference.json";
+    assert_eq!(names.join(" ".as_ref()), expected);
 }
 
 #[test]
