@@ -6,9 +6,10 @@ use strongroom_protocol::admission::Subject;
 
 /// Values and keys are known by number.
 pub(super) type Named = BTreeMap<&'static str, u8>;
+type Callers = &'static [(&'static str, u8)];
 
 /// Each build's secrets, and its callers with their keys. Key 1 changes its name, and the name `ci` changes its key.
-pub(super) const BUILDS: [(&[&str], &[(&str, u8)]); 3] = [
+pub(super) const BUILDS: [(&[&str], Callers); 3] = [
     (&["api", "db"], &[("agent", 1), ("ci", 2)]),
     (&["api"], &[("bot", 1), ("ci", 3)]),
     (&["db", "token"], &[("agent", 1), ("ci", 2), ("extra", 3)]),
