@@ -75,11 +75,19 @@ fn progress_and_log_messages_are_passed_on_filtered_and_scrubbed() {
     assert_eq!(state(&mut agent)["env"]["REVEALED"], "*".repeat(17));
 }
 
+/// The bridge adds nothing else to what a server answers.
+fn without_receipt(mut result: Value) -> Value {
+    let meta = result.as_object_mut().unwrap().remove("_meta").unwrap();
+    assert_eq!(Vec::from_iter(meta.as_object().unwrap().keys()), ["strongroom/output", "strongroom/receipt"]);
+    result
+}
+
 #[test]
 fn stray_output_and_a_servers_own_requests_never_reach_the_client() {
     let project = server("");
     let mut agent = agent(&project);
-    assert_eq!(agent.call("fixture__noisy", json!({})), json!({ "content": [{ "type": "text", "text": "-32601" }] }));
+    let result = without_receipt(agent.call("fixture__noisy", json!({})));
+    assert_eq!(result, json!({ "content": [{ "type": "text", "text": "-32601" }] }));
     agent.request("ping", json!({}));
     assert_eq!(agent.others, [] as [Value; 0]);
     let called = project.run(&["call", "fixture__noisy"]).succeeded();
@@ -110,7 +118,7 @@ fn a_malformed_result_fails_its_call_and_no_other() {
             .contains("no luck")
     );
     let reported = json!({ "isError": true, "content": [{ "type": "text", "text": "its own words" }] });
-    assert_eq!(agent.call("fixture__reply", json!({ "result": reported })), reported);
+    assert_eq!(without_receipt(agent.call("fixture__reply", json!({ "result": reported }))), reported);
     agent.error("fixture__echo", json!({ "text": "x", "times": 2000 }), "output");
     agent.error("fixture__echo", json!({ "text": 1 }), "input_schema");
     assert_eq!(state(&mut agent)["calls"], 10, "one server took all that was valid input");
