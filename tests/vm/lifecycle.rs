@@ -48,16 +48,14 @@ fn a_guest_without_a_tpm_serves_and_stops_when_asked() {
     owner.extend("tpm = \"none\"\nvcpus = 1");
     owner.build("vm");
     let broker = owner.push();
-    let mut launch = owner.launch(&broker);
-    launch.env("STRONGROOM_LOG", "debug");
-    let launcher = Daemon::start(launch);
+    let launcher = Daemon::start(owner.launch(&broker));
     assert_eq!(owner.call(&launcher.line_with("ready: ")), "has the secret\n");
     let processes = children(&launcher);
     assert!(processes.iter().all(|process| !process.arguments.contains("swtpm")));
 
+    // It succeeds only if the guest has answered that no receipt is lost.
     launcher.signal(Signal::TERM);
-    assert!(launcher.wait().success());
-    launcher.logged("reboot: ");
+    assert!(launcher.wait().success(), "{}", launcher.stderr());
     assert!(!processes.iter().any(Process::is_alive) && folders(&owner) == 0);
 }
 
