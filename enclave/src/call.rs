@@ -59,21 +59,29 @@ pub(crate) struct Record {
 #[derive(Default)]
 struct Approvals {
     waiting: usize,
-    has_timed_out: bool,
+    /// Spent on requests that timed out or were given up.
+    in_vain: Duration,
 }
 
 /// Stops the call's clock for as long as it is held.
-pub(crate) struct AwaitingApproval<'a>(&'a Call);
+pub(crate) struct AwaitingApproval<'a> {
+    call: &'a Call,
+    /// Until the owner has answered.
+    since: Option<Instant>,
+}
 
 impl AwaitingApproval<'_> {
-    pub(crate) fn time_out(self) {
-        self.0.approvals.send_modify(|approvals| approvals.has_timed_out = true);
+    pub(crate) fn answered(mut self) {
+        self.since = None;
     }
 }
 
 impl Drop for AwaitingApproval<'_> {
     fn drop(&mut self) {
-        self.0.approvals.send_modify(|approvals| approvals.waiting -= 1);
+        self.call.approvals.send_modify(|approvals| {
+            approvals.waiting -= 1;
+            approvals.in_vain += self.since.map(|since| since.elapsed()).unwrap_or_default();
+        });
     }
 }
 
@@ -127,6 +135,14 @@ impl Call {
         self.abort_reason.get_or_init(|| Failure::tool("cancelled", "the call was cancelled")).clone()
     }
 
+    /// Returns if the call is aborted, and never if it ends by itself.
+    pub(crate) async fn cut_short(&self) {
+        self.over.cancelled().await;
+        if self.abort_reason.get().is_none() {
+            std::future::pending().await
+        }
+    }
+
     /// Returns when the call has run for this long. Waiting for approval does not count.
     pub(crate) async fn out_of_time(&self, mut left: Duration) {
         let mut approvals = self.approvals.subscribe();
@@ -140,13 +156,15 @@ impl Call {
         }
     }
 
-    /// `None` once an approval has timed out, or a tool could ask again and again and so run for ever.
+    /// `None` once the call has waited in vain for as long as one request may, or a tool could ask again and again and
+    /// so run for ever.
     pub(crate) fn await_approval(&self) -> Option<AwaitingApproval<'_>> {
+        let timeout = self.services.approvals.timeout();
         let may_wait = self.approvals.send_if_modified(|approvals| {
-            approvals.waiting += usize::from(!approvals.has_timed_out);
-            !approvals.has_timed_out
+            approvals.waiting += usize::from(approvals.in_vain < timeout);
+            approvals.in_vain < timeout
         });
-        may_wait.then(|| AwaitingApproval(self))
+        may_wait.then(|| AwaitingApproval { call: self, since: Some(Instant::now()) })
     }
 
     pub(crate) fn record(&self) -> MutexGuard<'_, Record> {

@@ -105,7 +105,10 @@ impl Dispatcher {
             biased;
             failure = call.aborted() => Err(failure),
             ran = work => ran,
-            failure = &mut interrupted => Err(failure),
+            failure = &mut interrupted => {
+                call.abort(failure.clone());
+                Err(failure)
+            }
         };
         call.over.cancel();
         pool.call_ended();

@@ -32,6 +32,11 @@ pub(crate) trait Machine: Send + Sync {
     /// A cgroup (version 2) with the cpu, memory and pids controllers enabled for its children.
     fn cgroups(&self) -> Option<PathBuf>;
 
+    /// Returns if the machine itself asks the runtime to stop.
+    fn terminated(&self) -> BoxFuture<'_, ()> {
+        Box::pin(std::future::pending())
+    }
+
     /// Called with the broker's time, in milliseconds since 1970, at each lease.
     fn set_time(&self, _now_ms: u64) {}
 }

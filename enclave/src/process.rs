@@ -11,6 +11,7 @@ use strongroom_protocol::emulation::SignerRequest;
 use strongroom_protocol::evidence::{Binding, Evidence};
 use strongroom_protocol::relay::{EMULATOR_PORT, GuestRequest, HOST_PORT, ProcessLink};
 use strongroom_protocol::{Blob, Failure};
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::machine::{Machine, Stream, ask_emulator, ask_host};
 
@@ -58,6 +59,16 @@ impl Machine for Process {
                 Tpm::None => None,
             };
             Ok(Evidence { report, quote })
+        })
+    }
+
+    /// A shutdown signals every process, and not only the launcher.
+    fn terminated(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {
+            match signal(SignalKind::terminate()) {
+                Ok(mut signals) => drop(signals.recv().await),
+                Err(_) => std::future::pending().await,
+            }
         })
     }
 

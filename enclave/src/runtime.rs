@@ -39,9 +39,14 @@ pub(crate) async fn run(settings: BootSettings, machine: Arc<dyn Machine>) -> Re
     let host = machine.request(&GuestRequest::Status).await.map_err(host_failed)?;
     let (mut from_host, mut to_host) = tokio::io::split(host);
     let (status, statuses) = watch::channel(GuestStatus::Starting);
-    let stop = async { drop(from_host.read_u8().await) };
+    let stop = async {
+        tokio::select! {
+            _ = from_host.read_u8() => {}
+            () = machine.terminated() => {}
+        }
+    };
     let result = tokio::select! {
-        result = boot_and_serve(settings, machine, &status, stop) => result,
+        result = boot_and_serve(settings, machine.clone(), &status, stop) => result,
         never = report(&mut to_host, statuses) => never,
     };
     let last_word = result.clone().map_or_else(GuestStatus::Failed, |()| GuestStatus::Stopped);
@@ -88,7 +93,7 @@ async fn boot_and_serve(
         let mut serving = pin!(callers::serve(dispatcher.clone()).fuse());
         let ended = tokio::select! {
             () = &mut serving => Ok(()),
-            () = stop => Ok(()),
+            () = &mut stop => Ok(()),
             failure = spawner.exited() => Err(failure),
         };
         services.lease.close();
@@ -99,6 +104,8 @@ async fn boot_and_serve(
                 () = hand_over(&services.outbox) => {}
             }
         }
+        // What stops the runtime may have reached the spawner first.
+        let ended = ended.or_else(|failure| stop.now_or_never().ok_or(failure));
         ended.and_then(|()| check_no_receipt_is_lost(&services.outbox))
     };
     let ended = tokio::select! {

@@ -110,12 +110,16 @@ impl Supervisor {
         let mut lifeline: Option<WriteHalf<Stream>> = None;
         let (mut latest, mut deadline, mut is_stopping) = (None, Instant::now() + patience, false);
         let (mut link_is_open, mut has_served) = (true, false);
+        let stopped = || match stop.is_cancelled() {
+            true => Ok(()),
+            false => Err(Failure::unavailable("enclave", "the enclave was stopped, and not by its launcher")),
+        };
         let failure = loop {
             tokio::select! {
                 biased;
                 Some(status) = statuses.next() => match status {
                     Ok(GuestStatus::Failed(failure)) => return Err(failure),
-                    Ok(GuestStatus::Stopped) if is_stopping => return Ok(()),
+                    Ok(GuestStatus::Stopped) => return stopped(),
                     Err(_) => {}
                     Ok(_) if is_stopping => {}
                     Ok(status) => {
@@ -127,9 +131,8 @@ impl Supervisor {
                     }
                 },
                 failure = guest.ended() => match last_words(&mut statuses).await {
-                    Some(Ok(())) if is_stopping => return Ok(()),
-                    Some(Err(failure)) => return Err(failure),
-                    _ => break failure,
+                    Some(said) => return said.and_then(|()| stopped()),
+                    None => break failure,
                 },
                 () = stop.cancelled(), if !is_stopping => {
                     let Some(lifeline) = &mut lifeline else { return Ok(()) };

@@ -94,6 +94,8 @@ pub struct Lease {
     /// The host can stall the guest's clock, so a lease also ends after this much work.
     pub max_calls: u64,
     pub max_requests: u64,
+    /// The broker keeps each request's deadline. This bounds the wait while no broker can be heard.
+    pub approval_timeout_ms: u64,
     pub secrets: BTreeMap<String, Secret>,
     /// The secrets, callers and tools that stand revoked.
     pub revoked: BTreeSet<Subject>,

@@ -15,7 +15,7 @@ fn project(api: &Api, marker: &str) -> Project {
     let project = server(&format!(
         "lifetime = 'session'\nwarm = 0\nargs = ['{marker}']\nuses = ['api']\n\
          [secrets.token]\nfrom = 'file:token'\n\
-         [upstreams.api]\nurl = 'https://api.test'\nca = 'ca.pem'\ndial = '{}'\nallow = ['GET /**']\n\
+         [upstreams.api]\nurl = 'https://api.test'\nca = 'ca.pem'\ndial = '{}'\nallow = ['GET /**']\nask = ['GET /pay']\n\
          auth = {{ type = 'bearer', secret = 'token' }}",
         api.address
     ));
@@ -66,4 +66,20 @@ fn revoking_its_secret_its_tool_or_its_caller_ends_an_idle_session_server() {
         project.run(&["revoke", subject[0], subject[1]]).succeeded();
         wait_until("the server's end", || marked(&marker).is_empty());
     }
+}
+
+#[test]
+fn a_cancelled_calls_request_cannot_be_approved_on_another_calls_account() {
+    let api = Api::start(&["api.test"]);
+    let project = project(&api, &marker());
+    let _up = project.up("process");
+    let mut agent = agent(&project);
+    let waiting = || project.run_json("status").json()["deployments"][0]["approvals"].as_array().unwrap().len();
+    agent.begin_call("fixture__report", json!({ "seconds": 600 }));
+    agent.wait_for(|message| message["method"] == "notifications/progress");
+    let paying = agent.begin_call("fixture__fetch", json!({ "url": "https://api.test/pay" }));
+    wait_until("the request", || waiting() == 1);
+    agent.send(json!({ "method": "notifications/cancelled", "params": { "requestId": paying } }));
+    wait_until("its withdrawal", || waiting() == 0);
+    assert!(api.seen("/pay").is_empty());
 }

@@ -1,6 +1,6 @@
 //! A request that may write is in the log before it leaves, and a stop waits for receipts.
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use strongroom_test_support::agent::Agent;
 use strongroom_test_support::processes::member;
@@ -24,6 +24,11 @@ limits = { time = "10m" }
 command = ["sh", "-c", "curl -s 'https://api.test/page/[1-260]' >/dev/null; curl -sS -d x https://api.test/pay"]
 uses = ["api"]
 limits = { time = "10m" }
+
+[tools.nagging]
+command = ["sh", "-c", "while :; do curl -s -m 1 -d x https://api.test/issues; sleep 0.1; done"]
+uses = ["api"]
+limits = { time = "4s" }
 
 [tools.hasty]
 command = ["curl", "-sS", "-d", "x", "https://api.test/issues"]
@@ -134,4 +139,28 @@ fn waiting_for_approval_does_not_use_up_the_tools_time() {
     std::thread::sleep(std::time::Duration::from_secs(5));
     site.run(&format!("approve {}", request["id"].as_str().unwrap())).ok();
     assert_eq!(call.finish().ok(), "three items");
+}
+
+#[test]
+fn no_wait_for_approval_goes_on_for_ever() {
+    let (site, link) = site("");
+    site.replace("strongroom.toml", "[broker]", "[broker]\napproval_timeout = '2s'");
+    let _running = site.deploy();
+    site.call("nagging --json").failed(1, "time");
+    link.set(Mischief::Cut);
+    assert!(site.call("post").stderr.contains("denied [approval_timeout]"));
+}
+
+#[test]
+fn a_shutdown_that_signals_every_process_loses_no_receipt() {
+    let (site, _link) = site("");
+    let (_broker, launcher) = site.deploy();
+    let _call = site.hanging_call();
+    for process in
+        [member(launcher.pid(), " enclave "), member(launcher.pid(), "__spawner"), member(launcher.pid(), "")]
+    {
+        let _ = kill_process(Pid::from_raw(process.pid as i32).unwrap(), Signal::TERM);
+    }
+    assert_eq!(launcher.wait().code(), Some(0), "{}", launcher.stderr());
+    assert_eq!(entries(&site, "receipt").len(), 1);
 }

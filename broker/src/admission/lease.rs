@@ -270,6 +270,7 @@ fn issue(service: &Service, peer: Peer, claim: Claim, name: &str, grant: Grant) 
         duration_ms: lease_end_ms.saturating_sub(now_ms),
         max_calls: grants.terms.max_calls,
         max_requests: grants.terms.max_requests,
+        approval_timeout_ms: grants.terms.approval_timeout_ms,
         secrets: secrets.into_iter().map(|(name, value)| (name, Secret::new(value.expose().to_vec()))).collect(),
         revoked: denied.clone(),
         revocation_marks: marks.clone(),

@@ -2,13 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
 
 use strongroom_protocol::Digest;
 use strongroom_protocol::admission::{ApprovalRequest, FromEnclave, Verdict};
 use tokio::sync::{Notify, oneshot};
+use tokio::time::{Instant, timeout_at};
 
 /// For each caller, so that one cannot crowd out the others.
 const MAX_WAITING: usize = 16;
+/// Lets a broker that can be heard be the first to end a wait.
+const GRACE: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub(crate) struct Approvals {
@@ -18,6 +22,7 @@ pub(crate) struct Approvals {
 
 #[derive(Default)]
 struct State {
+    timeout: Duration,
     last_id: u64,
     waiting: BTreeMap<u64, Waiting>,
     withdrawn: Vec<u64>,
@@ -26,6 +31,8 @@ struct State {
 struct Waiting {
     request: ApprovalRequest,
     is_sent: bool,
+    /// When it was asked, or last sent: a broker's deadline runs from when it hears of it.
+    since: Instant,
     answer: oneshot::Sender<Verdict>,
 }
 
@@ -47,10 +54,18 @@ impl Approvals {
         self.state.lock().expect("no panic holds the approvals")
     }
 
+    pub(crate) fn timeout(&self) -> Duration {
+        self.state().timeout
+    }
+
+    pub(super) fn set_timeout(&self, timeout: Duration) {
+        self.state().timeout = timeout;
+    }
+
     /// Gives the request its id and waits. `None` if too many of this caller's requests wait already.
     pub(crate) async fn ask(&self, mut request: ApprovalRequest) -> Option<Verdict> {
-        let (answer, answered) = oneshot::channel();
-        let _withdrawal = {
+        let (answer, mut answered) = oneshot::channel();
+        let withdrawal = {
             let mut state = self.state();
             if state.waiting.values().filter(|other| other.request.caller == request.caller).count() >= MAX_WAITING {
                 return None;
@@ -58,11 +73,22 @@ impl Approvals {
             state.last_id += 1;
             let id = state.last_id;
             request.id = id;
-            state.waiting.insert(id, Waiting { request, is_sent: false, answer });
+            state.waiting.insert(id, Waiting { request, is_sent: false, since: Instant::now(), answer });
             Withdrawal(self, id)
         };
         self.news.notify_one();
-        answered.await.ok()
+        // One that no longer waits has its answer.
+        let deadline = || {
+            let state = self.state();
+            state.waiting.get(&withdrawal.1).map_or_else(Instant::now, |waiting| waiting.since) + state.timeout + GRACE
+        };
+        loop {
+            match timeout_at(deadline(), &mut answered).await {
+                Ok(verdict) => return verdict.ok(),
+                Err(_) if deadline() <= Instant::now() => return Some(Verdict::TimedOut),
+                Err(_) => {}
+            }
+        }
     }
 
     /// An answer is spent on the one request that it names, if that is byte for byte the one that waits.
@@ -87,7 +113,7 @@ impl Approvals {
             return Some(FromEnclave::Withdraw { id });
         }
         let unsent = state.waiting.values_mut().find(|waiting| !waiting.is_sent)?;
-        unsent.is_sent = true;
+        (unsent.is_sent, unsent.since) = (true, Instant::now());
         Some(FromEnclave::Ask(unsent.request.clone().into()))
     }
 }

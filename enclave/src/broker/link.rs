@@ -191,6 +191,7 @@ async fn prove(services: &Services, nonce: [u8; 32], exporter: [u8; 32]) -> Resu
 }
 
 fn take_up(services: &Services, mut lease: Lease, mut proof: Proof, asked: Instant) {
+    services.approvals.set_timeout(Duration::from_millis(lease.approval_timeout_ms));
     services.clock.set(lease.now_ms);
     services.machine.set_time(lease.now_ms);
     proof.evidence.report.certificates = std::mem::take(&mut lease.certificates);

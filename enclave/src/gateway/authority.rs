@@ -28,7 +28,7 @@ impl Authority {
     }
 
     /// Ends a sandbox's TLS under the name `host`.
-    pub(super) fn acceptor(&self, host: &str, protocol: &[u8]) -> Result<TlsAcceptor, Error> {
+    pub(super) fn acceptor(&self, host: &str, protocols: &[&str]) -> Result<TlsAcceptor, Error> {
         let mut params = CertificateParams::new([host.to_owned()])?;
         params.distinguished_name.push(DnType::CommonName, "Strongroom gateway");
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
@@ -39,7 +39,7 @@ impl Authority {
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(vec![certificate.into()], PrivatePkcs8KeyDer::from(key.serialize_der()).into())?;
-        config.alpn_protocols = vec![protocol.into()];
+        config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().into()).collect();
         // A session cache would be state that sandboxes share.
         config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
         config.send_tls13_tickets = 0;

@@ -61,11 +61,11 @@ impl Gateway {
             let dialer = Dialer::new(services, name, upstream, roots)?;
             let door = match &upstream.service {
                 Service::Https { auth, .. } => {
-                    let acceptor = authority.acceptor(&upstream.origin.host, b"http/1.1")?;
+                    let acceptor = authority.acceptor(&upstream.origin.host, &["http/1.1", "http/1.0"])?;
                     Door::Https(https::Door::new(name, upstream.origin.clone(), auth.clone(), acceptor, dialer).into())
                 }
                 Service::Postgres { .. } => {
-                    let acceptor = authority.acceptor(&upstream.origin.host, b"postgresql")?;
+                    let acceptor = authority.acceptor(&upstream.origin.host, &["postgresql"])?;
                     Door::Postgres(postgres::Door::new(name, upstream.clone(), acceptor, dialer).into())
                 }
             };

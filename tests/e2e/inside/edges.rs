@@ -19,6 +19,7 @@ pub(super) fn reply(target: &str, earlier: usize) -> Reply {
         "headers" => Reply::KeepOpen(response("200 OK", &headers(4000), "hello")),
         "too-many-headers" => Reply::Close(response("200 OK", &headers(6000), "hello")),
         "sloppy" => Reply::KeepOpen(response("200 OK", "Spaced : a\r\nFolded: b\r\n c\r\nno colon\r\n", "hello")),
+        "twice" => Reply::KeepOpen(b"HTTP/1.1 200 OK\r\nContent-Length: 5, 5\r\n\r\nhello".into()),
         "closing" => Reply::Close(b"HTTP/1.0 200 OK\r\n\r\nall of it".into()),
         "short" => Reply::Close(b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\nsome of it".into()),
         "brotli" => Reply::Close(response("201 Created", "Content-Encoding: br\r\n", "unreadable")),
@@ -55,6 +56,7 @@ fn many_headers_sloppy_headers_and_a_body_ended_by_closing_pass() {
     assert_eq!(sh("curl -sSi https://raw.test/headers | grep -ic '^x-'"), "4000\n");
     assert_eq!(sh("curl -sS -w ' %header{spaced} %header{folded}' https://raw.test/sloppy"), "hello a b c");
     assert_eq!(sh("curl -sS https://raw.test/closing"), "all of it");
+    assert_eq!(sh("curl -sS https://raw.test/twice; curl -sS --http1.0 https://raw.test/"), "hellohello");
     assert_eq!(sh("seq -f 'X-%g: v' 300 >many; curl -sS -H @many https://raw.test/"), "hello");
 }
 
@@ -72,6 +74,11 @@ fn heads_past_the_limit_are_refused_by_name() {
         assert_eq!(ran.json()["output"], "431");
         denials(&ran) == ["request_head"]
     });
+}
+
+#[test]
+fn a_request_that_is_not_http_is_refused_by_name() {
+    wait_until("the denial", || denials(&run("sh", "curl -s 'https://raw.test/?q=<a>'")) == ["request_syntax"]);
 }
 
 #[test]

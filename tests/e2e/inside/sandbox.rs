@@ -61,7 +61,11 @@ fn landlock_holds_where_permissions_would_not() {
 
 #[test]
 fn a_stack_without_cgroups_says_so() {
-    assert_eq!(LAB.stack.stderr().contains("no cgroups"), !in_guest());
+    if in_guest() {
+        assert!(!LAB.stack.stderr().contains("no cgroups"));
+    } else {
+        LAB.stack.logged("no cgroups");
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Holds a request under an `ask` rule until the owner has seen all of it and approved.
 
 use bytes::Bytes;
+use futures_util::future::{FutureExt, select_all};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue};
 use http_body_util::{BodyExt, Limited};
@@ -32,16 +33,25 @@ pub(super) async fn obtain(
     let refusal = |check, outcome| {
         Err(Rebuff::forbidden(check, format!("\"{}\" in `ask` needs approval, and {outcome}", granted.rule)))
     };
-    let Some(pauses) = requester.calls().iter().map(|call| call.await_approval()).collect::<Option<Vec<_>>>() else {
+    let pauses = Vec::from_iter(requester.calls().iter().filter_map(|call| call.await_approval()));
+    if pauses.is_empty() {
         return refusal("approval_timeout", "no answer came in time for an earlier request of this call");
+    }
+    let verdict = tokio::select! {
+        biased;
+        // It may be that very call's request, and nobody who cancels a payment expects it to be approved later.
+        _ = select_all(requester.calls().iter().map(|call| call.cut_short().boxed())) => {
+            return refusal("approval_withdrawn", "a call that it may belong to was cut short; send it again");
+        }
+        verdict = requester.services().approvals.ask(request) => verdict,
     };
-    match requester.services().approvals.ask(request).await {
+    if matches!(verdict, Some(Verdict::Approved | Verdict::Denied)) {
+        pauses.into_iter().for_each(AwaitingApproval::answered);
+    }
+    match verdict {
         Some(Verdict::Approved) => Ok(body),
         Some(Verdict::Denied) => refusal("approval_denied", "the owner denied it"),
-        Some(Verdict::TimedOut) => {
-            pauses.into_iter().for_each(AwaitingApproval::time_out);
-            refusal("approval_timeout", "no answer came in time")
-        }
+        Some(Verdict::TimedOut) => refusal("approval_timeout", "no answer came in time"),
         None => refusal("approval_queue", "too many of this caller's requests wait already"),
     }
 }

@@ -24,6 +24,9 @@ const PREVIEW_TIME: Duration = Duration::from_secs(1);
 /// Input that unpacks to nothing could otherwise pile up.
 const MAX_HELD_BYTES: usize = 4 << 20;
 
+/// Stored objects often carry such labels, which compress nothing.
+const NO_CODINGS: [&str; 9] = ["", "identity", "chunked", "aws-chunked", "utf-8", "utf8", "binary", "8bit", "none"];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Coding {
     Gzip,
@@ -38,8 +41,7 @@ impl Coding {
         let codings = declared.flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
         let mut codings =
             Vec::from_iter(codings.map(|coding| String::from_utf8_lossy(coding.trim_ascii()).to_ascii_lowercase()));
-        // Stored objects often carry the last three, which compress nothing.
-        codings.retain(|coding| !matches!(&**coding, "" | "identity" | "chunked" | "aws-chunked" | "utf-8" | "none"));
+        codings.retain(|coding| !NO_CODINGS.contains(&coding.as_str()));
         match codings.join(", ").as_str() {
             "" => Ok(None),
             "gzip" | "x-gzip" => Ok(Some(Self::Gzip)),

@@ -1,6 +1,6 @@
 //! Keeps in the gateway the cookies that an upstream gives for a credential. The tool gets stand-ins.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::Bytes;
@@ -11,16 +11,17 @@ use zeroize::Zeroizing;
 use crate::scrub::Matcher;
 
 const STAND_IN: &str = "strongroom-cookie-";
-/// Past these, the cookie that was set longest ago is forgotten, or no longer searched for.
+/// Past these a cookie is forgotten, so one that is no longer searched for is never sent again.
 const MAX_COOKIES: usize = 256;
-const MAX_MASKED: usize = 8;
+const MAX_MASKED: usize = 16;
 /// As in browsers.
 const MAX_COOKIE_BYTES: usize = 4 << 10;
 /// A shorter value could turn up in a response by chance.
 const MIN_MASKED_BYTES: usize = 12;
 /// A session is of no use without its end, and a long pattern would hold up streams.
 const MAX_MASKED_BYTES: usize = 64;
-const SESSION_WORDS: [&str; 5] = ["sess", "sid", "token", "auth", "jwt"];
+/// With `HttpOnly`, what marks a cookie as a login.
+const SESSION_WORDS: [&str; 4] = ["sess", "sid", "token", "jwt"];
 /// A client has to read these and send them back in a header. They log nobody in.
 const FORGERY_WORDS: [&str; 2] = ["csrf", "xsrf"];
 
@@ -63,6 +64,16 @@ fn each_value(headers: &mut HeaderMap, name: HeaderName, mut change: impl FnMut(
     }
 }
 
+/// Forgets the oldest cookie that has been replaced, or else the oldest: one that changes often must not end a login.
+fn make_room(cookies: &mut VecDeque<Cookie>, limit: usize, counts: fn(&Cookie) -> bool) {
+    let counted = Vec::from_iter((0..cookies.len()).filter(|at| counts(&cookies[*at])));
+    if counted.len() > limit {
+        let newest = HashMap::<_, _>::from_iter(cookies.iter().enumerate().map(|(at, cookie)| (&cookie.name, at)));
+        let replaced = counted.iter().find(|at| newest[&cookies[**at].name] != **at);
+        cookies.remove(*replaced.unwrap_or(&counted[0]));
+    }
+}
+
 impl Jar {
     pub(super) fn new(upstream: &str) -> Self {
         Self { label: format!("cookie of {upstream}"), cookies: Mutex::default() }
@@ -80,39 +91,42 @@ impl Jar {
             let end = line.as_bytes().iter().position(|byte| *byte == b';').unwrap_or(line.len());
             let (cookie, attributes) = line.as_bytes().split_at(end);
             let (name, value) = name_and_value(cookie);
-            if value.is_empty() || (has_any(name, &FORGERY_WORDS) && !has_any(attributes, &["httponly"])) {
+            let is_http_only = has_any(attributes, &["httponly"]);
+            if value.is_empty() || (has_any(name, &FORGERY_WORDS) && !is_http_only) {
                 return None;
             }
-            let stand_in = self.stand_in(name, value, &mut may_mask);
-            Some([&pair(name, stand_in.as_bytes()), attributes].concat().into())
+            let is_login = is_http_only || has_any(name, &SESSION_WORDS);
+            let kept = self.store(name, value, is_login, &mut may_mask);
+            Some([&pair(name, kept.as_deref().unwrap_or(STAND_IN).as_bytes()), attributes].concat().into())
         });
     }
 
-    fn stand_in(&self, name: &[u8], value: &[u8], may_mask: &mut usize) -> String {
-        let mut cookies = self.cookies();
-        let known = cookies.iter().position(|cookie| cookie.name == name && cookie.value.expose() == value);
-        let cookie = known.and_then(|at| cookies.remove(at)).unwrap_or_else(|| {
-            let bare = value.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\"")).unwrap_or(value);
-            let is_masked = *may_mask > 0 && bare.len() >= MIN_MASKED_BYTES && has_any(name, &SESSION_WORDS);
-            *may_mask -= usize::from(is_masked);
-            let end = &bare[bare.len().saturating_sub(MAX_MASKED_BYTES)..];
-            Cookie {
-                name: name.into(),
-                value: Secret::new(value.to_vec()),
-                stand_in: format!("{STAND_IN}{}", hex::encode(random::<8>())),
-                matcher: is_masked.then(|| Matcher::new(&self.label, end).into()),
-            }
-        });
-        let stand_in = cookie.stand_in.clone();
-        if name.len() + value.len() <= MAX_COOKIE_BYTES {
-            if cookies.len() == MAX_COOKIES {
-                cookies.pop_front();
-            }
-            cookies.push_back(cookie);
+    /// Returns the stand-in, unless the cookie is past a limit.
+    fn store(&self, name: &[u8], value: &[u8], is_login: bool, may_mask: &mut usize) -> Option<String> {
+        if name.len() + value.len() > MAX_COOKIE_BYTES {
+            return None;
         }
-        let masked = cookies.iter_mut().rev().filter(|cookie| cookie.matcher.is_some());
-        masked.skip(MAX_MASKED).for_each(|cookie| cookie.matcher = None);
-        stand_in
+        let mut cookies = self.cookies();
+        let cookie = match cookies.iter().position(|cookie| cookie.name == name && cookie.value.expose() == value) {
+            Some(known) => cookies.remove(known)?,
+            None => {
+                let bare = value.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\"")).unwrap_or(value);
+                let is_masked = is_login && bare.len() >= MIN_MASKED_BYTES;
+                *may_mask = may_mask.checked_sub(is_masked.into())?;
+                let end = &bare[bare.len().saturating_sub(MAX_MASKED_BYTES)..];
+                Cookie {
+                    name: name.into(),
+                    value: Secret::new(value.to_vec()),
+                    stand_in: format!("{STAND_IN}{}", hex::encode(random::<8>())),
+                    matcher: is_masked.then(|| Matcher::new(&self.label, end).into()),
+                }
+            }
+        };
+        let stand_in = cookie.stand_in.clone();
+        cookies.push_back(cookie);
+        make_room(&mut cookies, MAX_MASKED, |cookie| cookie.matcher.is_some());
+        make_room(&mut cookies, MAX_COOKIES, |_| true);
+        Some(stand_in)
     }
 
     /// Puts values back into a request, each only under its own name: an upstream may echo another cookie.
@@ -192,10 +206,27 @@ mod tests {
     }
 
     #[test]
-    fn a_jar_does_not_grow_without_end() {
+    fn cookies_that_change_neither_fill_the_jar_nor_push_a_login_out() {
         let jar = Jar::new("api");
-        (0..MAX_COOKIES + 9).for_each(|number| drop(set(&jar, &format!("sid={number:016}"))));
+        let [login, first] = ["login=0123456789abcdef", "trace=fedcba9876543210"]
+            .map(|cookie| set(&jar, &format!("{cookie}; HttpOnly")).replace("; HttpOnly", ""));
+        for number in 0..MAX_COOKIES {
+            set(&jar, &format!("page={number}"));
+            if number < 2 * MAX_MASKED {
+                set(&jar, &format!("trace={number:016}; HttpOnly"));
+            }
+        }
         assert_eq!(jar.cookies().len(), MAX_COOKIES);
-        assert_eq!(jar.matchers().len(), MAX_MASKED);
+        assert_eq!([send(&jar, &login), send(&jar, &first)], ["login=0123456789abcdef", &first]);
+        assert!(jar.matchers().len() <= MAX_MASKED);
+    }
+
+    #[test]
+    fn only_what_may_be_a_login_is_searched_for() {
+        for (line, matchers) in [("last_author=ada@example.com", 0), ("remember=0123456789ab; HttpOnly", 1)] {
+            let jar = Jar::new("api");
+            set(&jar, line);
+            assert_eq!(jar.matchers().len(), matchers, "{line}");
+        }
     }
 }

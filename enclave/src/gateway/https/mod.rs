@@ -127,6 +127,10 @@ impl Door {
             Err(error) if error.is_parse_too_large() => {
                 deny("request_head", format!("a request has at most {MAX_HEADERS} headers, in {MAX_HEAD_BYTES} bytes"))
             }
+            Err(error) if error.is_parse() => deny(
+                "request_syntax",
+                format!("the request is not valid HTTP: {error}; percent-encode such characters as \" and < in a URL"),
+            ),
             Err(_) => return,
         }
         // Closing with a body unread would reset the connection, and the tool could miss its answer.

@@ -33,6 +33,10 @@ pub(super) async fn cleanse(
     if head.headers.contains_key(header::TRANSFER_ENCODING) {
         head.headers.remove(header::CONTENT_LENGTH);
     }
+    // The upstream may have given its length twice.
+    if let Some(length @ 1..) = body.size_hint().exact() {
+        head.headers.insert(header::CONTENT_LENGTH, length.into());
+    }
     let body = if body.is_end_stream() {
         whole(Bytes::new())
     } else {

@@ -1,6 +1,6 @@
 //! The names in a form, and at the top of a JSON object, read in constant memory wherever the chunks' borders fall.
 
-use super::{Reader, Rebuff, check_name};
+use super::{Reader, Rebuff, check_name, unreadable};
 
 /// Longer than any name that is looked for.
 const MAX_NAME_BYTES: usize = 64;
@@ -87,6 +87,11 @@ enum Place {
     Outside,
     InString,
     AfterBackslash,
+    /// Ruby's parser and others take comments, and a quote in one opens no string.
+    AfterSlash,
+    InLineComment,
+    InBlockComment,
+    AfterStar,
 }
 
 impl Reader for Json {
@@ -105,7 +110,17 @@ impl Reader for Json {
                     self.name.0.clear();
                     self.place = Place::InString;
                 }
+                (Place::Outside, b'/') => self.place = Place::AfterSlash,
+                (Place::Outside, 0) if self.depth == 1 => return Err(unreadable("it is JSON in UTF-16 or UTF-32")),
                 (Place::Outside, _) => {}
+                (Place::AfterSlash, b'/') => self.place = Place::InLineComment,
+                (Place::AfterStar, b'/') | (Place::InLineComment, b'\n') => self.place = Place::Outside,
+                (Place::InBlockComment | Place::AfterStar, b'*') => self.place = Place::AfterStar,
+                (Place::AfterSlash, b'*') | (Place::InBlockComment | Place::AfterStar, _) => {
+                    self.place = Place::InBlockComment;
+                }
+                (Place::AfterSlash, _) => self.place = Place::Outside,
+                (Place::InLineComment, _) => {}
                 (Place::InString, b'"') => self.place = Place::Outside,
                 (Place::InString, b'\\') => self.place = Place::AfterBackslash,
                 (Place::InString, _) => self.name.push(byte),

@@ -48,7 +48,7 @@ impl Reader for Multipart {
                 };
                 (rest, self.is_in_head) = (&rest[at + delimiter_bytes..], true);
             }
-            match memmem::find(&rest[..rest.len().min(MAX_HEAD_BYTES)], b"\r\n\r\n") {
+            match end_of_head(&rest[..rest.len().min(MAX_HEAD_BYTES)]) {
                 Some(end) => {
                     check_head(&rest[..end])?;
                     (rest, self.is_in_head) = (&rest[end..], false);
@@ -64,6 +64,11 @@ impl Reader for Multipart {
     fn finish(&mut self) -> Result<(), Rebuff> {
         if self.is_in_head { check_head(&self.pending) } else { Ok(()) }
     }
+}
+
+/// Python's `email` ends lines with LF alone. A server that insists on CRLF sees no part after such a delimiter.
+fn end_of_head(after_delimiter: &[u8]) -> Option<usize> {
+    memmem::find(after_delimiter, if after_delimiter.starts_with(b"\n") { b"\n\n" } else { b"\r\n\r\n" })
 }
 
 /// Checks whatever any server could take for the part's name. Rack falls back on `Content-ID`.

@@ -51,6 +51,7 @@ fn each_spelling_of_an_override_is_refused() {
         ("", "_method=DELETE"),
         ("Application/X-WWW-Form-Urlencoded; charset=utf-8", "_method=DELETE"),
         (JSON, r#"{"a":{"b":["}"]},"_method" : "DELETE"}"#),
+        (JSON, "{/*\"**/ //\"\n\"_method\"/**/:\"DELETE\"}"),
         ("application/vnd.api+json", r#"{"a\"":1,"\u005fmeth\u006Fd":"DELETE"}"#),
         (MULTIPART, &part("Content-Disposition: form-data; name=\"_method\"", "DELETE")),
         (MULTIPART, &part("content-disposition: form-data;\r\n NAME = _method", "DELETE")),
@@ -65,7 +66,10 @@ fn each_spelling_of_an_override_is_refused() {
 
 #[test]
 fn the_word_elsewhere_passes() {
+    let upload =
+        format!("--XBoundaryX\nContent-Type: text/plain\n\n{}\n--XBoundaryX--\n", "name=_method ".repeat(2000));
     for (kind, body) in [
+        (MULTIPART, &*upload),
         (FORM, "payment_method=card&note=_method%3DDELETE&order[_method]=x"),
         (JSON, r#"{"note":"_method","inner":{"_method":"DELETE"},"text":"\"_method\":"}"#),
         (JSON, r#"[{"_method":"DELETE"}]"#),
@@ -81,6 +85,7 @@ fn a_body_that_cannot_be_read_one_way_is_refused() {
     let endless_head = part(&"a".repeat(17 << 10), "");
     for (kind, body) in [
         ("application/json; charset=UTF-16LE", "{}"),
+        (JSON, "{\0}\0"),
         ("multipart/form-data; boundary=a; boundary=b", "--a"),
         (MULTIPART, &endless_head),
     ] {
