@@ -43,6 +43,8 @@ pub(crate) struct Call {
     pub(crate) services: Arc<Services>,
     /// Cancelled when the call is aborted or done. Its upstream requests end then.
     pub(crate) over: CancellationToken,
+    /// Cancelled only when it is aborted. A server may then still be working on it.
+    pub(crate) cut_short: CancellationToken,
     abort_reason: OnceLock<Failure>,
     record: Mutex<Record>,
     approvals: watch::Sender<Approvals>,
@@ -107,6 +109,7 @@ impl Call {
             keyring: services.lease.keyring(program)?,
             services: services.clone(),
             over: CancellationToken::new(),
+            cut_short: CancellationToken::new(),
             abort_reason: OnceLock::new(),
             record: Record { activity, ..Record::default() }.into(),
             approvals: watch::Sender::default(),
@@ -127,20 +130,13 @@ impl Call {
     /// Ends the call with this failure, unless it has one already.
     pub(crate) fn abort(&self, failure: Failure) {
         let _ = self.abort_reason.set(failure);
+        self.cut_short.cancel();
         self.over.cancel();
     }
 
     pub(crate) async fn aborted(&self) -> Failure {
         self.over.cancelled().await;
         self.abort_reason.get_or_init(|| Failure::tool("cancelled", "the call was cancelled")).clone()
-    }
-
-    /// Returns if the call is aborted, and never if it ends by itself.
-    pub(crate) async fn cut_short(&self) {
-        self.over.cancelled().await;
-        if self.abort_reason.get().is_none() {
-            std::future::pending().await
-        }
     }
 
     /// Returns when the call has run for this long. Waiting for approval does not count.

@@ -23,7 +23,11 @@ const MAX_SHARERS_LISTED: usize = 64;
 /// Only a `session` server has several, all of one caller. Nothing shows which of them a request is for, so it goes on
 /// the record of each, and may go on until the last of them is over.
 #[derive(Clone)]
-pub(crate) struct Requester(Vec<Arc<Call>>);
+pub(crate) struct Requester {
+    calls: Vec<Arc<Call>>,
+    /// The numbers of calls that were cut short, and that the server may still be working on.
+    lingering: Vec<u64>,
+}
 
 /// What the gateway is about to send.
 pub(crate) struct Outgoing<'a> {
@@ -50,16 +54,16 @@ pub(crate) fn no_call() -> Failure {
 }
 
 impl Requester {
-    pub(crate) fn new(calls: Vec<Arc<Call>>) -> Option<Self> {
-        (!calls.is_empty()).then_some(Self(calls))
+    pub(crate) fn new(calls: Vec<Arc<Call>>, lingering: impl Iterator<Item = u64>) -> Option<Self> {
+        (!calls.is_empty()).then(|| Self { calls, lingering: lingering.take(MAX_SHARERS_LISTED).collect() })
     }
 
     pub(crate) fn calls(&self) -> &[Arc<Call>] {
-        &self.0
+        &self.calls
     }
 
     fn newest(&self) -> &Call {
-        &self.0[self.0.len() - 1]
+        &self.calls[self.calls.len() - 1]
     }
 
     pub(crate) fn services(&self) -> &Services {
@@ -81,11 +85,11 @@ impl Requester {
     /// The server's name, if the calls are of different tools.
     pub(crate) fn tool(&self) -> &str {
         let tool = &self.newest().tool;
-        if self.0.iter().all(|call| call.tool == *tool) { tool } else { self.program() }
+        if self.calls.iter().all(|call| call.tool == *tool) { tool } else { self.program() }
     }
 
     pub(crate) async fn over(&self) {
-        for call in &self.0 {
+        for call in &self.calls {
             call.over.cancelled().await;
         }
     }
@@ -100,15 +104,15 @@ impl Requester {
     }
 
     pub(crate) fn abort(&self, failure: &Failure) {
-        self.0.iter().for_each(|call| call.abort(failure.clone()));
+        self.calls.iter().for_each(|call| call.abort(failure.clone()));
     }
 
     pub(crate) fn record_denial(&self, check: &str, subject: &str, message: &str) {
-        self.0.iter().for_each(|call| call.record_denial(check, subject, message));
+        self.calls.iter().for_each(|call| call.record_denial(check, subject, message));
     }
 
     pub(crate) fn record_masked(&self, masked: &Masked) {
-        self.0.iter().for_each(|call| call.record_masked(masked));
+        self.calls.iter().for_each(|call| call.record_masked(masked));
     }
 
     /// Charges the request to the lease and lists it for the receipts. One that may write goes to the broker's log first.
@@ -122,7 +126,7 @@ impl Requester {
 
     async fn log(&self, request: &Outgoing<'_>) -> Result<(), Failure> {
         let Services { deployment, outbox, .. } = self.services();
-        let (upstream, oldest) = (&deployment.upstreams[request.upstream], &self.0[0]);
+        let (upstream, oldest) = (&deployment.upstreams[request.upstream], &self.calls[0]);
         let write = Write {
             sequence: 0,
             call: oldest.number,
@@ -153,7 +157,7 @@ impl Requester {
     fn list(&self, request: &Outgoing<'_>) -> Result<Recorded, Failure> {
         let upstream = &self.services().deployment.upstreams[request.upstream];
         let mut listings = Vec::new();
-        for call in &self.0 {
+        for call in &self.calls {
             let listed = UpstreamRequest {
                 upstream: request.upstream.into(),
                 method: request.method.into(),
@@ -169,7 +173,7 @@ impl Requester {
     }
 
     fn numbers_but(&self, own: &Call) -> Vec<u64> {
-        let others = self.0.iter().map(|call| call.number).filter(|number| *number != own.number);
-        others.take(MAX_SHARERS_LISTED).collect()
+        let others = self.calls.iter().map(|call| call.number).chain(self.lingering.iter().copied());
+        others.filter(|number| *number != own.number).take(MAX_SHARERS_LISTED).collect()
     }
 }

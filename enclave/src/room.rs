@@ -1,6 +1,7 @@
 //! A room: one sandbox together with the gateway that serves it, and the calls that it is working on.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::time::{Duration, Instant};
 
 use strongroom_protocol::Failure;
 use strongroom_protocol::admission::{Event, Happening};
@@ -66,8 +67,13 @@ impl Room {
     pub(crate) fn admit(&self, call: &Arc<Call>) {
         self.sandbox.wake();
         let mut state = self.occupants.state();
-        state.calls.retain(|earlier| earlier.upgrade().is_some_and(|earlier| !earlier.over.is_cancelled()));
-        state.calls.push(Arc::downgrade(call));
+        state.stays.retain(|earlier| earlier.running().is_some() || earlier.may_linger());
+        state.stays.push(Stay {
+            call: Arc::downgrade(call),
+            number: call.number,
+            cut_short: call.cut_short.clone(),
+            until: Instant::now() + Duration::from_millis(self.sandbox.limits().time_ms),
+        });
     }
 
     /// Ends the sandbox, and with this failure the calls that it is working on.
@@ -91,8 +97,28 @@ pub(crate) struct Occupants {
 
 #[derive(Default)]
 struct State {
-    calls: Vec<std::sync::Weak<Call>>,
+    stays: Vec<Stay>,
     denials_between_calls: u32,
+}
+
+/// One call's use of a room.
+struct Stay {
+    call: Weak<Call>,
+    number: u64,
+    cut_short: CancellationToken,
+    /// When its time would have run out.
+    until: Instant,
+}
+
+impl Stay {
+    fn running(&self) -> Option<Arc<Call>> {
+        self.call.upgrade().filter(|call| !call.over.is_cancelled())
+    }
+
+    /// A server need not heed a cancellation, nor say whether it has.
+    fn may_linger(&self) -> bool {
+        self.cut_short.is_cancelled() && Instant::now() < self.until
+    }
 }
 
 impl Occupants {
@@ -102,9 +128,9 @@ impl Occupants {
 
     /// The calls that are not over. What the sandbox does now goes on their record.
     pub(crate) fn current(&self) -> Option<Requester> {
-        let mut calls = Vec::from_iter(self.state().calls.iter().filter_map(std::sync::Weak::upgrade));
-        calls.retain(|call| !call.over.is_cancelled());
-        Requester::new(calls)
+        let state = self.state();
+        let lingering = state.stays.iter().rev().filter(|stay| stay.may_linger()).map(|stay| stay.number);
+        Requester::new(state.stays.iter().filter_map(Stay::running).collect(), lingering)
     }
 
     /// Returns once the sandbox works on no call.

@@ -77,3 +77,9 @@ fn large_inputs_past_the_budget_are_refused_and_small_ones_pass() {
     assert!(refusal["result"]["content"][0]["text"].as_str().unwrap().starts_with("error [input_budget]"), "{refusal}");
     assert_eq!(agent.text("count", json!({})).trim(), "2");
 }
+
+#[test]
+fn a_repeated_key_cannot_carry_a_value_past_the_schema() {
+    let ran = call_with_text(&project(), "find", r#"{"filter":5,"filter":"x"}"#);
+    assert!(ran.failed(2, "input").contains("a key is repeated"));
+}

@@ -15,7 +15,7 @@ fn project(api: &Api, marker: &str) -> Project {
     let project = server(&format!(
         "lifetime = 'session'\nwarm = 0\nargs = ['{marker}']\nuses = ['api']\n\
          [secrets.token]\nfrom = 'file:token'\n\
-         [upstreams.api]\nurl = 'https://api.test'\nca = 'ca.pem'\ndial = '{}'\nallow = ['GET /**']\nask = ['GET /pay']\n\
+         [upstreams.api]\nurl = 'https://api.test'\nca = 'ca.pem'\ndial = '{}'\nallow = ['* /**']\nask = ['GET /pay']\n\
          auth = {{ type = 'bearer', secret = 'token' }}",
         api.address
     ));
@@ -82,4 +82,20 @@ fn a_cancelled_calls_request_cannot_be_approved_on_another_calls_account() {
     agent.send(json!({ "method": "notifications/cancelled", "params": { "requestId": paying } }));
     wait_until("its withdrawal", || waiting() == 0);
     assert!(api.seen("/pay").is_empty());
+}
+
+#[test]
+fn the_log_names_a_cancelled_call_that_a_write_may_be_for() {
+    let api = Api::start(&["api.test"]);
+    let project = project(&api, &marker());
+    let _up = project.up("process");
+    let mut agent = agent(&project);
+    let cancelled = agent.begin_call("fixture__report", json!({ "seconds": 600 }));
+    agent.wait_for(|message| message["method"] == "notifications/progress");
+    agent.send(json!({ "method": "notifications/cancelled", "params": { "requestId": cancelled } }));
+    wait_until("the server is told", || state(&mut agent)["cancelled"] == 1);
+    agent.text("fixture__fetch", json!({ "url": "https://api.test/order", "body": "x" }));
+    let log = project.run(&["audit", "export"]).ok();
+    let mut entries = log.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
+    assert_eq!(entries.find(|entry| entry["kind"] == "write").unwrap()["shared_with"], json!([1]));
 }

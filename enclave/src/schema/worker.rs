@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use strongroom_protocol::wire;
 
+use crate::json::check_no_key_repeats;
+
 pub(crate) const ARGUMENT: &str = "__validator";
 pub(super) const MAX_REPORT_BYTES: usize = 16 << 10;
 const MAX_ERRORS_SHOWN: usize = 5;
@@ -63,7 +65,7 @@ pub(crate) fn run() -> Result<(), Box<dyn Error>> {
         };
         allow_cpu_time(cpu_seconds(document.len()))?;
         report(&Report::Begun)?;
-        let verdict = match serde_json::from_slice::<Value>(&document) {
+        let verdict = match check_no_key_repeats(&document).and_then(|()| serde_json::from_slice::<Value>(&document)) {
             Ok(value) => judge(validator, if job.is_mcp_result { &value["structuredContent"] } else { &value })?,
             Err(error) => Verdict::NotJson(error.to_string()),
         };

@@ -147,6 +147,8 @@ fn the_receipt_lists_requests_secrets_and_denials() {
 fn a_long_body_with_an_override_never_arrives_whole() {
     let post = "curl -s --data-binary @form https://api.test/long-form";
     let ran = run("sh", &format!("(printf a=; seq -s x 99999; printf '&_method=DELETE') >form; {post}"));
-    assert_eq!(denials(&ran), ["override"]);
+    assert_eq!(denials(&ran), [""; 0]);
+    let told: serde_json::Value = serde_json::from_str(&ran.output()).unwrap();
+    assert!(told["check"] == "override" && told["sent"] == true, "{told}");
     assert!(LAB.api.seen("/long-form").is_empty());
 }

@@ -40,7 +40,7 @@ pub(super) async fn obtain(
     let verdict = tokio::select! {
         biased;
         // It may be that very call's request, and nobody who cancels a payment expects it to be approved later.
-        _ = select_all(requester.calls().iter().map(|call| call.cut_short().boxed())) => {
+        _ = select_all(requester.calls().iter().map(|call| call.cut_short.cancelled().boxed())) => {
             return refusal("approval_withdrawn", "a call that it may belong to was cut short; send it again");
         }
         verdict = requester.services().approvals.ask(request) => verdict,

@@ -102,7 +102,7 @@ fn explain(error: &hyper::Error, fate: Fate) -> Rebuff {
         return Rebuff::withheld("response_head", message);
     }
     let cause = error.source().unwrap_or(error);
-    cause.downcast_ref().cloned().unwrap_or_else(|| Rebuff::bad_gateway(fate, "upstream_failed", cause))
+    cause.downcast_ref().map_or_else(|| Rebuff::bad_gateway(fate, "upstream_failed", cause), Rebuff::midway)
 }
 
 pub(super) fn credential_header(auth: &HttpAuth) -> Result<HeaderName, InvalidHeaderName> {

@@ -20,8 +20,10 @@ pub(super) struct Rebuff {
 /// What became of the request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fate {
-    /// The upstream never had the whole of it.
+    /// The upstream had none of it.
     Refused,
+    /// The upstream has its head, and not the whole body.
+    BrokenOff,
     /// It may have arrived.
     Unanswered,
     /// It was answered, and the answer cannot be passed on.
@@ -41,11 +43,16 @@ impl Rebuff {
         Self::bad_gateway(Fate::Withheld, check, message)
     }
 
+    /// For what stops a request's body on its way.
+    pub(super) fn midway(&self) -> Self {
+        Self { fate: Fate::BrokenOff, ..self.clone() }
+    }
+
     /// Whoever reads "denied" may try again, so a request that may have taken effect is never listed as that.
     pub(super) fn is_denial(&self, may_write: bool) -> bool {
         match self.fate {
             Fate::Refused => true,
-            Fate::Unanswered => false,
+            Fate::BrokenOff | Fate::Unanswered => false,
             Fate::Withheld => !may_write,
         }
     }
@@ -54,6 +61,9 @@ impl Rebuff {
         let Self { status, fate, check, message } = self;
         let message = match fate {
             Fate::Refused => format!("Strongroom refused this request by rule `{check}`: {message}"),
+            Fate::BrokenOff => {
+                format!("Strongroom sent a part of this request, and broke it off by rule `{check}`: {message}")
+            }
             Fate::Unanswered => {
                 format!("Strongroom sent this request and got no answer, so it may have taken effect: {message}")
             }
