@@ -61,6 +61,8 @@ fn the_output_beside_a_receipt_is_checked() {
     let _running = site.deploy();
     let call = |line: &str| site.call(&format!("{line} --json")).json();
     let hello = call("hello");
+    is_held_to_its_receipt(&site, &hello, &[("/ok", json!(false))]);
+    is_held_to_its_receipt(&site, &call("fail"), &[("/ok", json!(true)), ("/check", json!("time"))]);
     let as_server = json!({ "content": [] });
     is_held_to_its_receipt(&site, &hello, &[("/output", json!("bye\n")), ("/result", as_server)]);
     is_held_to_its_receipt(
@@ -78,11 +80,21 @@ fn the_output_beside_a_receipt_is_checked() {
 
     let mut agent = agent(&site);
     let id = agent.begin_call("hello", json!({}));
-    is_held_to_its_receipt(&site, &agent.answer(id), &[("/result/content/0/text", json!("bye\n"))]);
+    let mut answer = agent.answer(id);
+    let edits = [("/result/content/0/text", json!("bye\n")), ("/result/isError", json!(true))];
+    is_held_to_its_receipt(&site, &answer, &edits);
+    let unchecked = |saved: &Value| verify(&site, saved, "--json").succeeded().json()["unchecked_blocks"].take();
+    assert_eq!(unchecked(&answer), 0);
+    answer["result"]["content"].as_array_mut().unwrap().push(json!({ "type": "text", "text": "paid 100" }));
+    assert_eq!(unchecked(&answer), 1);
     is_held_to_its_receipt(&site, &agent.call("binary", json!({})), &[("/content/0/resource/blob", json!("Yf4="))]);
     let failed = agent.call("fail", json!({}));
-    is_held_to_its_receipt(&site, &failed, &[("/content/1/text", json!("whole\n"))]);
-    assert!(verify(&site, &failed, "").ok().contains("does NOT cover the other 1"));
+    is_held_to_its_receipt(
+        &site,
+        &failed,
+        &[("/content/1/text", json!("whole\n")), ("/isError", json!(false)), ("/content/0/text", json!("paid"))],
+    );
+    assert!(verify(&site, &failed, "").ok().contains("NOT checked: 1,"));
     let echoed = agent.call("fixture__echo", json!({ "text": "ten" }));
     is_held_to_its_receipt(&site, &echoed, &[("/content/0/text", json!("six"))]);
     let place = json!({ "blocks": 1, "key_order": [["type", "text"]] });

@@ -9,11 +9,16 @@ use strongroom_protocol::receipt::Receipt;
 use super::Salted;
 use crate::output::{self, META_OUTPUT, Place};
 
+/// What `call` reports, whatever became of the call, if the stack that it started did not stop cleanly.
+const CHECKS_OF_A_STOP: [&str; 3] = ["receipts_lost", "launcher", "broker"];
+
 /// Output that the receipt signs.
 pub(super) struct Checked {
     pub(super) bytes: Vec<u8>,
     /// What exactly was checked, for the user.
     pub(super) what: String,
+    /// The blocks of an MCP result that are not the output.
+    pub(super) other_blocks: usize,
 }
 
 /// Only the names of a server's tools have two underscores in a row.
@@ -24,6 +29,7 @@ pub(super) fn format_of(receipt: &Receipt) -> OutputFormat {
 /// `None` if the file holds no output that can be checked.
 pub(super) fn check(saved: &Value, receipt: &Receipt, signed: &Salted<'_>) -> Result<Option<Checked>, Failure> {
     if saved.get("output").is_some() || saved.get("result").is_some() {
+        check_ok(saved, receipt)?;
         return check_call(saved, receipt, signed);
     }
     let Ok(place) = Place::deserialize(&saved["_meta"][META_OUTPUT]) else { return Ok(None) };
@@ -35,15 +41,42 @@ pub(super) fn check(saved: &Value, receipt: &Receipt, signed: &Salted<'_>) -> Re
         false => of_command(saved, first, blocks, signed),
     };
     let bytes = bytes.ok_or_else(|| edited("`content` or `structuredContent`"))?;
+    if !is_from_server {
+        check_is_error(saved, receipt)?;
+    }
     let others = saved["content"].as_array().map_or(0, Vec::len).saturating_sub(blocks);
     let what = match others {
         0 => "the result's content is the call's".into(),
-        _ => format!(
-            "{blocks} of the result's blocks, from index {first}, are the call's; \
-             the receipt does NOT cover the other {others}, where the bridge puts its notes"
-        ),
+        _ => format!("{blocks} of the result's blocks, from index {first}, are the call's"),
     };
-    Ok(Some(Checked { bytes, what }))
+    Ok(Some(Checked { bytes, what, other_blocks: others }))
+}
+
+fn check_ok(call: &Value, receipt: &Receipt) -> Result<(), Failure> {
+    let check = call["check"].as_str();
+    let is_as_signed = check == receipt.failure.as_deref() || check.is_some_and(|it| CHECKS_OF_A_STOP.contains(&it));
+    match call.get("ok") {
+        Some(ok) if *ok != check.is_none() || !is_as_signed => Err(other_ending("`ok` or `check`", receipt)),
+        _ => Ok(()),
+    }
+}
+
+/// A server's own `isError` is in its signed output. The receipt has a failure's check, and not its message.
+fn check_is_error(result: &Value, receipt: &Receipt) -> Result<(), Failure> {
+    let is_as_signed = match (&receipt.failure, &result["isError"]) {
+        (None, Value::Null | Value::Bool(false)) => true,
+        (Some(check), Value::Bool(true)) => {
+            result["content"][0]["text"].as_str().is_some_and(|text| text.starts_with(&format!("error [{check}]: ")))
+        }
+        _ => false,
+    };
+    if is_as_signed { Ok(()) } else { Err(other_ending("`isError` or the error's block", receipt)) }
+}
+
+fn other_ending(members: &str, receipt: &Receipt) -> Failure {
+    let ending = receipt.failure.as_ref().map_or("succeeded".into(), |check| format!("failed by `{check}`"));
+    let message = format!("the receipt says that the call {ending}, and {members} in the file says otherwise");
+    Failure::refused("receipt_output", message)
 }
 
 fn check_call(call: &Value, receipt: &Receipt, signed: &Salted<'_>) -> Result<Option<Checked>, Failure> {
@@ -56,7 +89,7 @@ fn check_call(call: &Value, receipt: &Receipt, signed: &Salted<'_>) -> Result<Op
     }
     let bytes = bytes.filter(|bytes| output::call_shows(call, bytes, format_of(receipt)));
     let bytes = bytes.ok_or_else(|| edited("`output` or `result`"))?;
-    Ok(Some(Checked { bytes, what: "the output in the file is the call's".into() }))
+    Ok(Some(Checked { bytes, what: "the output in the file is the call's".into(), other_blocks: 0 }))
 }
 
 fn of_server(saved: &Value, place: &Place, signed: &Salted<'_>) -> Option<Vec<u8>> {

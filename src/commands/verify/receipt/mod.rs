@@ -76,8 +76,8 @@ pub(super) fn run(Args { file, entry, broker_key, input, output, judging }: Args
     if !brokers.is_empty() {
         check_token(&token, brokers.clone(), receipt, enclave)?;
     }
-    let beside = match entry {
-        Some(_) if saved == json!(receipt) => None,
+    let (beside, unchecked_blocks) = match entry {
+        Some(_) if saved == json!(receipt) => (None, 0),
         Some(_) => return Err(Failure::refused("log_edited", "the entry's `receipt` is not what is signed").into()),
         None => {
             input.iter().try_for_each(|path| check_input(path, &Salted { salt: &salt, digest: receipt.input }))?;
@@ -92,11 +92,14 @@ pub(super) fn run(Args { file, entry, broker_key, input, output, judging }: Args
     };
     text += &row("input", input.as_ref().map_or_else(|| unchecked("input"), |path| is_the_calls(path)));
     text += &row("output", beside.clone().unwrap_or_else(|| unchecked("output")));
+    if unchecked_blocks > 0 {
+        text += &row("other blocks", format!("NOT checked: {unchecked_blocks}, which anyone may have written"));
+    }
     text += &snp::describe(evidence.report());
     let (admitted, report, quote) = (!brokers.is_empty(), evidence.report(), evidence.quote());
     let json = json!({
         "receipt": receipt, "enclave": enclave.id(), "snp": report, "quote": quote, "admitted": admitted,
-        "input_checked": input.is_some(), "output_checked": beside.is_some(),
+        "input_checked": input.is_some(), "output_checked": beside.is_some(), "unchecked_blocks": unchecked_blocks,
     });
     if admitted {
         text += &format!("\nYour broker admitted this enclave as `{}`.\n", receipt.name);
@@ -158,19 +161,21 @@ fn check_input(path: &Path, signed: &Salted<'_>) -> Result<(), Failure> {
     if signed.is(&files::read(path, MAX_FILE_BYTES)?) { Ok(()) } else { Err(differs("input", path, "")) }
 }
 
-/// Checks the output beside the receipt and the one in `file`. Says what was checked, if anything was.
+/// Checks the output beside the receipt and the one in `file`. Says what was checked, if anything was, and
+/// how many of a result's blocks were not.
 fn check_output(
     saved: &Value,
     file: Option<&Path>,
     receipt: &Receipt,
     signed: &Salted<'_>,
-) -> Result<Option<String>, Failure> {
+) -> Result<(Option<String>, usize), Failure> {
     let beside = beside::check(saved, receipt, signed)?;
-    let Some(path) = file else { return Ok(beside.map(|beside| format!("checked: {}", beside.what))) };
+    let others = beside.as_ref().map_or(saved["content"].as_array().map_or(0, Vec::len), |beside| beside.other_blocks);
+    let Some(path) = file else { return Ok((beside.map(|beside| format!("checked: {}", beside.what)), others)) };
     let (given, format) = (files::read(path, MAX_FILE_BYTES)?, beside::format_of(receipt));
     let is_as_printed = beside.is_some_and(|beside| output::for_terminal(&beside.bytes, format).0 == given);
     match format {
-        _ if is_as_printed || signed.is(&given) => Ok(Some(is_the_calls(path))),
+        _ if is_as_printed || signed.is(&given) => Ok((Some(is_the_calls(path)), others)),
         OutputFormat::Mcp => Err(differs("output", path, ". A server's receipt signs its whole `result`")),
         OutputFormat::Bytes => Err(differs("output", path, "")),
     }
