@@ -159,6 +159,8 @@ fn start_logging(command: &Command, global: &Global) {
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal())
         .with_target(false)
+        // A closed terminal must not cut a stop short.
+        .log_internal_errors(false)
         .finish()
         // rmcp warns of each error that it sends to the agent, which has been told already.
         .with(
