@@ -33,6 +33,9 @@ pub(crate) struct Args {
     /// Must be above that of every earlier push, as a pipeline's run number is [default: the next]
     #[arg(long, value_name = "N")]
     serial: Option<u64>,
+    /// Give back what other pushes have removed since the manifest was last edited
+    #[arg(long)]
+    give_back: bool,
     /// Where agents reach a launcher. May be repeated [default: as in the connection file, or 127.0.0.1:7700]
     #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port)]
     address: Vec<String>,
@@ -58,6 +61,8 @@ fn host_and_port(text: &str) -> Result<String, &'static str> {
 
 pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
     let project = Project::open(&global.manifest)?;
+    let edited = project.manifest.path.metadata().and_then(|file| file.modified());
+    let edited = edited.map_err(|error| files::unreadable(&project.manifest.path, error))?;
     if args.reach.is_local() && args.build.is_none() {
         // The build to push is that of `up`, which first takes in any edits.
         Running::visit(&project.state).await?;
@@ -81,11 +86,14 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
     let connection = connection.transpose()?;
 
     let mut client = target.connect().await?;
-    if deployment.is_some_and(|deployment| !deployment.broker_keys.contains(&client.broker_key())) {
+    if deployment.as_ref().is_some_and(|deployment| !deployment.broker_keys.contains(&client.broker_key())) {
         let remedy = "list it under [broker] keys, and build again";
         let message =
             format!("this build's enclaves would not believe the broker's key {}; {remedy}", client.broker_key());
         return Err(Failure::refused("broker_key", message));
+    }
+    if let Some(deployment) = deployment.filter(|_| !args.reach.is_local()) {
+        push::check_broker_keys(manifest, &folder, &deployment)?;
     }
     // Taken before the secrets are read, so that a slow push cannot put old values over those of one that overtook it.
     let next = push::next_serial(&mut client, &manifest.name).await?;
@@ -97,7 +105,10 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
     }
     let secrets = Vec::from_iter(values.keys().cloned());
     let overlap_ms = args.overlap.as_millis().try_into().unwrap_or(u64::MAX);
-    let pushed = client.push(Push { serial, overlap_ms, ..prepared }).await?;
+    // The broker of `up` has had no pushes but this manifest's.
+    let age = edited.elapsed().ok().filter(|_| !args.give_back && !args.reach.is_local()).unwrap_or_default();
+    let manifest_age_ms = age.as_millis().try_into().unwrap_or(u64::MAX);
+    let pushed = client.push(Push { serial, overlap_ms, manifest_age_ms, ..prepared }).await?;
     if args.reach.is_local() {
         Running::tell_of_rotation(&project.state, values).await?;
     }
@@ -111,6 +122,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
             &format!("secret      {name}{}\n", if pushed.changed_secrets.contains(name) { " (new value)" } else { "" });
     }
     text.extend(manifest.workloads.keys().map(|name| format!("workload    {}/{name}\n", manifest.name)));
+    text.extend(pushed.given_back.iter().map(|what| format!("gives back  {what}\n")));
     warn(&pushed);
     let mut written = Ok(());
     if let Some((connection, path)) = &connection {

@@ -12,6 +12,7 @@ use strongroom_protocol::{Digest, Failure};
 
 use super::secrets;
 use crate::files;
+use crate::outcome::note;
 
 pub(crate) fn read_build(manifest: &Manifest, folder: &Path) -> Result<(Build, Deployment), Failure> {
     let (reference_path, deployment_path) = (folder.join(built::REFERENCE), folder.join(built::DEPLOYMENT));
@@ -50,9 +51,28 @@ pub(crate) fn read_current_build(manifest: &Manifest, folder: &Path) -> Result<(
     let Some(table) = strongroom_image::build::changed_since(manifest, folder, &build.reference, &deployment)? else {
         return Ok((build, deployment));
     };
+    Err(stale(manifest, folder, &table))
+}
+
+/// Not for the builds of `up`, which list its own broker.
+pub(crate) fn check_broker_keys(manifest: &Manifest, folder: &Path, built: &Deployment) -> Result<(), Failure> {
+    let listed = &manifest.broker.keys;
+    if !listed.iter().all(|key| built.broker_keys.contains(key)) {
+        return Err(stale(manifest, folder, "broker"));
+    }
+    // Allowed, as that is how a rotation takes the old key out of the connection file.
+    for key in built.broker_keys.iter().filter(|key| !listed.is_empty() && !listed.contains(key)) {
+        note(format_args!(
+            "warning: this build's enclaves still believe the broker key {key}; build again to end that"
+        ));
+    }
+    Ok(())
+}
+
+fn stale(manifest: &Manifest, folder: &Path, table: &str) -> Failure {
     let (folder, path) = (folder.display(), manifest.path.display());
     let remedy = "build again, or give --manifest the one that it was built from";
-    Err(Failure::usage("stale_build", format!("[{table}] in {path} is not as in the build in {folder}; {remedy}")))
+    Failure::usage("stale_build", format!("[{table}] in {path} is not as in the build in {folder}; {remedy}"))
 }
 
 /// The manifest's workloads.
@@ -63,7 +83,8 @@ pub(crate) fn workloads(manifest: &Manifest) -> BTreeMap<String, Arc<Workload>> 
     pushed.collect()
 }
 
-/// Reads the secrets that `build` and `workloads` use, and no others. The serial and the overlap are left at 0.
+/// Reads the secrets that `build` and `workloads` use, and no others. The serial, the overlap and the manifest's age are
+/// left at 0.
 pub(crate) async fn prepare(
     manifest: &Manifest,
     build: Option<Build>,
@@ -90,7 +111,8 @@ pub(crate) async fn prepare_with(
         max_requests: broker.lease_requests.map_or(usual.max_requests, u64::from),
     };
     let (name, policy) = (manifest.name.clone(), manifest.policy.clone());
-    Ok(Push { name, serial: 0, overlap_ms: 0, build: build.map(Arc::new), policy, workloads, secrets, terms })
+    let build = build.map(Arc::new);
+    Ok(Push { name, serial: 0, overlap_ms: 0, manifest_age_ms: 0, build, policy, workloads, secrets, terms })
 }
 
 /// The one after the broker's. Of two pushes that race for it, one is refused.

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 
 use rustix::process::Signal;
 use serde_json::Value;
-use strongroom_test_support::{Pending, Ran, installed};
+use strongroom_test_support::{Pending, Ran, installed, wait_until};
 
 use crate::rig::{CONFIG, Site};
 
@@ -25,6 +25,7 @@ fn push_refuses_a_build_that_is_older_than_its_manifest() {
         ("/items\"]\nuses = [\"api\"]", "/items\"]", "[tools.fetch]"),
         ("[tools.post]", "[tools.send]", "[tools.send]"),
         ("files = \"one\"", "files = \"other\"", "[tools.hello]"),
+        ("keys = [", &format!("keys = [\"{}\", ", site.key("agent.key").public()), "[broker]"),
         ("[tools.hello]", "[machine]\ntpm = \"none\"\n[tools.hello]", "[machine]"),
     ];
     for (from, to, table) in edits {
@@ -98,6 +99,44 @@ fn an_enclave_in_its_overlap_keeps_its_value_and_loses_what_its_caller_lost() {
     site.replace("strongroom.toml", "agent.pub", "successor.pub");
     release();
     site.call("fetch").reported(3, "revoked");
+}
+
+#[test]
+fn a_stale_checkout_gives_back_a_waiver_only_when_told_to() {
+    let site = Site::new();
+    let strict = site.read("strongroom.toml");
+    let lax = format!("{strict}\n[policy]\nwaive = [\"debug\"]\n");
+    site.write("stale.toml", &lax);
+    site.write("strongroom.toml", &lax);
+    let _broker = site.serve();
+    site.build_and_push();
+    let push = |manifest: &str| {
+        site.write("strongroom.toml", manifest);
+        site.run("push dist").ok()
+    };
+    let waiver = "`debug` in `waive` of [policy]";
+    assert!(!push(&strict).contains(waiver));
+    assert!(site.run("push dist --manifest stale.toml").reported(3, "stale_push").contains(waiver));
+    assert!(site.run("push dist --manifest stale.toml --give-back").ok().contains(waiver));
+    push(&strict);
+    assert!(push(&lax).contains(waiver));
+    site.logged("push", |entry| entry["given_back"][0] == waiver);
+}
+
+#[test]
+fn revocations_reach_a_running_enclave_while_its_store_waits_for_review() {
+    let site = Site::new();
+    let _running = site.deploy();
+    let call = site.hanging_call();
+    site.run("broker hold").ok();
+    site.logged("refusal", |entry| entry["check"] == "restored");
+    site.call("fetch").ok();
+    site.run("revoke secret api").ok();
+    call.finish().reported(3, "revoked");
+    site.call("hello").ok();
+    site.run("revoke deployment acme").ok();
+    site.logged("refusal", |entry| entry["check"] == "revoked");
+    wait_until("the lease's end", || site.call("hello").code == Some(3));
 }
 
 #[test]

@@ -125,6 +125,20 @@ fn a_revocation_that_exec_never_heard_of_ends_the_program() {
 }
 
 #[test]
+fn a_revocation_ends_the_program_while_the_store_waits_for_review() {
+    let site = site("1h");
+    let (_broker, (exec, marker)) = (site.serve(), daemonising(&site));
+    pin(&site, &exec);
+    let program = start(&site, &exec, &marker);
+    site.run("broker hold").ok();
+    site.logged("refusal", |entry| entry["check"] == "restored");
+    assert!(!marked(&marker).is_empty());
+    site.run("revoke secret api").ok();
+    assert!(program.logged("secret `api`").contains("error [revoked]"));
+    assert_eq!(program.wait().code(), Some(3));
+}
+
+#[test]
 fn the_program_outlives_a_restart_of_the_broker_and_not_its_lease() {
     let site = site("10s");
     let (broker, (exec, marker)) = (site.serve(), daemonising(&site));

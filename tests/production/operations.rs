@@ -97,7 +97,8 @@ fn broker_and_owner_keys_rotate_without_a_restart() {
     site.run("audit verify --key successor.key --checkpoint saved.json").ok();
 
     site.replace("strongroom.toml", &format!(", \"{}\"", site.broker_key), "");
-    site.run("push dist --key successor.key").ok();
+    let warned = site.run("push dist --key successor.key").succeeded().stderr;
+    assert!(warned.contains(&format!("still believe the broker key {}", site.broker_key)), "{warned}");
     assert!(!site.read("acme.connection.json").contains(&site.broker_key.to_string()));
     site.call("fetch").ok();
 }

@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 use strongroom_protocol::Digest;
 use strongroom_test_support::agent::Agent;
 use strongroom_test_support::processes::member;
-use strongroom_test_support::{Daemon, Mischief, Tap, wait_for, wait_until};
+use strongroom_test_support::{Daemon, Mischief, Tap, binary, wait_for, wait_until};
 
-use crate::rig::{ADMISSION, Site};
+use crate::rig::{ADMISSION, LAUNCHER, Site};
 
 const CALLERS: usize = 3;
 const PAY: &str = r#"
@@ -240,6 +240,42 @@ fn status_and_verify_name_the_call_that_a_kill_cut_short() {
         assert!(report.contains("call 2 has no receipt: tool `hang`, caller `agent`"), "{report}");
         assert!(report.contains("ended uncleanly") && !report.contains("call 1"), "{report}");
     }
+}
+
+#[test]
+fn a_broker_that_starts_after_a_kill_names_the_call_that_was_under_way() {
+    let site = Site::new();
+    let (broker, launcher) = site.deploy();
+    let _call = site.hanging_call();
+    site.logged("sandbox_started", |entry| entry["tool"] == "hang");
+    broker.end(Signal::KILL);
+    launcher.end(Signal::KILL);
+    let _broker = site.serve();
+    assert_eq!(site.status()["enclaves"][0]["state"], "disconnected");
+    for report in ["status", "audit verify"].map(|line| site.run(line).ok()) {
+        assert!(report.contains("call 1 has no receipt: tool `hang`"), "{report}");
+    }
+}
+
+#[test]
+fn a_closed_terminal_stops_a_launcher_cleanly_unless_it_runs_under_nohup() {
+    let site = Site::new();
+    let _broker = site.serve();
+    site.build_and_push();
+    let launch = |flag: &str| {
+        let mut command = site.program("env", flag);
+        command.arg(binary()).args(["launch", "dist", "--listen", &site.at(LAUNCHER).to_string()]);
+        Daemon::ready(command)
+    };
+    let launcher = launch("--ignore-signal=HUP");
+    launcher.signal(Signal::HUP);
+    site.call("hello").ok();
+    drop(launcher);
+
+    let launcher = launch("--default-signal=HUP");
+    let _call = site.hanging_call();
+    assert_eq!(launcher.end(Signal::HUP), Some(0));
+    site.logged("receipt", |entry| entry["receipt"]["tool"] == "hang");
 }
 
 #[test]

@@ -62,16 +62,11 @@ pub(super) async fn open(
 pub(super) async fn disconnected(store: &Store, peer: Peer, ending: &Ending) -> Result<(), StoreError> {
     let reason = ending.to_string();
     let noted = store.write(move |transaction| {
-        let Some(mut record) = transaction.enclave(peer.key)? else { return Ok(()) };
-        if record.session.take_if(|(_, session)| *session == peer.session).is_none() {
+        let Some(record) = transaction.enclave(peer.key)? else { return Ok(()) };
+        if record.session.as_ref().is_none_or(|(_, session)| *session != peer.session) {
             return Ok(());
         }
-        transaction.put_enclave(&record)?;
-        if record.account.is_none_or(|account| account.calls.is_finished() || account.calls.is_whole()) {
-            return Ok(());
-        }
-        let lease_end = rfc3339(record.lease_end_ms);
-        transaction.record(Some(&record.deployment), Event::EnclaveCutOff { enclave: peer.key.id(), reason, lease_end })
+        transaction.cut_off(record, reason)
     });
     noted.await
 }

@@ -10,10 +10,11 @@ use strongroom_protocol::evidence::Binding;
 use strongroom_protocol::receipt::ChainHead;
 use strongroom_protocol::token::Claims;
 use strongroom_protocol::{Digest, Failure, FailureKind, Secret};
+use tokio::io::AsyncWrite;
 
 use super::appraisal::Appraised;
 use super::holding::Holding;
-use super::{Challenge, Peer};
+use super::{Challenge, Ending, Peer, refusal, send};
 use crate::audit::{Event, Refusal};
 use crate::clock;
 use crate::grants::{Entitlement, Grants, Values};
@@ -58,6 +59,28 @@ struct Grant {
     lease_end_ms: u64,
 }
 
+/// Why there is no lease.
+pub(super) struct Rebuff {
+    pub(super) failure: Failure,
+    /// For evidence that passed while its deployment waits for review, as an earlier lease may still run.
+    revoked: BTreeSet<Subject>,
+}
+
+impl<T: Into<Failure>> From<T> for Rebuff {
+    fn from(failure: T) -> Self {
+        Self { failure: failure.into(), revoked: BTreeSet::new() }
+    }
+}
+
+impl Rebuff {
+    pub(super) async fn send(&self, writer: &mut (impl AsyncWrite + Unpin)) -> Result<(), Ending> {
+        for subject in &self.revoked {
+            send(writer, &FromBroker::Revoked(subject.clone())).await?;
+        }
+        send(writer, &refusal(&self.failure)).await
+    }
+}
+
 /// `held` is what this connection was admitted as before, if it was.
 pub(super) async fn decide(
     service: &Service,
@@ -65,7 +88,7 @@ pub(super) async fn decide(
     challenge: Challenge,
     attestation: Attestation,
     held: Option<&Claim>,
-) -> Result<(Holding, FromBroker), Failure> {
+) -> Result<(Holding, FromBroker), Rebuff> {
     let started = Instant::now();
     let claim = Claim::of(&attestation);
     let attestation_key = attestation.evidence.quote.as_ref().map(|quote| quote.attestation_key.clone());
@@ -79,7 +102,8 @@ pub(super) async fn decide(
         Some(held) if *held != claim => Err(Failure::refused(
             "deployment",
             "the enclave asked to renew as another deployment than it was admitted as",
-        )),
+        )
+        .into()),
         _ => judge(service, peer, &claim, &binding, &attestation, held.is_some()).await,
     };
     service.metrics.admission_time.observe(started.elapsed());
@@ -91,9 +115,9 @@ pub(super) async fn decide(
             }
             Ok(issue(service, peer, claim, &attestation.name, grant))
         }
-        Err(failure) => {
-            record_refusal(service, peer, claim, &failure).await;
-            Err(failure)
+        Err(rebuff) => {
+            record_refusal(service, peer, claim, &rebuff.failure).await;
+            Err(rebuff)
         }
     }
 }
@@ -106,9 +130,8 @@ async fn judge(
     binding: &Binding,
     attestation: &Attestation,
     renewal: bool,
-) -> Result<Grant, Failure> {
+) -> Result<Grant, Rebuff> {
     let serial = |catalog: &Catalog| catalog.get(&claim.deployment).map(|grants| grants.serial);
-    let is_restored = |catalog: &Catalog| catalog.get(&claim.deployment).map(|grants| grants.restored);
     loop {
         let catalog = service.store.catalog.borrow().clone();
         let judged_by = serial(&catalog);
@@ -121,11 +144,12 @@ async fn judge(
                     return verdict;
                 }
             }
-            // Another broker may have taken a push, or an owner's review, that this one has not heard of.
+            // Another broker may have taken a push that this one has not heard of.
             Err(failure) => {
                 let newest = service.store.read(|transaction| Ok(transaction.catalog())).await?;
-                if serial(&newest) == judged_by && is_restored(&newest) == is_restored(&catalog) {
-                    return Err(failure);
+                if serial(&newest) == judged_by {
+                    let is_in_doubt = newest.get(&claim.deployment).is_some_and(|grants| grants.withholds_verdicts());
+                    return Err(if is_in_doubt { awaits_review() } else { failure }.into());
                 }
             }
         }
@@ -140,8 +164,6 @@ async fn appraise(
     attestation: &Attestation,
 ) -> Result<Match, Failure> {
     let grants = catalog.get(&claim.deployment);
-    // A restored store may lack the push that this enclave matches, so that is no verdict either.
-    grants.map_or(Ok(()), |grants| check_reviewed(grants))?;
     let standing_at = clock::now_ms() + SHORTEST_LEASE_MS;
     let candidates = grants.map(|grants| grants.candidates(claim.workload.as_deref(), claim.digest, standing_at));
     let mut newest_failure = None;
@@ -159,16 +181,10 @@ async fn appraise(
         .unwrap_or_else(|| unknown(claim, &attestation.name, grants.map(Arc::as_ref), standing_at)))
 }
 
-fn check_reviewed(grants: &Grants) -> Result<(), Failure> {
-    if !grants.restored {
-        return Ok(());
-    }
+fn awaits_review() -> Failure {
     let remedy =
         "review `strongroom status`, make the later pushes and revocations again, then run `strongroom resume`";
-    Err(Failure::unavailable(
-        "restored",
-        format!("the broker's store was restored and may lack a revocation; {remedy}"),
-    ))
+    Failure::unavailable("restored", format!("the broker's store was restored and may lack a revocation; {remedy}"))
 }
 
 /// The lack of a current revocation list is an outage and no fault of the enclave's, which may keep its lease and ask
@@ -215,16 +231,17 @@ impl Admission {
         self,
         transaction: &mut Transaction<'_>,
         matched: Match,
-    ) -> Result<Option<Result<Grant, Failure>>, StoreError> {
+    ) -> Result<Option<Result<Grant, Rebuff>>, StoreError> {
         let Self { peer, claim: Claim { deployment, workload, digest }, receipts, broker, renewal, judged_by } = self;
         let newest = transaction.catalog().get(&deployment).cloned();
         let Some(grants) = newest.filter(|grants| Some(grants.serial) == judged_by) else { return Ok(None) };
-        if let Err(failure) = check_reviewed(&grants) {
-            return Ok(Some(Err(failure)));
-        }
         if let Some(subject) = grants.barring(&deployment, peer.key) {
             let message = format!("{subject} is revoked; `strongroom revoke --undo` lifts that");
-            return Ok(Some(Err(Failure::refused("revoked", message))));
+            return Ok(Some(Err(Failure::refused("revoked", message).into())));
+        }
+        if grants.restored {
+            let revoked = grants.denied_during_review(&matched.entitlement);
+            return Ok(Some(Err(Rebuff { failure: awaits_review(), revoked })));
         }
         let now_ms = transaction.now_ms;
         let lease_end_ms = (now_ms + grants.terms.lease_ms).min(matched.retires_ms.unwrap_or(u64::MAX));

@@ -136,15 +136,15 @@ async fn greet<'a>(
         return Ok(Greeted::Refused);
     };
     let proof = account::proof(peer, &challenge, &attestation.evidence);
-    let failure = match lease::decide(service, peer, challenge, *attestation, None).await {
+    let rebuff = match lease::decide(service, peer, challenge, *attestation, None).await {
         Ok((holding, lease)) => {
             let session = Session::new(service, peer, stream, holding, place);
             return Ok(Greeted::Admitted(Box::new(session), lease, proof));
         }
-        Err(failure) => failure,
+        Err(rebuff) => rebuff,
     };
-    let _ = wire::send(&mut stream, &refusal(&failure)).await;
-    if failure.kind == FailureKind::Refused
+    let _ = rebuff.send(&mut stream).await;
+    if rebuff.failure.kind == FailureKind::Refused
         && let Ok(Some(reports)) = late::permit(&service.store, key).await
     {
         return Ok(Greeted::Late(Box::new(Late::new(service, stream, reports, place))));

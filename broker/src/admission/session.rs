@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::approvals::Approvals;
 use super::holding::{Holding, News};
 use super::reports::Reports;
-use super::{Challenge, Ending, LINGER, MESSAGES_PER_COMMIT, Peer, SEND_PATIENCE, account, lease, refusal};
+use super::{Challenge, Ending, LINGER, MESSAGES_PER_COMMIT, Peer, SEND_PATIENCE, account, lease};
 use crate::clock;
 use crate::service::Service;
 use crate::store::Catalog;
@@ -206,11 +206,11 @@ impl<'a> Session<'a> {
                 }
                 self.send(lease).await
             }
-            Err(failure) => {
-                if failure.kind == FailureKind::Refused {
+            Err(rebuff) => {
+                if rebuff.failure.kind == FailureKind::Refused {
                     self.end_lease();
                 }
-                self.send(refusal(&failure)).await
+                rebuff.send(&mut self.writer).await
             }
         }
     }

@@ -67,6 +67,7 @@ pub(crate) enum Event {
         workloads: BTreeSet<String>,
         overlap_ms: u64,
         changed_secrets: BTreeSet<String>,
+        given_back: BTreeSet<String>,
     },
     Revocation {
         owner: String,

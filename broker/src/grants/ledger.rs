@@ -13,6 +13,9 @@ const REMEMBERED_PER_NAME: usize = 32;
 /// Past this, names that no build uses are forgotten. What is revoked never is.
 const REMEMBERED_NAMES: usize = 1024;
 
+/// The values, or the keys, of one push.
+pub(super) type Named<'a> = BTreeMap<&'a String, Fingerprint>;
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Ledger {
     names: BTreeMap<String, History>,
@@ -68,14 +71,30 @@ impl Ledger {
         self.names().filter(|name| self.latest(name).is_some_and(|latest| self.is_revoked(latest)))
     }
 
-    /// Revokes all that `name` has in the builds that stand, and all that it had before, unless that has since moved to
-    /// another name. `in_use` is every name of those builds. Returns false if all was revoked already.
-    pub(super) fn revoke(&mut self, name: &str, in_use: &[(&String, Fingerprint)], now_ms: u64) -> bool {
-        let has_moved = |earlier: &Fingerprint| in_use.iter().any(|(_, used)| used == earlier);
-        let had = self.names.get(name).into_iter().flat_map(|history| &history.had);
-        let mut taken = BTreeSet::from_iter(had.copied().filter(|earlier| !has_moved(earlier)));
+    /// The names that the latest revocation took something from.
+    pub(super) fn last_marked(&self) -> impl Iterator<Item = &String> {
+        self.names().filter(|name| self.mark(name) == Some(self.newest_mark))
+    }
+
+    /// All that `name` has had, also under the names that it had before.
+    fn past(&self, name: &str, newest: &Named<'_>) -> BTreeSet<Fingerprint> {
+        let mut past = BTreeSet::from_iter(self.names.get(name).into_iter().flat_map(|own| own.had.iter().copied()));
+        let mut dropped = Vec::from_iter(self.names.iter().filter(|(other, _)| !newest.contains_key(other)));
+        let passed_on = |history: &History, past: &BTreeSet<_>| history.had.last().is_some_and(|it| past.contains(it));
+        while let Some(at) = dropped.iter().position(|(_, history)| passed_on(history, &past)) {
+            past.extend(&dropped.swap_remove(at).1.had);
+        }
+        past
+    }
+
+    /// Revokes all that `name` has in the builds that stand, and all that it had before, unless the newest push has that
+    /// under another name. `standing` is newest first. Returns false if all was revoked already.
+    pub(super) fn revoke(&mut self, name: &str, standing: &[Named<'_>], now_ms: u64) -> bool {
+        let Some(newest) = standing.first() else { return false };
+        let mut taken = self.past(name, newest);
+        taken.retain(|earlier| newest.values().all(|used| used != earlier));
         taken.extend(self.latest(name));
-        taken.extend(in_use.iter().filter(|(user, _)| *user == name).map(|(_, used)| used));
+        taken.extend(standing.iter().flatten().filter(|(user, _)| **user == name).map(|(_, used)| used));
         taken.retain(|fingerprint| !self.is_revoked(*fingerprint));
         if taken.is_empty() {
             return false;

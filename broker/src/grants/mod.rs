@@ -4,6 +4,8 @@ mod candidate;
 mod fingerprint;
 mod ledger;
 mod push;
+mod removals;
+mod review;
 mod revocation;
 mod version_1;
 
@@ -17,6 +19,9 @@ use strongroom_protocol::admission::Subject;
 
 pub(crate) use self::candidate::{Candidate, Entitlement};
 use self::ledger::Ledger;
+pub(crate) use self::push::Changes;
+use self::removals::Removals;
+use self::review::Review;
 pub(crate) use self::version_1::Version1;
 use crate::owner::{Build, Terms, Workload};
 
@@ -28,6 +33,8 @@ pub(crate) struct Grants {
     pub(crate) owner: Option<String>,
     /// The store went back to an earlier state, and no owner has reviewed this deployment since.
     pub(crate) restored: bool,
+    #[serde(default)]
+    review: Review,
     pub(crate) serial: u64,
     pub(crate) pushed_ms: u64,
     pub(crate) terms: Terms,
@@ -41,6 +48,8 @@ pub(crate) struct Grants {
     revoked_names: BTreeSet<Subject>,
     values: Ledger,
     caller_keys: Ledger,
+    #[serde(default)]
+    removals: Removals,
 }
 
 /// The newest push, or an earlier build in its overlap.

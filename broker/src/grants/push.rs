@@ -6,24 +6,33 @@ use strongroom_protocol::admission::Subject;
 use strongroom_protocol::{Failure, Secret};
 
 use super::fingerprint::Fingerprint;
+use super::removals::Allowed;
 use super::{Grants, Release};
 use crate::owner::{Build, Push};
 
 /// Pushes that are admitted at one time: the newest, and those in their overlap.
 const MAX_RELEASES: usize = 16;
 
+/// What the owner is told of a push.
+pub(crate) struct Changes {
+    /// Those that it adds or changes.
+    pub(crate) secrets: BTreeSet<String>,
+    pub(crate) given_back: BTreeSet<String>,
+}
+
 impl Grants {
     pub(crate) fn new(owner: String, restored: bool) -> Self {
         Self { owner: Some(owner), restored, ..Self::default() }
     }
 
-    /// Returns the grants after the push, and the secrets that it adds or changes.
-    pub(crate) fn after(mut self, push: Push, now_ms: u64) -> Result<(Self, BTreeSet<String>), Failure> {
+    /// `edited_ms` is when the push's manifest was last edited, by the broker's clock.
+    pub(crate) fn after(mut self, push: Push, edited_ms: u64, now_ms: u64) -> Result<(Self, Changes), Failure> {
         self.check_newer(push.serial)?;
         self.check_no_return(&push)?;
+        let given_back = self.follow_removals(&push, edited_ms, now_ms)?;
         let Push { serial, overlap_ms, build, policy, workloads, secrets, terms, .. } = push;
         let changed = secrets.iter().filter(|(name, value)| !self.has_value(name, value));
-        let changed = changed.map(|(name, _)| name.clone()).collect();
+        let changes = Changes { secrets: changed.map(|(name, _)| name.clone()).collect(), given_back };
 
         let newest = Release { serial, retires_ms: None, build, secrets, withdrawn: BTreeSet::new() };
         let earlier = self.standing(now_ms).filter_map(|release| release.superseded(&newest, now_ms + overlap_ms));
@@ -36,7 +45,15 @@ impl Grants {
         self.releases = [newest].into_iter().chain(earlier).collect();
         self.forget_unused_names();
         self.revoke_behind_names(now_ms);
-        Ok((Self { serial, pushed_ms: now_ms, terms, policy, workloads, ..self }, changed))
+        self.review.has_begun |= self.restored;
+        Ok((Self { serial, pushed_ms: now_ms, terms, policy, workloads, ..self }, changes))
+    }
+
+    fn follow_removals(&mut self, push: &Push, edited_ms: u64, now_ms: u64) -> Result<BTreeSet<String>, Failure> {
+        let Some(newest) = self.releases.first() else { return Ok(BTreeSet::new()) };
+        let before = Allowed::by(newest.build.as_deref(), self.policy.as_ref(), &self.workloads);
+        let after = Allowed::by(push.build.as_deref(), push.policy.as_ref(), &push.workloads);
+        self.removals.follow(&before, &after, edited_ms, now_ms)
     }
 
     fn check_newer(&self, serial: u64) -> Result<(), Failure> {

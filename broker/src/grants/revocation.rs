@@ -46,7 +46,7 @@ impl Grants {
     /// Returns false if it stood revoked already.
     pub(crate) fn revoke(&mut self, subject: &Subject, now_ms: u64) -> Result<bool, Failure> {
         if self.revoked_names.contains(subject) {
-            return Ok(false);
+            return Ok(self.note_for_review(subject, false));
         }
         // These two are what an emergency needs, however many others stand.
         let is_limited = !matches!(subject, Subject::Secret(_) | Subject::Deployment(_));
@@ -55,17 +55,19 @@ impl Grants {
                 format!("{MAX_REVOCATIONS} revocations stand; lift some with --undo, or revoke the deployment");
             return Err(Failure::usage("revocations", message));
         }
-        Ok(self.add_revocation(subject, now_ms))
+        let is_new = self.add_revocation(subject, now_ms);
+        Ok(self.note_for_review(subject, is_new) || is_new)
     }
 
     fn add_revocation(&mut self, subject: &Subject, now_ms: u64) -> bool {
         let standing = self.releases.iter().filter(|release| release.stands_at(now_ms));
         match subject {
             Subject::Secret(name) => {
-                self.values.revoke(name, &Vec::from_iter(standing.flat_map(Release::values)), now_ms)
+                self.values.revoke(name, &Vec::from_iter(standing.map(|release| release.values().collect())), now_ms)
             }
             Subject::Caller(name) => {
-                self.caller_keys.revoke(name, &Vec::from_iter(standing.flat_map(Release::caller_keys)), now_ms)
+                let keys = Vec::from_iter(standing.map(|release| release.caller_keys().collect()));
+                self.caller_keys.revoke(name, &keys, now_ms)
             }
             _ => self.revoked_names.insert(subject.clone()),
         }

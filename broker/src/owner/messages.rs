@@ -66,6 +66,9 @@ pub struct Push {
     pub serial: u64,
     /// How long the builds of earlier pushes are still admitted.
     pub overlap_ms: u64,
+    /// How long ago the manifest was last edited, so that the two clocks need not agree. With 0 the push may give back
+    /// anything that earlier ones removed.
+    pub manifest_age_ms: u64,
     pub build: Option<Arc<Build>>,
     /// The manifest's `[policy]`.
     pub policy: Option<Policy>,
@@ -121,6 +124,8 @@ impl Default for Terms {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Pushed {
     pub changed_secrets: BTreeSet<String>,
+    /// What an earlier push had removed, in words.
+    pub given_back: BTreeSet<String>,
     /// Connected enclaves that had not taken the push when the broker stopped waiting for them.
     pub behind: Vec<String>,
     /// See [`Status::restored`].

@@ -8,11 +8,11 @@ use strongroom_protocol::boot::Reference;
 use strongroom_protocol::{Failure, Secret};
 
 use super::{Authority, Push, Pushed, Terms};
-use crate::admission;
 use crate::audit::Event;
-use crate::grants::Grants;
+use crate::grants::{Changes, Grants};
 use crate::service::Service;
 use crate::store::{Catalog, StoreError, Transaction};
+use crate::{admission, clock};
 
 const MAX_NAME_BYTES: usize = 128;
 const MAX_SECRETS: usize = 256;
@@ -25,6 +25,7 @@ const DELIVERY_PATIENCE: Duration = Duration::from_secs(10);
 const DELIVERY_POLL: Duration = Duration::from_millis(20);
 
 pub(super) async fn take(service: &Service, authority: Authority, push: Push) -> Result<Pushed, Failure> {
+    let edited_ms = clock::now_ms().saturating_sub(push.manifest_age_ms);
     check_form(&push).map_err(|message| Failure::usage("push", message))?;
     check_trust(service, &push)?;
     if !service.trust.is_emulated() {
@@ -32,7 +33,7 @@ pub(super) async fn take(service: &Service, authority: Authority, push: Push) ->
         check_maskable(&push)?;
     }
     let (name, serial) = (push.name.clone(), push.serial);
-    let mut pushed = service.store.write(move |transaction| store(transaction, &authority, push)).await??;
+    let mut pushed = service.store.write(move |transaction| store(transaction, &authority, push, edited_ms)).await??;
     tracing::info!(deployment = name, serial, "push");
     let started = Instant::now();
     while !pushed.behind.is_empty() && started.elapsed() < DELIVERY_PATIENCE && !service.stopping.is_cancelled() {
@@ -167,6 +168,7 @@ fn store(
     transaction: &mut Transaction<'_>,
     authority: &Authority,
     push: Push,
+    edited_ms: u64,
 ) -> Result<Result<Pushed, Failure>, StoreError> {
     let (owner, name, serial, overlap_ms) = (authority.name.clone(), push.name.clone(), push.serial, push.overlap_ms);
     let reference = push.build.as_ref().map(|build| &build.reference);
@@ -174,18 +176,21 @@ fn store(
     let launch_digest = reference.and_then(|reference| reference.launch_digest.clone());
     let workloads = push.workloads.keys().cloned().collect();
     let before = grants_before(&transaction.catalog(), authority, &push, transaction.head().restored);
-    let (grants, changed_secrets) = match before.and_then(|grants| grants.after(push, transaction.now_ms)) {
+    let after = before.and_then(|grants| grants.after(push, edited_ms, transaction.now_ms));
+    let (grants, Changes { secrets: changed_secrets, given_back }) = match after {
         Ok(after) => after,
         Err(failure) => return Ok(Err(failure)),
     };
     let mut pushed = Pushed {
         changed_secrets: changed_secrets.clone(),
+        given_back: given_back.clone(),
         behind: Vec::new(),
         restored: grants.restored,
         revoked: grants.revocations(),
     };
     transaction.put_deployment(&name, grants)?;
-    let event = Event::Push { owner, serial, digest, launch_digest, workloads, overlap_ms, changed_secrets };
+    let event =
+        Event::Push { owner, serial, digest, launch_digest, workloads, overlap_ms, changed_secrets, given_back };
     transaction.record(Some(&name), event)?;
     pushed.behind = behind(transaction, &name, serial)?;
     Ok(Ok(pushed))

@@ -93,7 +93,8 @@ pub fn restore(settings: StoreSettings, emulated: bool, mut input: impl BufRead)
             return Err(bad(format!("its log is cut short or changed at entry {}", chain.sequence)));
         }
         transaction.upgrade()?;
-        transaction.mark_restored().map(|()| chain.sequence)
+        transaction.mark_restored()?;
+        transaction.cut_off_all("the store was restored").map(|()| chain.sequence)
     })?;
     entries.ok_or(StoreError::NotEmpty)
 }

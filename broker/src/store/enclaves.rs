@@ -10,7 +10,7 @@ use strongroom_protocol::{Digest, PublicKey};
 
 use super::sql::Row;
 use super::{StoreError, Transaction};
-use crate::audit::{Calls, Unfinished};
+use crate::audit::{Calls, Event, Unfinished};
 use crate::clock::rfc3339;
 
 const UNFINISHED_SHOWN: u64 = 64;
@@ -91,6 +91,27 @@ impl Transaction<'_> {
         let (key, overdue) = (key.to_string(), enclave.overdue_ms().unwrap_or(0));
         let values = [key.into(), deployment.as_str().into(), (*lease_end_ms).into(), text.into(), overdue.into()];
         self.database.run(statement, &values).map(drop)
+    }
+
+    /// Ends its session, and logs that unless it owes nothing.
+    pub(crate) fn cut_off(&mut self, mut record: EnclaveRecord, reason: String) -> Result<(), StoreError> {
+        record.session = None;
+        self.put_enclave(&record)?;
+        if record.account.is_none_or(|account| account.calls.is_finished() || account.calls.is_whole()) {
+            return Ok(());
+        }
+        let (enclave, lease_end) = (record.key.id(), rfc3339(record.lease_end_ms));
+        self.record(Some(&record.deployment), Event::EnclaveCutOff { enclave, reason, lease_end })
+    }
+
+    /// For sessions that no broker can still have.
+    pub(super) fn cut_off_all(&mut self, reason: &str) -> Result<(), StoreError> {
+        for (name, _) in self.catalog().iter() {
+            for record in self.enclaves(name, self.now_ms)?.into_iter().filter(|record| record.session.is_some()) {
+                self.cut_off(record, reason.into())?;
+            }
+        }
+        Ok(())
     }
 
     /// The latest of a deployment's enclaves whose record is not whole, and how many more there are.

@@ -121,9 +121,17 @@ impl From<StoreError> for Failure {
     }
 }
 
-/// Makes an empty store. If there is one, checks that it opens and returns false. Blocks.
-pub fn create(settings: StoreSettings, emulated: bool) -> Result<bool, StoreError> {
-    Connection::create(settings, emulated).map(|(_, is_new)| is_new)
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Created {
+    New,
+    /// The witness shows that there was a store before, so the new one counts as restored.
+    AfterLoss,
+    Already,
+}
+
+/// Makes an empty store. If there is one, checks that it opens. Blocks.
+pub fn create(settings: StoreSettings, emulated: bool) -> Result<Created, StoreError> {
+    Connection::create(settings, emulated).map(|(_, created)| created)
 }
 
 /// Treats the store as restored, for one that was put back by other means than [`restore`]. Blocks.
@@ -148,7 +156,7 @@ impl Store {
     pub(crate) async fn open(settings: StoreSettings, emulated: bool) -> Result<Self, StoreError> {
         let (opened, result) = oneshot::channel();
         let thread = std::thread::Builder::new().name("store".into()).spawn(move || {
-            let connection = match Connection::open(settings, emulated) {
+            let connection = match Connection::take_over(settings, emulated) {
                 Ok(connection) => connection,
                 Err(error) => return drop(opened.send(Err(error))),
             };

@@ -16,7 +16,7 @@ impl Transaction<'_> {
     }
 
     pub(crate) fn resume(&mut self, name: &str, mut grants: Grants, owner: String) -> Result<(), StoreError> {
-        grants.restored = false;
+        grants.resume();
         self.put_deployment(name, grants)?;
         self.view.head.restored = self.view.catalog.iter().any(|(_, grants)| grants.restored);
         self.record(Some(name), Event::Resumed { owner })

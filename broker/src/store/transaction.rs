@@ -9,8 +9,8 @@ use super::catalog::Catalog;
 use super::postgres::Postgres;
 use super::sql::{Access, Database};
 use super::sqlite::Sqlite;
-use super::witness::{self, Witness};
-use super::{Location, StorageKeys, StoreError, StoreSettings, migrations};
+use super::witness::Witness;
+use super::{Created, Location, StorageKeys, StoreError, StoreSettings, migrations};
 use crate::audit::Event;
 use crate::clock;
 
@@ -132,10 +132,11 @@ pub(super) struct Connection {
 
 impl Connection {
     fn new(settings: StoreSettings, emulated: bool) -> Result<Self, StoreError> {
-        let (database, witness): (Box<dyn Database>, _) = match settings.location {
-            Location::Memory => (Box::new(Sqlite::in_memory()?), None),
-            Location::Sqlite(path) => (Box::new(Sqlite::open(&path)?), Some(Witness::at(witness::path_beside(&path)))),
-            Location::Postgres { address, witness } => (Box::new(Postgres::new(*address)), Some(Witness::at(witness))),
+        let witness = Witness::of(&settings.location);
+        let database: Box<dyn Database> = match settings.location {
+            Location::Memory => Box::new(Sqlite::in_memory()?),
+            Location::Sqlite(path) => Box::new(Sqlite::open(&path)?),
+            Location::Postgres { address, .. } => Box::new(Postgres::new(*address)),
         };
         let instance = hex::encode(random::<4>());
         Ok(Self { database, witness, keys: settings.keys, instance, view: View::empty(emulated) })
@@ -161,11 +162,16 @@ impl Connection {
         Ok((this, filled))
     }
 
-    /// Also says whether the store is new.
-    pub(super) fn create(settings: StoreSettings, emulated: bool) -> Result<(Self, bool), StoreError> {
-        let (this, made) =
-            Self::fill(settings, emulated, |transaction| transaction.record(None, Event::Created { emulated }))?;
-        Ok((this, made.is_some()))
+    pub(super) fn create(settings: StoreSettings, emulated: bool) -> Result<(Self, Created), StoreError> {
+        let witness = Witness::of(&settings.location);
+        let (this, made) = Self::fill(settings, emulated, |transaction| {
+            transaction.record(None, Event::Created { emulated })?;
+            match witness.is_some_and(|witness| witness.has_seen_past(transaction.head().sequence)) {
+                true => transaction.mark_restored().map(|()| Created::AfterLoss),
+                false => Ok(Created::New),
+            }
+        })?;
+        Ok((this, made.unwrap_or(Created::Already)))
     }
 
     /// Changes nothing but the schema.
@@ -198,6 +204,19 @@ impl Connection {
         })?;
         this.witness = witness;
         this.tell_witness();
+        Ok(this)
+    }
+
+    /// As [`Self::open`]. An SQLite store has one broker, so any session in it is of one that was killed.
+    pub(super) fn take_over(settings: StoreSettings, emulated: bool) -> Result<Self, StoreError> {
+        let is_alone = matches!(settings.location, Location::Sqlite(_));
+        let mut this = Self::open(settings, emulated)?;
+        if is_alone
+            && let Err(error) = this.transact(Access::Write, |all| all.cut_off_all("its broker did not stop cleanly"))
+        {
+            // A broker on a full disk must still start, and answer questions.
+            tracing::warn!(%error, "cannot end the sessions of an earlier broker");
+        }
         Ok(this)
     }
 

@@ -4,6 +4,8 @@ use std::cell::Cell;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use super::Location;
+
 pub(super) fn path_beside(store: &Path) -> PathBuf {
     store.with_extension("witness")
 }
@@ -14,8 +16,13 @@ pub(super) struct Witness {
 }
 
 impl Witness {
-    pub(super) fn at(path: PathBuf) -> Self {
-        Self { path, has_warned: Cell::new(false) }
+    pub(super) fn of(location: &Location) -> Option<Self> {
+        let path = match location {
+            Location::Memory => return None,
+            Location::Sqlite(path) => path_beside(path),
+            Location::Postgres { witness, .. } => witness.clone(),
+        };
+        Some(Self { path, has_warned: Cell::new(false) })
     }
 
     pub(super) fn has_seen_past(&self, sequence: u64) -> bool {

@@ -150,6 +150,67 @@ async fn a_revoked_value_comes_back_by_no_push() {
 }
 
 #[tokio::test]
+async fn revoking_a_renamed_secret_takes_the_values_that_it_had_under_either_name() {
+    let (rig, old, new) = (Rig::start().await, Image::new("acme", 1), Image::new("acme", 2));
+    let renamed = |serial, value| overlapping(with_secrets(new.push(serial, ""), &[("gh", value)]));
+    rig.push(old.push(1, "first")).await;
+    rig.push(old.push(2, "second")).await;
+    rig.push(renamed(3, "second")).await;
+    rig.push(renamed(4, "third")).await;
+    rig.revoke(secret("gh")).await;
+    assert_eq!(rig.values(&old).await, [""; 0]);
+    for stale in ["first", "second"] {
+        assert_eq!(rig.push_refusal(renamed(5, stale)).await, "revoked");
+    }
+}
+
+#[tokio::test]
+async fn a_manifest_from_before_a_removal_does_not_give_it_back() {
+    let (image, vm, next) = (Image::new("acme", 1), Image::new("vm", 1), Image::new("vm", 2));
+    let ruled = |text: &str| Push { policy: Some(policy(text)), ..image.push(0, "s3cret") };
+    let job = |text: String| with_job(image.push(0, "s3cret"), &text);
+    let pcr = |digit: &str| job(format!("{}pcrs.sha256.4 = ['{}']", vm.pin(), digit.repeat(64)));
+    let keyed = |key| with_callers(image.push(0, "s3cret"), &[("agent", key, &["fetch"])]);
+    let cases = [
+        (job(vm.pin()), job(next.pin()), "in `measurements` of workload `job`"),
+        (pcr("1"), pcr("2"), "in `pcrs.sha256.4` of workload `job`"),
+        (job(vm.pin() + "waive = ['debug']"), job(vm.pin()), "`debug` in `waive` of workload `job`"),
+        (job(vm.pin()), job(vm.pin() + "min_guest_svn = 2"), "`min_guest_svn` below 2 in workload `job`"),
+        (keyed(1), keyed(2), "the key of caller `agent`"),
+        (ruled("waive = ['debug']"), ruled(""), "`debug` in `waive` of [policy]"),
+        (image.push(0, "s3cret"), ruled(HIGH_FLOOR), "Genoa `snp` below 240 in [policy]"),
+        (ruled(&HIGH_FLOOR.replace("240", "239")), ruled(HIGH_FLOOR), "Genoa `snp` below 240 in [policy]"),
+    ];
+    let rig = Rig::start().await;
+    let mut client = rig.client().await;
+    for (case, (lax, strict, named)) in cases.into_iter().enumerate() {
+        let at = |push: &Push, serial, manifest_age_ms| {
+            let mut push = Push { name: format!("case-{case}"), serial, manifest_age_ms, ..push.clone() };
+            build_of(&mut push).reference.name = format!("case-{case}");
+            push
+        };
+        client.push(at(&lax, 1, OVERLAP_MS)).await.unwrap();
+        assert!(client.push(at(&strict, 2, OVERLAP_MS)).await.unwrap().given_back.is_empty(), "{named}");
+        client.push(at(&strict, 3, OVERLAP_MS)).await.unwrap();
+        let refusal = client.push(at(&lax, 4, OVERLAP_MS)).await.unwrap_err();
+        assert!(refusal.check == "stale_push" && refusal.message.contains(named), "{named}: {refusal}");
+        let given_back = Vec::from_iter(client.push(at(&lax, 4, 0)).await.unwrap().given_back);
+        assert!(matches!(&given_back[..], [only] if only.contains(named)), "{named}: {given_back:?}");
+        assert!(client.push(at(&lax, 5, OVERLAP_MS)).await.unwrap().given_back.is_empty(), "{named}");
+    }
+}
+
+#[tokio::test]
+async fn an_old_manifest_may_go_back_to_its_build() {
+    let (rig, old, new) = (Rig::start().await, Image::new("acme", 1), Image::new("acme", 2));
+    for (serial, image) in (1..).zip([&old, &new, &old]) {
+        let push = image.push(serial, "s3cret");
+        rig.push(Push { manifest_age_ms: OVERLAP_MS, policy: Some(policy(&image.pin())), ..push }).await;
+    }
+    rig.lease(&old).await;
+}
+
+#[tokio::test]
 async fn renaming_the_deployment_brings_back_no_value_and_no_caller() {
     let (rig, image, renamed) = (Rig::start().await, Image::new("acme", 1), Image::new("acme-2", 1));
     rig.push(image.push(1, "leaked")).await;

@@ -67,6 +67,7 @@ impl Image {
             name: self.name.clone(),
             serial,
             overlap_ms: 0,
+            manifest_age_ms: 0,
             build: Some(Arc::new(build)),
             policy: None,
             workloads: BTreeMap::new(),
@@ -192,7 +193,11 @@ impl Enclave {
     /// Gives the lease, or the check that refused.
     pub(crate) async fn present(&mut self, attestation: Attestation) -> Result<Lease, String> {
         self.send(FromEnclave::Attest(Box::new(attestation))).await;
-        match self.next().await {
+        let mut verdict = self.next().await;
+        while matches!(verdict, FromBroker::Revoked(_)) {
+            verdict = self.next().await;
+        }
+        match verdict {
             FromBroker::Lease(lease) => {
                 self.send(FromEnclave::Applied).await;
                 Ok(*lease)

@@ -2,7 +2,7 @@ use std::path::Path;
 
 use strongroom_attestation::snp::Roots;
 use strongroom_broker::audit::{LogError, Verifier};
-use strongroom_broker::store::{self, Location, StorageKeys, StoreError, StoreSettings};
+use strongroom_broker::store::{self, Created, Location, StorageKeys, StoreError, StoreSettings};
 use strongroom_protocol::Failure;
 use strongroom_protocol::admission::Subject;
 
@@ -19,7 +19,7 @@ async fn start(store: StoreSettings) -> Result<Rig, Failure> {
 
 /// A stopped broker's store, in which `acme` has one secret and a revoked tool.
 async fn used_store(path: &Path) -> Image {
-    assert!(store::create(at(path), true).unwrap());
+    assert_eq!(store::create(at(path), true).unwrap(), Created::New);
     let (rig, image) = (start(at(path)).await.unwrap(), Image::new("acme", 1));
     rig.push(image.push(1, "s3cret")).await;
     edit(path, "CREATE TABLE earlier AS SELECT * FROM deployments; CREATE TABLE earlier_head AS SELECT * FROM head");
@@ -203,8 +203,39 @@ async fn a_missing_store_is_made_only_when_asked() {
     assert_eq!(start(at(&path)).await.err().unwrap().check, "store");
 
     let image = used_store(&path).await;
-    assert!(!store::create(at(&path), true).unwrap());
+    assert_eq!(store::create(at(&path), true).unwrap(), Created::Already);
     assert_serves(&start(at(&path)).await.unwrap(), &image).await;
+}
+
+#[tokio::test]
+async fn a_store_that_is_made_in_place_of_a_lost_one_waits_for_review() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("db");
+    let image = used_store(&path).await;
+    std::fs::remove_file(&path).unwrap();
+    assert_eq!(store::create(at(&path), true).unwrap(), Created::AfterLoss);
+    let rig = start(at(&path)).await.unwrap();
+    rig.push(image.push(1, "s3cret")).await;
+    rig.client().await.revoke("acme", Subject::Tool("fetch".into()), false).await.unwrap();
+    assert_waits_for_review(&rig, &image).await;
+}
+
+#[tokio::test]
+async fn a_build_that_a_restored_store_lacks_keeps_its_lease_until_the_owner_revokes_or_pushes() {
+    for revokes in [true, false] {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, lost) = (folder.path().join("db"), Image::new("acme", 2));
+        let image = used_store(&path).await;
+        store::hold(at(&path), true).unwrap();
+        let rig = start(at(&path)).await.unwrap();
+        assert_eq!(rig.refusal(lost.boot(None)).await, "restored");
+        match revokes {
+            true => _ = rig.client().await.revoke("acme", Subject::Secret("api".into()), false).await.unwrap(),
+            false => rig.push(image.push(2, "s3cret")).await,
+        }
+        assert_eq!(rig.refusal(lost.boot(None)).await, "deployment");
+        assert_eq!(rig.refusal(image.boot(None)).await, "restored");
+    }
 }
 
 /// The file is never made again: it stands for the stores that users have.

@@ -97,7 +97,7 @@ fn create_store(config: &Path, emulated: bool) -> Result<bool, Failure> {
             note(format_args!("warning: {error}\nThe store is not made yet: {remedy}."));
             Ok(false)
         }
-        made => Ok(made.map(|_| true)?),
+        made => Ok(made.map(super::store::warn_of_loss).map(|()| true)?),
     }
 }
 

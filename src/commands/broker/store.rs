@@ -5,7 +5,7 @@ use std::io::{BufReader, BufWriter, Write};
 use std::path::Path;
 
 use serde_json::json;
-use strongroom_broker::store;
+use strongroom_broker::store::{self, Created};
 use strongroom_protocol::Failure;
 
 use super::config::Config;
@@ -18,8 +18,19 @@ const REVIEW: &str = "Pushes and revocations made since the backup are not in it
 pub(super) fn create(config: &Path) -> CommandResult {
     let config = Config::read(config)?;
     let created = store::create(config.store_to_fill()?, config.is_emulated())?;
-    let text = if created { "made an empty store" } else { "the store exists already" };
-    Ok(Outcome::text(text).with_json(json!({ "created": created })))
+    warn_of_loss(created);
+    let is_new = created != Created::Already;
+    let text = if is_new { "made an empty store" } else { "the store exists already" };
+    Ok(Outcome::text(text).with_json(json!({ "created": is_new, "restored": created == Created::AfterLoss })))
+}
+
+pub(super) fn warn_of_loss(created: Created) {
+    if created == Created::AfterLoss {
+        note(
+            "warning: this broker had a store before, and the new one knows none of its revocations, so nothing is \
+             released yet. Push every deployment, make the revocations again, and only then run `strongroom resume`.",
+        );
+    }
 }
 
 pub(super) fn backup(config: &Path, path: &Path) -> CommandResult {

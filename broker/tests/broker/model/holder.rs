@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use strongroom_protocol::admission::{FromBroker, FromEnclave, Lease};
+use strongroom_protocol::FailureKind;
+use strongroom_protocol::admission::{FromBroker, FromEnclave, Lease, Subject};
 
 use super::rules::{Gets, Image};
 use crate::guest::{Enclave, Guest};
@@ -12,6 +13,10 @@ pub(super) struct Holder {
     pub(super) image: Image,
     pub(super) is_debugged: bool,
     pub(super) is_cut_off: bool,
+    /// The revocations that came before its latest verdict.
+    pub(super) told: BTreeSet<Subject>,
+    /// Its latest verdict ends any lease that it has.
+    pub(super) was_refused: bool,
     link: Option<Enclave>,
     /// Set while there is no link.
     guest: Option<Guest>,
@@ -30,6 +35,8 @@ impl Holder {
             image,
             is_debugged,
             is_cut_off: false,
+            told: BTreeSet::new(),
+            was_refused: false,
             link: None,
             guest: Some(guest),
             given: BTreeMap::new(),
@@ -86,6 +93,7 @@ impl Holder {
             None => self.link.as_mut().unwrap().send(FromEnclave::Renew).await,
         }
         let enclave = self.link.as_mut().unwrap();
+        (self.told, self.was_refused) = (BTreeSet::new(), false);
         loop {
             match enclave.next().await {
                 FromBroker::Challenge { nonce } => {
@@ -96,7 +104,11 @@ impl Holder {
                     enclave.send(FromEnclave::Applied).await;
                     return Some(*lease);
                 }
-                FromBroker::Refused { .. } => return None,
+                FromBroker::Refused { kind, .. } => {
+                    self.was_refused = kind == FailureKind::Refused;
+                    return None;
+                }
+                FromBroker::Revoked(subject) => _ = self.told.insert(subject),
                 _ => {}
             }
         }

@@ -53,6 +53,8 @@ struct World {
     backup: Option<(Vec<u8>, Model)>,
     /// The file of the store in use.
     restores: usize,
+    /// What the owner has revoked since the latest restore.
+    revoked_since: BTreeSet<Subject>,
     tally: Tally,
 }
 
@@ -85,12 +87,13 @@ impl World {
         let mut holders = Vec::from_iter(images.map(|image| boot(image, false)));
         holders.extend([boot(Image::Build(0), true), boot(Image::Job(0), true)]);
         let dice = Dice(Digest::of(&seed.to_le_bytes()));
-        Self { dice, folder, rig, model: Model::default(), holders, serial: 0, backup: None, restores: 0, tally }
+        let (model, revoked_since) = Default::default();
+        Self { dice, folder, rig, model, holders, serial: 0, backup: None, restores: 0, revoked_since, tally }
     }
 
     async fn step(&mut self) {
         match self.dice.below(20) {
-            _ if self.model.is_restored && self.dice.below(2) == 0 => self.resume().await,
+            _ if self.model.is_restored && self.dice.below(4) == 0 => self.resume().await,
             _ if self.model.is_revoked && self.dice.below(2) == 0 => self.revoke_deployment(true).await,
             0..7 => return self.push().await,
             7..10 => self.revoke_secret(false).await,
@@ -153,8 +156,9 @@ impl World {
         pushing.await.unwrap().unwrap();
     }
 
-    async fn tell(&self, subject: Subject, undo: bool) {
+    async fn tell(&mut self, subject: Subject, undo: bool) {
         println!("revoke {subject}, undo: {undo}");
+        self.revoked_since.extend((!undo).then(|| subject.clone()));
         self.rig.client().await.revoke("acme", subject, undo).await.unwrap();
     }
 
@@ -197,6 +201,7 @@ impl World {
         self.holders.iter_mut().for_each(Holder::note_restored);
         (self.model, self.restores) = (model, self.restores + 1);
         self.model.is_restored = true;
+        self.revoked_since.clear();
         store::restore(settings(&self.folder, self.restores), true, &backup[..]).unwrap();
         let restored = Rig::with(|all| all.store = settings(&self.folder, self.restores)).await;
         std::mem::replace(&mut self.rig, restored).broker.stop().await.unwrap();
@@ -237,6 +242,26 @@ impl World {
                 *self.tally.entry(outcome).or_default() += count;
             }
         }
+        if self.model.is_restored {
+            self.check_during_review();
+        }
+    }
+
+    /// Any holder may still have a lease from before the restore, with any value.
+    fn check_during_review(&mut self) {
+        for holder in self.holders.iter().filter(|holder| !holder.is_cut_off) {
+            let Some(mut gets) = self.model.gets_after_review(holder.image, holder.is_debugged) else {
+                assert!(holder.was_refused || self.revoked_since.is_empty(), "{:?} keeps its lease", holder.image);
+                continue;
+            };
+            let own = gets.values.into_keys().map(Subject::Secret);
+            gets.revoked.extend(own.filter(|secret| self.revoked_since.contains(secret)));
+            assert!(!holder.was_refused, "{:?} loses its lease", holder.image);
+            assert!(holder.told.is_superset(&gets.revoked), "{:?} is not told of {:?}", holder.image, gets.revoked);
+            if !gets.revoked.is_empty() {
+                *self.tally.entry("told during a review").or_default() += 1;
+            }
+        }
     }
 }
 
@@ -253,7 +278,7 @@ async fn run(seeds: std::ops::Range<u32>, steps: usize) {
         world.rig.broker.stop().await.unwrap();
     }
     println!("{tally:?}");
-    assert_eq!(tally.len(), 7, "some outcome was never reached");
+    assert_eq!(tally.len(), 8, "some outcome was never reached");
 }
 
 #[tokio::test]

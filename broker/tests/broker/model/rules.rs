@@ -49,13 +49,24 @@ impl Things {
         self.revocations.iter().any(|taken| taken.contains(&thing))
     }
 
-    fn revoke(&mut self, name: &str, in_use: &[(&str, u8)]) -> BTreeSet<u8> {
-        let counts = |thing: u8| {
-            let is_unused = in_use.iter().all(|(_, used)| *used != thing);
-            is_unused || in_use.contains(&(name, thing)) || self.latest(name) == Some(thing)
+    /// `standing` has the newest push last.
+    fn revoke(&mut self, name: &'static str, standing: &[Named]) -> BTreeSet<u8> {
+        let newest = standing.last().unwrap();
+        let mut names = BTreeSet::from([name]);
+        let had = |names: &BTreeSet<&str>| {
+            Vec::from_iter(self.pushed.iter().filter(|(own, _)| names.contains(own)).map(|(_, thing)| *thing))
         };
-        let had = self.pushed.iter().filter(|(own, _)| *own == name).map(|(_, thing)| *thing);
-        let taken = BTreeSet::from_iter(had.filter(|thing| counts(*thing) && !self.is_revoked(*thing)));
+        // A name that is gone, and whose last thing this one has had, is an earlier name of it.
+        while let Some((earlier, _)) = self.pushed.iter().find(|(other, _)| {
+            !names.contains(other) && !newest.contains_key(other) && had(&names).contains(&self.latest(other).unwrap())
+        }) {
+            names.insert(earlier);
+        }
+        let counts = |thing: &u8| {
+            let has_moved = newest.values().any(|used| used == thing);
+            !has_moved || standing.iter().any(|push| push.get(name) == Some(thing)) || self.latest(name) == Some(*thing)
+        };
+        let taken = BTreeSet::from_iter(had(&names).into_iter().filter(|it| counts(it) && !self.is_revoked(*it)));
         self.revocations.push(taken.clone());
         taken
     }
@@ -110,14 +121,20 @@ impl Model {
     }
 
     /// Returns the values that this takes.
-    pub(super) fn revoke_secret(&mut self, name: &str) -> BTreeSet<u8> {
-        let in_use = Vec::from_iter(self.standing.iter().flat_map(|standing| standing.push.values.clone()));
+    pub(super) fn revoke_secret(&mut self, name: &'static str) -> BTreeSet<u8> {
+        let in_use = Vec::from_iter(self.standing.iter().map(|standing| standing.push.values.clone()));
         self.values.revoke(name, &in_use)
     }
 
-    pub(super) fn revoke_caller(&mut self, name: &str) {
-        let in_use = Vec::from_iter(self.standing.iter().flat_map(|standing| BUILDS[standing.push.build].1).copied());
+    pub(super) fn revoke_caller(&mut self, name: &'static str) {
+        let callers = |standing: &Standing| BUILDS[standing.push.build].1.iter().copied().collect();
+        let in_use = Vec::from_iter(self.standing.iter().map(callers));
         self.keys.revoke(name, &in_use);
+    }
+
+    /// What it would get if the owner resumed now.
+    pub(super) fn gets_after_review(&self, image: Image, is_debugged: bool) -> Option<Gets> {
+        Self { is_restored: false, ..self.clone() }.gets(image, is_debugged)
     }
 
     /// `None` if it gets no lease.
