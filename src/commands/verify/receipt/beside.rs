@@ -10,7 +10,7 @@ use super::Salted;
 use crate::output::{self, META_OUTPUT, Place};
 
 /// What `call` reports, whatever became of the call, if the stack that it started did not stop cleanly.
-const CHECKS_OF_A_STOP: [&str; 3] = ["receipts_lost", "launcher", "broker"];
+const CHECKS_OF_A_STOP: [&str; 2] = ["receipts_lost", "launcher"];
 
 /// Output that the receipt signs.
 pub(super) struct Checked {
