@@ -136,7 +136,8 @@ impl Supervisor {
                 },
                 () = stop.cancelled(), if !is_stopping => {
                     let Some(lifeline) = &mut lifeline else { return Ok(()) };
-                    let _ = lifeline.shutdown().await;
+                    // vhost-device-vsock takes a half-close for a whole one, and the guest could not answer.
+                    let _ = lifeline.write_u8(0).await;
                     (deadline, is_stopping) = (Instant::now() + STOP_TIME, true);
                 }
                 () = sleep_until(deadline) => {

@@ -37,7 +37,7 @@ pub enum GuestRequest {
     Broker,
     /// A byte stream to the upstream of this name.
     Upstream(String),
-    /// The guest sends [`GuestStatus`] messages for as long as it runs. The host closes this to ask it to stop.
+    /// The guest sends [`GuestStatus`] messages for as long as it runs. The host sends a byte, or closes this, to stop it.
     Status,
 }
 
