@@ -103,6 +103,7 @@ STATIC VOID EFIAPI
 Boot (EFI_BDS_ARCH_PROTOCOL *This)
 {
   CheckHypervisor ();
+  KeepFirmwareMemory ();
 
   CONST CHAR8  *Line = FetchCommandLine ().Data;
   InstallAcpiTables (ExpectedVcpus (Line));

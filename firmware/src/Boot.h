@@ -30,6 +30,10 @@ FetchKernel (VOID);
 VOID
 CheckHypervisor (VOID);
 
+// Has Linux leave alone all memory that the firmware uses. Call it before any of the host's bytes are read.
+VOID
+KeepFirmwareMemory (VOID);
+
 // Refuses unless at least this many vCPUs have run the firmware.
 VOID
 InstallAcpiTables (UINTN ExpectedVcpus);

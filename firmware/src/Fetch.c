@@ -17,8 +17,9 @@ Fetch (FIRMWARE_CONFIG_ITEM Item, UINTN Size, UINTN Limit)
     Refuse ("the kernel, initrd or command line is over its size limit");
   }
 
-  UINT8  *Data = AllocatePool (Size);
-  if (Data == NULL) {
+  // Linux gets memory of this type back.
+  UINT8  *Data;
+  if (EFI_ERROR (gBS->AllocatePool (EfiLoaderData, Size, (VOID **)&Data))) {
     Refuse ("the kernel and initrd do not fit in memory");
   }
 

@@ -109,6 +109,25 @@ fn the_kernel_sees_no_table_of_the_hosts_and_drives_no_extra_device() {
 }
 
 #[test]
+fn linux_neither_reuses_nor_calls_the_firmwares_memory() {
+    let Some(console) = console_with_extras() else { return };
+    let address = |text: &str| u64::from_str_radix(text.trim_start_matches("0x"), 16).unwrap();
+    let usable = after(console, "BIOS-e820: [mem ").into_iter().filter_map(|range| range.split_once("] usable"));
+    let usable = usable.map(|(range, _)| range.split_once('-').unwrap());
+    let usable = Vec::from_iter(usable.map(|(first, last)| address(first)..=address(last)));
+    assert!(!usable.is_empty(), "{console}");
+    // The first page tables and stack, and then the two volumes of drivers.
+    for page in (0x80_0000..0x100_0000).step_by(4096) {
+        assert!(!usable.iter().any(|range| range.contains(&page)), "{page:#x} is in {usable:x?}");
+    }
+    let kept = (3 << 30) - usable.iter().map(|range| range.end() + 1 - range.start()).sum::<u64>();
+    assert!(kept < 64 << 20, "the firmware keeps {} MiB", kept >> 20);
+
+    let shown = after(console, "/sys/firmware/efi/");
+    assert!(shown.contains(&"systab") && !shown.contains(&"runtime-map"), "{shown:?}");
+}
+
+#[test]
 fn report_requests_use_the_processors_aes_or_none() {
     let Some(console) = console_with_extras() else { return };
     let drivers = gcm_drivers(console);

@@ -44,6 +44,7 @@ int main(void) {
     fwrite(text, 1, length > 0 ? length : 0, stdout);
     show("/proc/crypto");
     each("/sys/firmware/*", name);
+    each("/sys/firmware/efi/*", name);
     each("/sys/bus/*/drivers/*", name);
     puts("inspected");
     fflush(stdout);

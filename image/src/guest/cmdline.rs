@@ -26,7 +26,9 @@ const LEFT_OFF: &[&str] = &[
 /// Without ACPI the kernel must be told where the PCI bus is, and how to reset. `noearly` skips the workarounds that
 /// change the memory map on a device's word.
 const WITHOUT_ACPI: &str = "pci=lastbus=1,nommconf,noearly reboot=pci";
-/// Nor would it look for a TPM.
+/// Nothing needs them, and Linux would map a PCI device that the host places over their memory as private.
+const WITHOUT_EFI_SERVICES: &str = "efi=noruntime";
+/// Without ACPI it would not look for a TPM.
 const WITH_TPM: &str = "tpm_tis.force=1 tpm_tis.interrupts=0";
 /// Azure's guests need ACPI, and get it from the measured paravisor. Their keyboard controller is still the host's.
 const ON_AZURE: &str = "initcall_blacklist=i8042_init";
@@ -54,7 +56,8 @@ pub(super) fn of(settings: BootSettings, machine: &Machine) -> String {
 
 fn on_snp(machine: &Machine) -> String {
     // Our firmware reads `nr_cpus` too, and refuses to boot until that many vCPUs have started.
-    let words = format!("initcall_blacklist={} {WITHOUT_ACPI} nr_cpus={}", LEFT_OFF.join(","), machine.vcpus);
+    let (left_off, vcpus) = (LEFT_OFF.join(","), machine.vcpus);
+    let words = format!("initcall_blacklist={left_off} {WITHOUT_ACPI} {WITHOUT_EFI_SERVICES} nr_cpus={vcpus}");
     match machine.tpm {
         Tpm::Required => format!("{words} {WITH_TPM}"),
         Tpm::None => words,
