@@ -13,7 +13,7 @@ use crate::outcome::Outcome;
 const EXAMPLES: &str = "\
 Example, in the VM and then anywhere:
   tpm2_nvread -C o 0x01400001 -o hcl.bin
-  tpm2_quote -c 0x81000003 -l sha256:4,9,11,12 -q \"$NONCE\" -m quote.msg -s quote.sig -o quote.pcrs
+  tpm2_quote -c 0x81000003 -l sha256:2,4,9,11,12 -q \"$NONCE\" -m quote.msg -s quote.sig -o quote.pcrs
   strongroom verify azure --hcl hcl.bin --fetch --attest quote.msg --signature quote.sig \\
       --pcrs quote.pcrs --nonce \"$NONCE\"";
 
