@@ -77,8 +77,19 @@ fn heads_past_the_limit_are_refused_by_name() {
 }
 
 #[test]
+fn characters_that_curl_leaves_bare_in_a_url_are_encoded_and_in_a_body_are_not() {
+    assert_eq!(sh(r#"curl -sS 'https://api.test/bare/[1-3]?q=stars:>100+"a"'"#), "okokok");
+    assert_eq!(LAB.api.seen("/bare/3")[0].target, "/bare/3?q=stars:%3E100+%22a%22");
+    let upload = "curl -sS -H 'Expect: 100-continue' -T transcript https://api.test/body";
+    let echoed = sh(&format!("printf 'GET /<a> HTTP/1.1\\r\\n' >transcript; {upload}"));
+    assert_eq!(echoed, "GET /<a> HTTP/1.1\r\n");
+}
+
+#[test]
 fn a_request_that_is_not_http_is_refused_by_name() {
-    wait_until("the denial", || denials(&run("sh", "curl -s 'https://raw.test/?q=<a>'")) == ["request_syntax"]);
+    wait_until("the denial", || {
+        denials(&run("sh", "curl -s -H 'bad name: x' https://raw.test/")) == ["request_syntax"]
+    });
 }
 
 #[test]

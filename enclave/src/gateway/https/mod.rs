@@ -11,6 +11,7 @@ mod overrides;
 mod range;
 mod rebuff;
 mod request;
+mod request_line;
 mod response;
 
 use std::convert::Infallible;
@@ -36,6 +37,7 @@ use crate::room::Occupants;
 use client::Clients;
 pub(super) use cookies::Jar;
 use rebuff::{Fate, Rebuff};
+use request_line::OpenBodies;
 
 /// For a request's head and a response's. curl's own limits are a little lower.
 const MAX_HEAD_BYTES: usize = 320 << 10;
@@ -89,6 +91,14 @@ fn streamed(chunks: Chunks) -> Body {
     StreamBody::new(chunks.map_ok(Frame::data)).boxed_unsync()
 }
 
+fn take_body(body: Incoming, open: OpenBodies) -> Body {
+    let broken = move |error| {
+        let _held_with_the_body = &open;
+        Rebuff::forbidden("request_body", format!("the tool's request broke off: {error}"))
+    };
+    body.map_err(broken).boxed_unsync()
+}
+
 impl Door {
     pub(super) fn new(
         upstream: &str,
@@ -119,18 +129,18 @@ impl Door {
             }
             Err(_) => return,
         };
-        let service = hyper::service::service_fn(|request| self.answer(request, &occupants, jar.as_deref()));
+        let open_bodies = OpenBodies::default();
+        let service = hyper::service::service_fn(|request: Request<Incoming>| {
+            self.answer(request.map(|body| take_body(body, open_bodies.clone())), &occupants, jar.as_deref())
+        });
         let mut server = hyper::server::conn::http1::Builder::new();
         server.max_buf_size(MAX_HEAD_BYTES).max_headers(MAX_HEADERS).preserve_header_case(true).auto_date_header(false);
-        match server.serve_connection(TokioIo::new(&mut stream), service).await {
+        match server.serve_connection(TokioIo::new(Box::pin(open_bodies.escaping(&mut stream))), service).await {
             Ok(()) => {}
             Err(error) if error.is_parse_too_large() => {
                 deny("request_head", format!("a request has at most {MAX_HEADERS} headers, in {MAX_HEAD_BYTES} bytes"))
             }
-            Err(error) if error.is_parse() => deny(
-                "request_syntax",
-                format!("the request is not valid HTTP: {error}; percent-encode such characters as \" and < in a URL"),
-            ),
+            Err(error) if error.is_parse() => deny("request_syntax", format!("the request is not valid HTTP: {error}")),
             Err(_) => return,
         }
         // Closing with a body unread would reset the connection, and the tool could miss its answer.
@@ -139,7 +149,7 @@ impl Door {
 
     async fn answer(
         &self,
-        request: Request<Incoming>,
+        request: Request<Body>,
         occupants: &Occupants,
         jar: Option<&Jar>,
     ) -> Result<Response<Body>, Infallible> {
@@ -158,7 +168,7 @@ impl Door {
 
     async fn forward(
         &self,
-        request: Request<Incoming>,
+        request: Request<Body>,
         exchange: &Arc<Exchange>,
         jar: Option<&Jar>,
     ) -> Result<Response<Body>, Rebuff> {
@@ -183,7 +193,7 @@ impl Door {
     }
 
     /// The request as it may be sent, and whether it may write.
-    async fn permit(&self, request: Request<Incoming>, requester: &Requester) -> Result<(Parts, Body, bool), Rebuff> {
+    async fn permit(&self, request: Request<Body>, requester: &Requester) -> Result<(Parts, Body, bool), Rebuff> {
         let (mut head, body) = request.into_parts();
         let deployment = &requester.services().deployment;
         request::check_unambiguous(&head, &self.origin)?;
@@ -194,8 +204,7 @@ impl Door {
 
         // The tool's `Connection` header could strip what says how to read the body, so this comes first.
         request::rewrite(&mut head, &self.origin, self.auth.as_ref(), &requester.keyring().scrubber)?;
-        let broken = |error| Rebuff::forbidden("request_body", format!("the tool's request broke off: {error}"));
-        let mut body = overrides::screen(&head, body.map_err(broken).boxed_unsync()).await?;
+        let mut body = overrides::screen(&head, body).await?;
         if granted.needs_approval {
             body = whole(approval::obtain(requester, &granted, &self.origin, &head, body).await?);
         }
