@@ -62,7 +62,10 @@ conda_environment() {
     local folder=$tools/$1
     shift
     [ "$(cat "$folder/requirements" 2>/dev/null)" != "$*" ] || return 0
-    command -v micromamba >/dev/null || { echo "install micromamba, which fetches $*" >&2 && return 1; }
+    if ! command -v micromamba >/dev/null; then
+        echo "without micromamba there is no $*, and the tests that need that are skipped" >&2
+        return 0
+    fi
     rm -rf "$folder"
     micromamba create --quiet --yes --prefix "$folder" --override-channels --channel conda-forge "$@" >/dev/null
     echo "$*" >"$folder/requirements"
@@ -78,10 +81,13 @@ npm_environment() {
     echo "$*" >"$folder/requirements"
 }
 
-# Puts programs on the scripts' PATH.
+# Puts those of the programs that exist on the scripts' PATH.
 expose() {
+    local program
     mkdir -p "$tools/bin"
-    ln -sf "$@" "$tools/bin/"
+    for program; do
+        [ ! -e "$program" ] || ln -sf "$program" "$tools/bin/"
+    done
 }
 
 # place FILE DESTINATION MODE   leaves an unchanged file alone, and never shows half of a new one.

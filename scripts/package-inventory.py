@@ -22,7 +22,8 @@ from typing import Any
 TARGET = "x86_64-unknown-linux-gnu"
 # Each workspace, with the package at the top of what is shipped from it and the features that it is built with.
 PROGRAMS = [
-    (Path("."), "strongroom", "strongroom-enclave/tpm"),
+    (Path("."), "strongroom", "strongroom-guest/tpm"),
+    (Path("."), "strongroom-guest-azure", "strongroom-guest/tpm"),
     (Path("wasm"), "strongroom-wasm", ""),
 ]
 LICENCE_FILE = re.compile(r"(licen[cs]e|copying|copyright|notice|unlicense)([-._].*)?(?<!\.rs)", re.IGNORECASE)

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use strongroom_protocol::Failure;
+use strongroom_project::stack;
+use strongroom_protocol::{Check, Failure};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -97,7 +98,8 @@ pub(crate) fn run() -> ExitCode {
     match Cli::try_parse() {
         Ok(Cli { global, command }) => dispatch(command, &global).unwrap_or_else(Outcome::from).print(global.json),
         Err(error) if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") => {
-            Outcome::from(Failure::usage("usage", error.render().to_string().trim_start_matches("error: "))).print(true)
+            Outcome::from(Failure::usage(Check::Usage, error.render().to_string().trim_start_matches("error: ")))
+                .print(true)
         }
         Err(error) => error.exit(),
     }
@@ -131,8 +133,8 @@ fn dispatch(command: Command, global: &Global) -> CommandResult {
         Command::Exec(args) => block_on(commands::exec::run(args, global)),
         Command::WriteManuals { share } => crate::manuals::write(Cli::command(), &share),
         Command::ExecKeeper(args) => block_on(commands::exec::keeper::run(args)),
-        Command::LocalBroker => block_on(crate::stack::broker::serve()),
-        Command::LocalLauncher => block_on(crate::stack::host::serve()),
+        Command::LocalBroker => block_on(async { stack::broker::serve().await.map(|()| Outcome::streamed()) }),
+        Command::LocalLauncher => block_on(async { stack::host::serve().await.map(|()| Outcome::streamed()) }),
         Command::GuestPipe { peer } => block_on(async {
             // Its standard error is the guest's connection too.
             let _ = strongroom_host::qemu::pipe(&peer).await;
@@ -140,7 +142,7 @@ fn dispatch(command: Command, global: &Global) -> CommandResult {
         }),
         Command::Enclave { cmdline } => block_on(async {
             // Its failures reach the user through its launcher.
-            let _ = strongroom_enclave::run_as_process(&cmdline).await.inspect_err(|failure| tracing::debug!(%failure));
+            let _ = strongroom_runtime::run_as_process(&cmdline).await.inspect_err(|failure| tracing::debug!(%failure));
             Ok(Outcome::streamed())
         }),
     }
@@ -173,7 +175,7 @@ fn start_logging(command: &Command, global: &Global) {
 
 /// Runs a command that needs tokio.
 pub(crate) fn block_on(command: impl Future<Output = CommandResult>) -> CommandResult {
-    let runtime = tokio::runtime::Runtime::new().map_err(|error| Failure::unavailable("runtime", error))?;
+    let runtime = tokio::runtime::Runtime::new().map_err(|error| Failure::unavailable(Check::Runtime, error))?;
     let result = runtime.block_on(command);
     // A read of standard input cannot be cancelled, and must not keep the process alive.
     runtime.shutdown_background();

@@ -2,17 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
+use strongroom_client::{Client, Connection};
 use strongroom_emulator::Fault;
+use strongroom_local::{files, note};
+use strongroom_project::project::{Project, Role};
+use strongroom_project::stack::{Running, Stack, Visit};
 use strongroom_protocol::boot::Mode;
-use strongroom_protocol::connection::Connection;
 use strongroom_protocol::{Failure, SigningKey};
 
 use crate::cli::Global;
-use crate::client::Client;
-use crate::files;
-use crate::outcome::note;
-use crate::project::{Project, Role};
-use crate::stack::{Running, Stack, Visit};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {

@@ -1,22 +1,15 @@
 //! The `strongroom` command.
 
 mod bridge;
+mod broker_options;
 mod cli;
-mod client;
 mod commands;
 mod destination;
-mod files;
-mod guest_image;
-mod launcher;
 mod manuals;
 mod outcome;
 mod output;
-mod owner;
-mod project;
-mod sandboxes;
-mod signals;
-mod stack;
 
 fn main() -> std::process::ExitCode {
-    strongroom_enclave::run_if_child().unwrap_or_else(cli::run)
+    // In `process` mode this program is also the runtime's spawner and its validator.
+    strongroom_runtime::run_if_spawner().or_else(strongroom_validator::run_if_asked).unwrap_or_else(cli::run)
 }

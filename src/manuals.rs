@@ -4,9 +4,9 @@ use std::path::Path;
 
 use clap::Command;
 use clap_complete::Shell;
+use strongroom_local::files;
 use strongroom_protocol::Failure;
 
-use crate::files;
 use crate::outcome::{CommandResult, Outcome};
 
 /// Where each shell looks, under `share`.

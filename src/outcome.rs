@@ -5,7 +5,8 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 use serde_json::{Map, Value};
-use strongroom_protocol::{Failure, printable, visible_json};
+use strongroom_local::{note, printable, visible_json};
+use strongroom_protocol::{Check, Failure};
 
 /// What every command returns. An `Err` is a failure with nothing else to show.
 pub(crate) type CommandResult = Result<Outcome, Failure>;
@@ -52,7 +53,7 @@ impl Outcome {
         if json && !(self.streamed && self.failure.is_none()) {
             self.fields.insert("ok".into(), self.failure.is_none().into());
             if let Some(failure) = &self.failure {
-                self.fields.insert("check".into(), failure.check.as_str().into());
+                self.fields.insert("check".into(), failure.check.name().into());
                 self.fields.insert("message".into(), failure.message.as_str().into());
             }
             self.stdout = (visible_json(Value::Object(self.fields).to_string()) + "\n").into();
@@ -60,7 +61,7 @@ impl Outcome {
         let written = io::stdout().write_all(&self.stdout).and_then(|()| io::stdout().flush());
         let unwritten = written.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe);
         let unwritten =
-            unwritten.map(|error| Failure::unavailable("stdout", format!("cannot write the result: {error}")));
+            unwritten.map(|error| Failure::unavailable(Check::Stdout, format!("cannot write the result: {error}")));
         match self.failure.or(unwritten) {
             None => ExitCode::SUCCESS,
             Some(failure) => {
@@ -75,10 +76,4 @@ impl From<Failure> for Outcome {
     fn from(failure: Failure) -> Self {
         Self::default().with_failure(failure)
     }
-}
-
-/// A line for the user on stderr. Unlike `eprintln!`, it escapes control characters and survives a closed pipe.
-pub(crate) fn note(text: impl ToString) {
-    // One write, so that another process on the same terminal cannot come between the line and its end.
-    let _ = io::stderr().write_all((printable(&text.to_string()) + "\n").as_bytes());
 }

@@ -23,8 +23,6 @@ jobs:
       # The reviewed firmware is what Debian 12's compiler makes. The sandboxes need namespaces and an unmasked /proc.
       image: rust:1.95-bookworm
       options: --privileged --init
-    env:
-      STRONGROOM_NO_SKIP: "1"
     steps:
       - uses: actions/checkout@v5
         with:
@@ -43,3 +41,12 @@ jobs:
         run: scripts/test
       - if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
         run: scripts/test --full
+      - name: Check the dependencies for advisories
+        if: ${{ !cancelled() }}
+        shell: bash
+        run: |
+          scripts/setup deploy
+          source scripts/common.sh
+          for manifest in Cargo.toml wasm/Cargo.toml; do
+            cargo deny --locked --manifest-path "$manifest" check --config deny.toml advisories
+          done

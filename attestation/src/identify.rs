@@ -3,7 +3,7 @@
 use x509_parser::prelude::{CertificateRevocationList, FromDer, SubjectPublicKeyInfo, X509Certificate};
 
 use crate::input::contains;
-use crate::snp::{self, Report};
+use crate::snp::{REPORT_BYTES, is_table};
 
 pub(crate) const REPORT: &str = "an SNP report";
 pub(crate) const HCL: &str = "an Azure HCL report";
@@ -23,8 +23,8 @@ pub(crate) fn identify(bytes: &[u8]) -> Option<&'static str> {
         [b'H', b'C', b'L', b'A', ..] => HCL,
         [0xff, b'T', b'C', b'G', ..] | [_, _, 0xff, b'T', b'C', b'G', ..] => ATTEST,
         [0xff, 0xfe, _, 0, ..] | [0xfe, 0xff, 0, ..] => "UTF-16 text; save it as UTF-8",
-        [2..=5, 0, 0, 0, ..] if bytes.len() == Report::SIZE => REPORT,
-        [2..=5, 0, 0, 0, ..] if bytes.get(Report::SIZE..).is_some_and(snp::is_table) => {
+        [2..=5, 0, 0, 0, ..] if bytes.len() == REPORT_BYTES => REPORT,
+        [2..=5, 0, 0, 0, ..] if bytes.get(REPORT_BYTES..).is_some_and(is_table) => {
             "an SNP report followed by a certificate table; split it after 1184 bytes"
         }
         [0, 0, 0, 0, 0xa0, 4, 0, 0, ..] => "the firmware's response message; the report is its bytes 32 to 1215",
@@ -37,7 +37,7 @@ pub(crate) fn identify(bytes: &[u8]) -> Option<&'static str> {
         [0x30, ..] if X509Certificate::from_der(bytes).is_ok() => CERTIFICATE,
         [0x30, ..] if CertificateRevocationList::from_der(bytes).is_ok() => CRL,
         [0x30, ..] if SubjectPublicKeyInfo::from_der(bytes).is_ok() => PUBLIC_KEY,
-        _ if snp::is_table(bytes) => TABLE,
+        _ if is_table(bytes) => TABLE,
         [b'{', rest @ ..] if rest.trim_ascii_start().starts_with(b"\"") => "JSON; extract the field that holds it",
         _ if contains(bytes, b"PRIVATE KEY-----") => "a private key",
         _ if contains(bytes, b"BEGIN CERTIFICATE-") => CERTIFICATE,

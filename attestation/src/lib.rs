@@ -33,6 +33,9 @@
 //! | TPM quote, PCR values, event log | [`tpm::Quote::verify`] | [`Policy::admit_quote`] |
 //! | Azure HCL report and quote | [`azure::HclReport::verify`], [`azure::VerifiedHcl::verify_quote`] | [`Policy::admit_azure`] |
 //!
+//! Those also judge old evidence. To decide whether a machine gets something now, verify what it has [`Presented`]
+//! against a [`Challenge`], and give the [`Fresh`] result to [`admit`].
+//!
 //! Parsers return an [`InputError`]. Checks return a [`Refusal`], which lists every failed [`Check`]. Only a check can
 //! construct a `Verified…` type or an [`Admission`]. The crate does no I/O: the time and the certificates are arguments.
 //!
@@ -41,9 +44,11 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+mod admission;
 pub mod azure;
 mod check;
 mod crypto;
+mod evidence;
 mod hex_bytes;
 mod identify;
 mod input;
@@ -53,7 +58,9 @@ mod refusal;
 pub mod snp;
 pub mod tpm;
 
+pub use admission::{Admitted, Build, Expected, admit};
 pub use check::Check;
+pub use evidence::{Challenge, Fresh, NotFresh, Presented, QuoteBytes};
 pub use hex_bytes::Hex;
 pub use input::InputError;
 pub use jiff::Timestamp;

@@ -57,6 +57,11 @@ impl Refusal {
         if failures.is_empty() { Ok(()) } else { Err(Self { failures }) }
     }
 
+    /// `failures` is not empty.
+    pub(crate) fn of(failures: Vec<Failure>) -> Self {
+        Self { failures }
+    }
+
     /// For a failure that leaves nothing more to check.
     pub(crate) fn ending_with(mut failures: Vec<Failure>, last: Failure) -> Self {
         failures.push(last);

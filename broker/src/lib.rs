@@ -5,20 +5,22 @@
 #![forbid(unsafe_code)]
 
 pub mod audit;
-pub mod evidence;
 pub mod kds;
-pub mod owner;
 pub mod store;
 
 mod admission;
+mod appraisal;
 mod clock;
 mod gate;
 mod grants;
 mod metrics;
 mod operations;
+mod owner;
+mod server;
 mod service;
 mod throttle;
 
-pub use admission::Trust;
+pub use appraisal::Trust;
 pub use clock::rfc3339;
-pub use service::{Addresses, Broker, Identity, Limits, Owner, Settings};
+pub use server::Broker;
+pub use service::{Addresses, Identity, Limits, Owner, Settings};

@@ -17,7 +17,7 @@ use strongroom_protocol::token::Jwk;
 
 use crate::service::{Arrival, Service};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 const TEXT: &str = "text/plain; charset=utf-8";
 
@@ -34,7 +34,7 @@ pub(crate) async fn serve(service: Arc<Service>, Arrival { stream, ticket, .. }:
     let connection =
         http.keep_alive(false).max_buf_size(MAX_REQUEST_BYTES).serve_connection(TokioIo::new(stream), respond);
     tokio::select! {
-        _ = tokio::time::timeout(PATIENCE, connection) => {}
+        _ = tokio::time::timeout(REQUEST_TIMEOUT, connection) => {}
         () = ticket.evicted() => {}
         () = service.stopping.cancelled() => {}
     }
@@ -69,7 +69,7 @@ fn route(service: &Service, path: &str) -> (StatusCode, &'static str, String) {
             (StatusCode::OK, "text/plain; version=0.0.4", text)
         }
         "/.well-known/jwks.json" => {
-            let keys = Vec::from_iter(service.presence().identity.public_keys().into_iter().map(Jwk::from));
+            let keys = Vec::from_iter(service.tls().identity.public_keys().into_iter().map(Jwk::from));
             (StatusCode::OK, "application/jwk-set+json", json!({ "keys": keys }).to_string())
         }
         _ => (StatusCode::NOT_FOUND, TEXT, "try /healthz, /readyz, /metrics or /.well-known/jwks.json\n".into()),

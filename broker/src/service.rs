@@ -1,34 +1,28 @@
-//! A running broker: its settings, its listeners, and what their connections share.
+//! A broker's settings, and what its connections share.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use strongroom_protocol::checkpoint::Checkpoint;
+use strongroom_protocol::link::Mismatch;
 use strongroom_protocol::tls::{self, Purpose};
-use strongroom_protocol::{Failure, PublicKey, SigningKey};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use strongroom_protocol::{PublicKey, SigningKey};
+use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::audit::{Checkpoint, Event};
+use crate::audit::Event;
 use crate::gate::{Gate, Ticket};
 use crate::metrics::Metrics;
-use crate::store::{Store, StoreSettings};
+use crate::store::{Head, Store, StoreSettings};
 use crate::throttle::Throttle;
-use crate::{Trust, admission, operations, owner};
-
-const BACKLOG: u32 = 4096;
-/// Unproven connections on the owner's listener, and on the one for operations.
-const SIDE_GATE: usize = 256;
-const DRAIN: Duration = Duration::from_secs(10);
-const HOUSEKEEPING: Duration = Duration::from_secs(60);
-const KEEP_APPROVALS_MS: u64 = 60_000;
-const KEEP_ENCLAVES_MS: u64 = 30 * 24 * 3_600_000;
+use crate::{Trust, clock};
 
 pub struct Settings {
     pub trust: Trust,
@@ -86,21 +80,21 @@ impl Default for Limits {
 }
 
 /// An identity, ready to answer handshakes.
-pub(crate) struct Presence {
+pub(crate) struct TlsIdentity {
     pub(crate) identity: Identity,
     pub(crate) admission: tls::Server,
     pub(crate) owner: tls::Server,
 }
 
-impl Presence {
-    fn new(identity: Identity) -> Arc<Self> {
+impl TlsIdentity {
+    pub(crate) fn new(identity: Identity) -> Arc<Self> {
         let server = |purpose| tls::Server::new(purpose, &identity.key);
         Arc::new(Self { admission: server(Purpose::Admission), owner: server(Purpose::Owner), identity })
     }
 }
 
 pub(crate) struct Service {
-    presence: watch::Sender<Arc<Presence>>,
+    pub(crate) tls: watch::Sender<Arc<TlsIdentity>>,
     /// The configuration could not be read again, so an owner who was removed from it may still be let in.
     pub(crate) reload_failed: AtomicBool,
     pub(crate) trust: Trust,
@@ -112,20 +106,35 @@ pub(crate) struct Service {
     pub(crate) metrics: Metrics,
     pub(crate) refusal_logging: Throttle,
     pub(crate) owner_refusal_logging: Throttle,
+    pub(crate) mismatch_logging: Throttle,
     pub(crate) stopping: CancellationToken,
-    tasks: TaskTracker,
+    pub(crate) tasks: TaskTracker,
 }
 
 impl Service {
-    pub(crate) fn presence(&self) -> Arc<Presence> {
-        self.presence.borrow().clone()
+    pub(crate) fn tls(&self) -> Arc<TlsIdentity> {
+        self.tls.borrow().clone()
+    }
+
+    pub(crate) fn checkpoint(&self, head: Head) -> Checkpoint {
+        let time = clock::rfc3339(clock::now_ms());
+        Checkpoint::sign(head.sequence, head.digest, time, &self.tls().identity.key)
+    }
+
+    /// A peer of an older release cannot explain a failed handshake to its own user.
+    pub(crate) fn note_mismatch(&self, error: &io::Error, address: SocketAddr) {
+        if let Some(mismatch) = Mismatch::behind(error)
+            && self.mismatch_logging.pass().is_some()
+        {
+            tracing::warn!(%address, "{mismatch}");
+        }
     }
 
     /// A broker whose disk is full must still start, so a failure here is left to the store's own log line.
-    async fn record_identity(&self) {
-        let presence = self.presence();
-        let owners = presence.identity.owners.iter().map(|(name, owner)| (name.clone(), owner.key)).collect();
-        let event = Event::Configured { key: presence.identity.key.public(), owners };
+    pub(crate) async fn record_identity(&self) {
+        let tls = self.tls();
+        let owners = tls.identity.owners.iter().map(|(name, owner)| (name.clone(), owner.key)).collect();
+        let event = Event::Configured { key: tls.identity.key.public(), owners };
         let _ = self.store.write(|transaction| transaction.record(None, event)).await;
     }
 }
@@ -135,127 +144,4 @@ pub(crate) struct Arrival {
     pub(crate) stream: TcpStream,
     pub(crate) address: SocketAddr,
     pub(crate) ticket: Ticket,
-}
-
-pub struct Broker {
-    service: Arc<Service>,
-    addresses: Addresses,
-}
-
-impl Broker {
-    pub async fn start(settings: Settings) -> Result<Self, Failure> {
-        let Settings { trust, identity, store, addresses, limits } = settings;
-        let (admission, owner) = (listen(addresses.admission)?, listen(addresses.owner)?);
-        let operations = addresses.operations.map(listen).transpose()?;
-        let addresses =
-            Addresses { admission: admission.1, owner: owner.1, operations: operations.as_ref().map(|l| l.1) };
-        let service = Arc::new(Service {
-            presence: watch::Sender::new(Presence::new(identity)),
-            reload_failed: AtomicBool::new(false),
-            store: Store::open(store, trust.is_emulated()).await?,
-            trust,
-            limits,
-            gate: Gate::new(limits.unproven),
-            places: Semaphore::new(limits.enclaves),
-            metrics: Metrics::default(),
-            refusal_logging: Throttle::default(),
-            owner_refusal_logging: Throttle::default(),
-            stopping: CancellationToken::new(),
-            tasks: TaskTracker::new(),
-        });
-        service.record_identity().await;
-        for (deployment, _) in service.store.catalog.borrow().iter().filter(|(_, grants)| grants.restored) {
-            tracing::warn!(deployment, "restored, so nothing is released until its owner runs `strongroom resume`");
-        }
-        service.tasks.spawn(accept(service.clone(), admission.0, service.gate.clone(), admission::serve));
-        service.tasks.spawn(accept(service.clone(), owner.0, Gate::new(SIDE_GATE), owner::serve));
-        if let Some((listener, _)) = operations {
-            service.tasks.spawn(accept(service.clone(), listener, Gate::new(SIDE_GATE), operations::serve));
-        }
-        service.tasks.spawn(keep_house(service.clone()));
-        Ok(Self { service, addresses })
-    }
-
-    /// With the ports that the kernel chose, where port 0 was asked for.
-    pub fn addresses(&self) -> Addresses {
-        self.addresses
-    }
-
-    /// Takes effect at once, for open connections too: a removed owner's next request is refused.
-    pub async fn set_identity(&self, identity: Identity) {
-        self.service.presence.send_replace(Presence::new(identity));
-        self.service.reload_failed.store(false, Ordering::Relaxed);
-        self.service.record_identity().await;
-    }
-
-    /// The broker serves on with the identity that it has, and is not ready until it gets a new one.
-    pub fn note_failed_reload(&self) {
-        self.service.reload_failed.store(true, Ordering::Relaxed);
-    }
-
-    /// Stops listening, lets each connection finish the step that it is in, then closes the store. Leases stay good.
-    pub async fn stop(self) -> Result<(), Failure> {
-        self.service.stopping.cancel();
-        self.service.tasks.close();
-        let _ = tokio::time::timeout(DRAIN, self.service.tasks.wait()).await;
-        let closed = self.service.store.close().await;
-        log_checkpoint(&self.service);
-        Ok(closed?)
-    }
-}
-
-fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr), Failure> {
-    let bind = || -> io::Result<_> {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        let listener = socket.listen(BACKLOG)?;
-        listener.local_addr().map(|bound| (listener, bound))
-    };
-    let remedy = "stop what holds it, or choose another under [listen]";
-    bind().map_err(|error| Failure::unavailable("listen", format!("cannot listen on {address}: {error}; {remedy}")))
-}
-
-async fn accept<F>(service: Arc<Service>, listener: TcpListener, gate: Arc<Gate>, serve: fn(Arc<Service>, Arrival) -> F)
-where
-    F: Future<Output = ()> + Send + 'static,
-{
-    while let Some(accepted) = service.stopping.run_until_cancelled(listener.accept()).await {
-        match accepted {
-            Ok((stream, address)) => {
-                let _ = stream.set_nodelay(true);
-                let ticket = gate.enter(address.ip());
-                service.tasks.spawn(serve(service.clone(), Arrival { stream, address, ticket }));
-            }
-            // Out of descriptors, most likely. Strangers give theirs up first.
-            Err(error) => {
-                if service.refusal_logging.pass().is_some() {
-                    tracing::warn!(%error, "cannot accept a connection; raise the limit on open files");
-                }
-                service.gate.make_room();
-                gate.make_room();
-                tokio::time::sleep(Duration::from_millis(1)).await;
-            }
-        }
-    }
-}
-
-async fn keep_house(service: Arc<Service>) {
-    let mut logged = 0;
-    while service.stopping.run_until_cancelled(tokio::time::sleep(HOUSEKEEPING)).await.is_some() {
-        let tidied = service.store.write(|transaction| {
-            transaction.forget_approvals(transaction.now_ms.saturating_sub(KEEP_APPROVALS_MS))?;
-            transaction.forget_enclaves(transaction.now_ms.saturating_sub(KEEP_ENCLAVES_MS))?;
-            Ok(transaction.head().sequence)
-        });
-        if tidied.await.is_ok_and(|sequence| std::mem::replace(&mut logged, sequence) != sequence) {
-            log_checkpoint(&service);
-        }
-    }
-}
-
-/// Puts a checkpoint where the database's administrator cannot reach it.
-fn log_checkpoint(service: &Service) {
-    let checkpoint = Checkpoint::sign(*service.store.head.borrow(), &service.presence().identity.key);
-    tracing::info!(checkpoint = checkpoint.to_line(), "checkpoint");
 }

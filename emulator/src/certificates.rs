@@ -8,7 +8,7 @@ use yasna::models::ObjectIdentifier;
 use yasna::tags::TAG_UTCTIME;
 use yasna::{DERWriter, Tag, construct_der};
 
-use crate::EmulatorError;
+use crate::error::EmulatorError;
 use crate::report::Tcb;
 
 const ROOT_NAME: &str = "ARK-Genoa";

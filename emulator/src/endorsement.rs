@@ -4,8 +4,9 @@ use aws_lc_rs::signature::{EcdsaKeyPair, RsaKeyPair};
 use serde::{Deserialize, Serialize};
 use strongroom_protocol::Blob;
 
+use crate::certificates;
+use crate::error::EmulatorError;
 use crate::report::Tcb;
-use crate::{EmulatorError, certificates};
 
 const ARK: u128 = 0xc0b406a4_a803_4952_9743_3fb6014cd0ae;
 const ASK: u128 = 0x4ab7b379_bbac_4fe4_a02f_05aef327c782;

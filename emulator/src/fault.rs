@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use strongroom_protocol::boot::{Mode, Platform, Tpm};
 use strongroom_protocol::evidence::Binding;
-use strongroom_protocol::{Digest, random};
+use strongroom_protocol::{Check, Digest, random};
 
 /// What a fault needs of a launch.
 #[derive(Clone, Copy)]
@@ -20,7 +20,7 @@ enum Needs {
 }
 
 macro_rules! faults {
-    ($($variant:ident = $name:literal, $check:literal, $needs:ident, $description:literal;)*) => {
+    ($($variant:ident = $name:literal, $check:ident, $needs:ident, $description:literal;)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Fault {
             $(#[doc = $description] $variant,)*
@@ -33,8 +33,8 @@ macro_rules! faults {
                 match self { $(Self::$variant => $name,)* }
             }
 
-            fn check_on_snp(self) -> &'static str {
-                match self { $(Self::$variant => $check,)* }
+            fn check_on_snp(self) -> Check {
+                match self { $(Self::$variant => Check::$check,)* }
             }
 
             pub fn description(self) -> &'static str {
@@ -49,57 +49,59 @@ macro_rules! faults {
 }
 
 faults! {
-    OtherMeasurement = "other-measurement", "measurement", Nothing,
+    OtherMeasurement = "other-measurement", Measurement, Nothing,
         "the host adds a word to the measured command line";
-    OtherDeployment = "other-deployment", "deployment", SnpOrProcess,
+    OtherDeployment = "other-deployment", Deployment, SnpOrProcess,
         "the host launches a deployment that the owner never pushed";
-    SwappedDeployment = "swapped-deployment", "deployment_digest", SnpOrProcess,
+    SwappedDeployment = "swapped-deployment", DeploymentDigest, SnpOrProcess,
         "the host serves other bytes than the command line names";
-    Debug = "debug", "debug", Nothing,
+    Debug = "debug", Debug, Nothing,
         "the guest's policy lets the host read its memory";
-    MigrationAgent = "migration-agent", "migration_agent", Nothing,
+    MigrationAgent = "migration-agent", MigrationAgent, Nothing,
         "a migration agent can export the guest";
-    OtherGuestPolicy = "other-guest-policy", "guest_policy", Nothing,
+    OtherGuestPolicy = "other-guest-policy", GuestPolicy, Nothing,
         "the host sets a bit of its own in the guest's policy";
-    OldTcb = "old-tcb", "tcb_floor", Nothing,
+    OldTcb = "old-tcb", TcbFloor, Nothing,
         "the chip runs SNP firmware with known flaws";
-    TcbMismatch = "tcb-mismatch", "certificate_tcb", Nothing,
+    TcbMismatch = "tcb-mismatch", CertificateTcb, Nothing,
         "the report claims a newer TCB than its certificate";
-    BadSignature = "bad-signature", "report_signature", Nothing,
+    BadSignature = "bad-signature", ReportSignature, Nothing,
         "one bit of the report's signature is flipped";
-    ForeignRoot = "foreign-root", "root", Nothing,
+    ForeignRoot = "foreign-root", Root, Nothing,
         "a sound chain ends at a root that nobody trusts";
-    RevokedChain = "revoked-chain", "revoked", Nothing,
+    RevokedChain = "revoked-chain", RevokedChain, Nothing,
         "the chain's signing certificate is on the revocation list";
-    OtherVmpl = "other-vmpl", "vmpl", Nothing,
+    OtherVmpl = "other-vmpl", Vmpl, Nothing,
         "the report was asked for at a lower privilege level";
-    ReplayedNonce = "replayed-nonce", "report_data", SnpOrProcess,
+    ReplayedNonce = "replayed-nonce", ReportData, SnpOrProcess,
         "the evidence answers another challenge";
-    RelayedConnection = "relayed-connection", "report_data", SnpOrProcess,
+    RelayedConnection = "relayed-connection", ReportData, SnpOrProcess,
         "the evidence was made for another TLS connection";
-    OtherEnclaveKey = "other-enclave-key", "report_data", SnpOrProcess,
+    OtherEnclaveKey = "other-enclave-key", ReportData, SnpOrProcess,
         "the evidence vouches for another enclave's key";
-    OtherAttestationKey = "other-attestation-key", "report_data", AnyTpm,
+    OtherAttestationKey = "other-attestation-key", ReportData, AnyTpm,
         "the report vouches for another TPM key than the quote's";
-    ReplayedQuote = "replayed-quote", "quote_nonce", EmulatedTpm,
+    ReplayedQuote = "replayed-quote", QuoteNonce, EmulatedTpm,
         "the quote answers another challenge";
-    BadQuoteSignature = "bad-quote-signature", "quote_signature", EmulatedTpm,
+    BadQuoteSignature = "bad-quote-signature", QuoteSignature, EmulatedTpm,
         "one bit of the quote's signature is flipped";
-    OtherPcr = "other-pcr", "pcr_value", EmulatedTpm,
+    OtherPcr = "other-pcr", PcrValue, EmulatedTpm,
         "quote and event log agree on another value of PCR 9";
-    EditedEventLog = "edited-event-log", "event_log", EmulatedTpm,
+    EditedEventLog = "edited-event-log", EventLog, EmulatedTpm,
         "the event log does not lead to the quoted values";
-    OtherParavisor = "other-paravisor", "measurement", Paravisor,
+    OtherParavisor = "other-paravisor", Measurement, Paravisor,
         "the VM runs under a paravisor that nobody has pinned";
 }
 
 impl Fault {
     /// The check that must refuse it. On `azure` the quote, not the report, covers the guest and the binding.
-    pub fn check(self, platform: Platform) -> &'static str {
+    pub fn check(self, platform: Platform) -> Check {
         match (platform, self) {
-            (Platform::Azure, Self::OtherMeasurement) => "pcr_value",
-            (Platform::Azure, Self::OtherAttestationKey) => "attestation_key",
-            (Platform::Azure, Self::ReplayedNonce | Self::RelayedConnection | Self::OtherEnclaveKey) => "quote_nonce",
+            (Platform::Azure, Self::OtherMeasurement) => Check::PcrValue,
+            (Platform::Azure, Self::OtherAttestationKey) => Check::AttestationKey,
+            (Platform::Azure, Self::ReplayedNonce | Self::RelayedConnection | Self::OtherEnclaveKey) => {
+                Check::QuoteNonce
+            }
             _ => self.check_on_snp(),
         }
     }

@@ -10,10 +10,11 @@ use aws_lc_rs::signature::{
     ECDSA_P256_SHA256_FIXED_SIGNING, ECDSA_P384_SHA384_FIXED_SIGNING, EcdsaKeyPair, RsaKeyPair,
 };
 use serde::{Deserialize, Serialize};
-use strongroom_protocol::{Blob, from_versioned_json, random, user_cache};
+use strongroom_local::user_cache;
+use strongroom_protocol::{Blob, from_versioned_json, random};
 
-use crate::EmulatorError;
 use crate::endorsement::Endorsement;
+use crate::error::EmulatorError;
 
 const VERSION: u32 = 1;
 const IDENTITY_FILE: &str = "identity.json";

@@ -8,72 +8,31 @@
 mod azure;
 mod certificates;
 mod endorsement;
+mod error;
 mod fault;
 mod identity;
 mod report;
+mod snp;
 mod tpm;
 mod tpm_key;
 
 use std::fs::File;
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use strongroom_measurements::{LaunchDigest, paravisor, process};
+use strongroom_measurements::{LaunchDigest, process};
 use strongroom_protocol::boot::Platform;
 use strongroom_protocol::emulation::{MAX_MESSAGE_BYTES, SignerRequest};
 use strongroom_protocol::evidence::{Binding, Quote, Report};
 use strongroom_protocol::wire::{self, WireError};
-use strongroom_protocol::{Blob, Digest, Failure, random};
+use strongroom_protocol::{Blob, Digest};
 use tokio::io::{AsyncRead, AsyncWrite};
 
+pub use error::EmulatorError;
 pub use fault::{Fault, UnknownFault};
-use identity::Identity;
 pub use identity::root_certificate;
 use report::SecurityProcessor;
 use tpm::Tpm;
 use tpm_key::AttestationKey;
-
-#[derive(Debug, thiserror::Error)]
-pub enum EmulatorError {
-    #[error(transparent)]
-    Cache(io::Error),
-    #[error("the emulator cannot use {path}: {cause}")]
-    File { path: PathBuf, cause: io::Error },
-    #[error("the emulator's keys in {path} cannot be read: {cause}; delete the file, and new keys will be made")]
-    Keys { path: PathBuf, cause: String },
-    #[error("the emulator's cryptography failed")]
-    Crypto,
-    #[error("the guest asked the emulator for a quote, and has a TPM of its own for that")]
-    NoTpm,
-    #[error("the emulator cannot provision swtpm: {0}")]
-    Provisioning(io::Error),
-    #[error("the emulator's connection to the guest failed: {0}")]
-    Wire(#[from] WireError),
-}
-
-impl EmulatorError {
-    fn file(path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self::File { path: path.to_owned(), cause }
-    }
-}
-
-impl From<aws_lc_rs::error::Unspecified> for EmulatorError {
-    fn from(_: aws_lc_rs::error::Unspecified) -> Self {
-        Self::Crypto
-    }
-}
-
-impl From<aws_lc_rs::error::KeyRejected> for EmulatorError {
-    fn from(_: aws_lc_rs::error::KeyRejected) -> Self {
-        Self::Crypto
-    }
-}
-
-impl From<EmulatorError> for Failure {
-    fn from(error: EmulatorError) -> Self {
-        Self::unavailable("emulator", error)
-    }
-}
 
 /// Signs evidence for one guest.
 pub struct Emulator {
@@ -93,30 +52,21 @@ impl Emulator {
     ) -> Result<Self, EmulatorError> {
         let digest = File::open(runtime).and_then(Digest::of_reader).map_err(EmulatorError::file(runtime))?;
         let measured = process::predict(&digest.0, cmdline);
-        let (emulator, key) = match platform {
-            Platform::Snp => (
-                Self::for_snp_vm(measured.launch_digest, fault)?,
-                AttestationKey::Ecc(Identity::load()?.attestation_key()?),
-            ),
-            Platform::Azure => (Self::for_azure_vm(fault)?, AttestationKey::new_rsa()?),
+        let (processor, key) = match platform {
+            Platform::Snp => (snp::processor(measured.launch_digest, fault)?, snp::attestation_key()?),
+            Platform::Azure => (azure::processor(fault)?, AttestationKey::new_rsa()?),
         };
-        Ok(Self { tpm: Some(Tpm::new(key, measured.log, fault)), ..emulator })
+        Ok(Self { platform, processor, tpm: Some(Tpm::new(key, measured.log, fault)), fault })
     }
 
     /// For a guest under QEMU, which has a TPM of its own. `launched` is the digest of what QEMU is given.
     pub fn for_snp_vm(launched: LaunchDigest, fault: Option<Fault>) -> Result<Self, EmulatorError> {
-        let processor = SecurityProcessor::new(&Identity::load()?, (launched, [0; 48]), fault)?;
-        Ok(Self { platform: Platform::Snp, processor, tpm: None, fault })
+        Ok(Self { platform: Platform::Snp, processor: snp::processor(launched, fault)?, tpm: None, fault })
     }
 
     /// For a guest under QEMU, whose TPM must be given to [`Self::provision`] before it boots.
     pub fn for_azure_vm(fault: Option<Fault>) -> Result<Self, EmulatorError> {
-        let launched = match fault {
-            Some(Fault::OtherParavisor) => (LaunchDigest(random()), random()),
-            _ => (paravisor::launch_digest(), paravisor::id_key_digest()),
-        };
-        let processor = SecurityProcessor::new(&Identity::load()?, launched, fault)?;
-        Ok(Self { platform: Platform::Azure, processor, tpm: None, fault })
+        Ok(Self { platform: Platform::Azure, processor: azure::processor(fault)?, tpm: None, fault })
     }
 
     /// Does to a started TPM what Azure's paravisor does: puts in an attestation key, and a report that vouches for it.
@@ -148,13 +98,7 @@ impl Emulator {
     pub fn report(&self, binding: &Binding) -> Result<Report, EmulatorError> {
         let bytes = match self.platform {
             Platform::Azure => azure::hcl_report(&self.processor, &self.attestation_key()?, self.fault)?,
-            Platform::Snp => {
-                let mut binding = self.spoiled(binding);
-                if self.fault == Some(Fault::OtherAttestationKey) {
-                    binding.attestation_key = AttestationKey::new_ecc()?.public_area();
-                }
-                self.processor.report(&binding.report_data())?
-            }
+            Platform::Snp => snp::report(&self.processor, self.spoiled(binding), self.fault)?,
         };
         Ok(Report { bytes: bytes.into(), certificates: self.processor.endorsement.table() })
     }

@@ -3,12 +3,14 @@
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::EcdsaKeyPair;
 use strongroom_measurements::LaunchDigest;
-use strongroom_protocol::boot::GUEST_POLICY;
 use strongroom_protocol::random;
+use strongroom_protocol::snp::GUEST_POLICY;
 
+use crate::certificates;
 use crate::endorsement::Endorsement;
+use crate::error::EmulatorError;
+use crate::fault::Fault;
 use crate::identity::Identity;
-use crate::{EmulatorError, Fault, certificates};
 
 const REPORT_BYTES: usize = 0x4a0;
 

@@ -6,8 +6,9 @@ use strongroom_measurements::{Event, replay};
 use strongroom_protocol::evidence::{Binding, Quote};
 use strongroom_protocol::{Digest, random};
 
+use crate::error::EmulatorError;
+use crate::fault::Fault;
 use crate::tpm_key::{AttestationKey, TPM_ALG_SHA256, TPM_RH_ENDORSEMENT, sized};
-use crate::{EmulatorError, Fault};
 
 const TPM_GENERATED_VALUE: u32 = 0xff54_4347;
 const TPM_ST_ATTEST_QUOTE: u16 = 0x8018;

@@ -5,7 +5,7 @@ use aws_lc_rs::rsa::KeySize;
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair, RSA_PKCS1_SHA256, RsaKeyPair};
 use strongroom_protocol::Blob;
 
-use crate::EmulatorError;
+use crate::error::EmulatorError;
 
 pub(crate) const TPM_RH_ENDORSEMENT: u32 = 0x4000_000b;
 pub(crate) const TPM_ALG_SHA256: u16 = 0x000b;

@@ -4,8 +4,8 @@ use std::io;
 use std::path::PathBuf;
 use std::process::Stdio;
 
-use strongroom_protocol::Failure;
 use strongroom_protocol::relay::ProcessLink;
+use strongroom_protocol::{Check, Failure};
 use tokio::net::TcpStream;
 use tokio::process::{Child, Command};
 use tokio_util::either::Either;
@@ -45,7 +45,8 @@ impl Boot {
                     let child = command.stdin(theirs).stdout(Stdio::null()).kill_on_drop(true).spawn()?;
                     Ok((Guest::Process(child), Link::Process(link)))
                 });
-                started.map_err(|error| Failure::unavailable("launch", format!("cannot start the enclave: {error}")))
+                started
+                    .map_err(|error| Failure::unavailable(Check::Launch, format!("cannot start the enclave: {error}")))
             }
         }
     }
@@ -58,7 +59,7 @@ impl Guest {
             Self::Vm(vm) => vm.ended().await,
             Self::Process(child) => {
                 let how = child.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string());
-                Failure::unavailable("enclave", format!("the enclave ended ({how})"))
+                Failure::unavailable(Check::Enclave, format!("the enclave ended ({how})"))
             }
         }
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use strongroom_protocol::boot::files;
 use strongroom_protocol::deployment::Deployment;
-use strongroom_protocol::relay::{GuestRequest, HostReply, MAX_MESSAGE_BYTES};
+use strongroom_protocol::relay::{self, GuestRequest, HostReply};
 use strongroom_protocol::wire;
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
@@ -48,8 +48,7 @@ impl Relay {
 
     /// Serves one connection from the guest. One that is to carry its status is handed back.
     pub(crate) async fn serve<S: AsyncRead + AsyncWrite + Unpin>(&self, mut guest: S) -> io::Result<Option<S>> {
-        let request =
-            timeout(REQUEST_TIME, wire::receive(&mut guest, MAX_MESSAGE_BYTES)).await?.map_err(io::Error::other)?;
+        let request = timeout(REQUEST_TIME, relay::take_request(&mut guest)).await??;
         match request {
             GuestRequest::Status => return reply(&mut guest, Ok(())).await.map(|()| Some(guest)),
             GuestRequest::Deployment => send_file(guest, Ok(&self.deployment[..])).await?,
@@ -140,11 +139,11 @@ mod tests {
         let mut relay = Relay::new(PathBuf::new(), Vec::new(), Vec::new());
         relay.upstreams.insert("api".into(), address.clone());
         for (name, is_granted) in [(address.as_str(), false), ("api", true)] {
-            let (mut guest, host) = tokio::io::duplex(1024);
-            wire::send(&mut guest, &GuestRequest::Upstream(name.into())).await.unwrap();
-            let reply: HostReply = tokio::select! {
+            let (guest, host) = tokio::io::duplex(1024);
+            let request = GuestRequest::Upstream(name.into());
+            let reply = tokio::select! {
                 biased;
-                reply = wire::receive(&mut guest, 1024) => reply.unwrap(),
+                reply = relay::ask(guest, &request) => reply,
                 _ = async { (relay.serve(host).await, std::future::pending::<()>().await) } => unreachable!(),
             };
             assert_eq!((reply.is_ok(), listener.accept().is_ok()), (is_granted, is_granted));

@@ -7,9 +7,10 @@ use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use serde::{Deserialize, Serialize};
+use strongroom_protocol::link::Mismatch;
 use strongroom_protocol::relay::{CALLER_PORT, EMULATOR_PORT, GuestStatus, HOST_PORT, MAX_MESSAGE_BYTES};
 use strongroom_protocol::wire::{self, WireError};
-use strongroom_protocol::{Failure, FailureKind};
+use strongroom_protocol::{Check, Failure, FailureKind};
 use tokio::io::{AsyncWriteExt, WriteHalf};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
@@ -104,15 +105,16 @@ impl Supervisor {
         stop: &CancellationToken,
         mut on_status: impl FnMut(GuestStatus),
     ) -> Result<(), Failure> {
-        let patience = GuestStatus::HEARTBEAT * MISSED_HEARTBEATS;
-        let (mut from_guest, mut from_callers) = (JoinSet::new(), JoinSet::new());
+        let silence_limit = GuestStatus::HEARTBEAT * MISSED_HEARTBEATS;
+        let mut from_guest = JoinSet::<Result<Option<Stream>, Mismatch>>::new();
+        let mut from_callers = JoinSet::new();
         let mut statuses: BoxStream<Result<GuestStatus, WireError>> = futures_util::stream::pending().boxed();
         let mut lifeline: Option<WriteHalf<Stream>> = None;
-        let (mut latest, mut deadline, mut is_stopping) = (None, Instant::now() + patience, false);
+        let (mut latest, mut deadline, mut is_stopping) = (None, Instant::now() + silence_limit, false);
         let (mut link_is_open, mut has_served) = (true, false);
         let stopped = || match stop.is_cancelled() {
             true => Ok(()),
-            false => Err(Failure::unavailable("enclave", "the enclave was stopped, and not by its launcher")),
+            false => Err(Failure::unavailable(Check::Enclave, "the enclave was stopped, and not by its launcher")),
         };
         let failure = loop {
             tokio::select! {
@@ -123,7 +125,7 @@ impl Supervisor {
                     Err(_) => {}
                     Ok(_) if is_stopping => {}
                     Ok(status) => {
-                        deadline = Instant::now() + patience;
+                        deadline = Instant::now() + silence_limit;
                         has_served |= matches!(status, GuestStatus::Ready { .. });
                         if latest.replace(status.clone()).as_ref() != Some(&status) {
                             on_status(status);
@@ -141,12 +143,16 @@ impl Supervisor {
                     (deadline, is_stopping) = (Instant::now() + STOP_TIME, true);
                 }
                 () = sleep_until(deadline) => {
-                    let waited = if is_stopping { STOP_TIME } else { patience };
-                    break Failure::unavailable("enclave", format!("the enclave has been silent for {waited:?}"));
+                    let waited = if is_stopping { STOP_TIME } else { silence_limit };
+                    break Failure::unavailable(Check::Enclave, format!("the enclave has been silent for {waited:?}"));
                 }
-                Some(served) = from_guest.join_next() => if let Ok(Some(stream)) = served {
-                    let (reader, writer) = tokio::io::split(stream);
-                    (statuses, lifeline) = (wire::incoming(reader, MAX_MESSAGE_BYTES).fuse().boxed(), Some(writer));
+                Some(served) = from_guest.join_next() => match served {
+                    Ok(Ok(Some(stream))) => {
+                        let (reader, writer) = tokio::io::split(stream);
+                        (statuses, lifeline) = (wire::incoming(reader, MAX_MESSAGE_BYTES).fuse().boxed(), Some(writer));
+                    }
+                    Ok(Err(mismatch)) => return Err(mismatch.into()),
+                    _ => {}
                 },
                 Some(_) = from_callers.join_next() => {}
                 accepted = link.accept(), if link_is_open => match accepted {
@@ -169,7 +175,7 @@ impl Supervisor {
         match stop.is_cancelled() {
             false => Err(failure),
             true if has_served => Err(Failure::unavailable(
-                "receipts_lost",
+                Check::ReceiptsLost,
                 format!("{failure}, so receipts may be lost; `strongroom audit verify` shows what the log has"),
             )),
             true => Ok(()),
@@ -189,15 +195,21 @@ async fn last_words(statuses: &mut BoxStream<'static, Result<GuestStatus, WireEr
 }
 
 /// Returns the connection if it is the one that carries the guest's status.
-async fn serve_guest(relay: Arc<Relay>, signer: Option<Signer>, port: u32, stream: Stream) -> Option<Stream> {
+async fn serve_guest(
+    relay: Arc<Relay>,
+    signer: Option<Signer>,
+    port: u32,
+    stream: Stream,
+) -> Result<Option<Stream>, Mismatch> {
     match (port, signer) {
-        (HOST_PORT, _) => {
-            relay.serve(stream).await.inspect_err(|error| tracing::debug!(%error, "relay")).ok().flatten()
-        }
+        (HOST_PORT, _) => relay.serve(stream).await.or_else(|error| {
+            tracing::debug!(%error, "relay");
+            Mismatch::behind(&error).map_or(Ok(None), Err)
+        }),
         (EMULATOR_PORT, Some(signer)) => {
             signer(stream).await;
-            None
+            Ok(None)
         }
-        _ => None,
+        _ => Ok(None),
     }
 }

@@ -6,8 +6,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub(crate) use strongroom_protocol::files::{read_all, unreadable, unwritable, without_bom};
-use strongroom_protocol::{Failure, user_cache};
+pub(crate) use strongroom_local::files::{read_all, unreadable, unwritable, without_bom};
+use strongroom_local::user_cache;
+use strongroom_protocol::{Check, Failure};
 use tempfile::NamedTempFile;
 
 pub(crate) const MAX_KEY_BYTES: u64 = 16 << 10;
@@ -85,5 +86,5 @@ pub(crate) fn cache(name: &str) -> Result<PathBuf, Failure> {
         let _ = std::fs::remove_file(user_cache("")?.join(name));
         user_cache(name)
     });
-    made.map_err(|error| Failure::unavailable("cache", error))
+    made.map_err(|error| Failure::unavailable(Check::Cache, error))
 }

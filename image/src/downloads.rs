@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::PathBuf;
 
-use strongroom_protocol::{Digest, Failure};
+use strongroom_protocol::{Check, Digest, Failure};
 
 use crate::disk;
 use crate::lock::Pin;
@@ -38,10 +38,13 @@ pub(crate) fn store(contents: impl Read) -> io::Result<Digest> {
 pub(crate) fn mismatch(pin: &Pin) -> Failure {
     let Pin { name, version, sha256, .. } = pin;
     let remedy = "do not use it until you know why, then run `strongroom lock --update`";
-    Failure::refused("lock", format!("{name} {version} no longer has the digest {sha256} that the lock pins; {remedy}"))
+    Failure::refused(
+        Check::Lock,
+        format!("{name} {version} no longer has the digest {sha256} that the lock pins; {remedy}"),
+    )
 }
 
 /// For a package that arrived whole and cannot be unpacked.
 pub(crate) fn malformed(pin: &Pin, cause: impl ToString) -> Failure {
-    Failure::usage("package", format!("cannot unpack {} {}: {}", pin.name, pin.version, cause.to_string()))
+    Failure::usage(Check::Package, format!("cannot unpack {} {}: {}", pin.name, pin.version, cause.to_string()))
 }

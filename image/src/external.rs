@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::io::ErrorKind;
 use std::process::{Command, Stdio};
 
-use strongroom_protocol::Failure;
+use strongroom_protocol::{Check, Failure};
 
 const QUOTED_LINES: usize = 12;
 /// What a package manager needs to start, and to find its settings and its way to a registry.
@@ -62,7 +62,7 @@ pub(crate) fn output(command: &mut Command, purpose: &str) -> Result<String, Fai
         } else {
             format!("cannot start ({error})")
         };
-        Failure::unavailable("package_manager", format!("`{program}` {cause}, and is needed to {purpose}"))
+        Failure::unavailable(Check::PackageManager, format!("`{program}` {cause}, and is needed to {purpose}"))
     })?;
     if output.status.success() {
         return Ok(String::from_utf8_lossy(&output.stdout).into());
@@ -70,5 +70,5 @@ pub(crate) fn output(command: &mut Command, purpose: &str) -> Result<String, Fai
     let said = String::from_utf8_lossy(if output.stderr.is_empty() { &output.stdout } else { &output.stderr });
     let lines: Vec<_> = said.lines().filter(|line| !line.trim().is_empty()).collect();
     let last = lines[lines.len().saturating_sub(QUOTED_LINES)..].join("\n  ");
-    Err(Failure::unavailable("package_manager", format!("`{program}` failed to {purpose}:\n  {last:.4000}")))
+    Err(Failure::unavailable(Check::PackageManager, format!("`{program}` failed to {purpose}:\n  {last:.4000}")))
 }

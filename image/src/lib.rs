@@ -13,11 +13,14 @@ mod disk;
 mod downloads;
 mod external;
 mod guest;
+mod interpreter;
 mod lock;
 mod memo;
+mod output;
 mod packages;
 mod prebuilt;
 mod progress;
+mod reference;
 mod sandboxes;
 mod spelling;
 

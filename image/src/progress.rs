@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// A bar that lasts until it is dropped, or one line where there is no terminal. Zero `steps` are not counted.
 pub(crate) fn begin(what: impl Into<String>, steps: usize) -> ProgressBar {
-    let what = strongroom_protocol::printable(&what.into());
+    let what = strongroom_local::printable(&what.into());
     if !std::io::stderr().is_terminal() {
         let _ = writeln!(std::io::stderr(), "{what}");
         return ProgressBar::hidden();
@@ -20,5 +20,5 @@ pub(crate) fn begin(what: impl Into<String>, steps: usize) -> ProgressBar {
 }
 
 pub(crate) fn warn(what: &str) {
-    let _ = writeln!(std::io::stderr(), "warning: {}", strongroom_protocol::printable(what));
+    let _ = writeln!(std::io::stderr(), "warning: {}", strongroom_local::printable(what));
 }

@@ -30,7 +30,7 @@ pub(crate) fn step(root: Root, packages: Option<Digest>, argv: &[&str]) -> Progr
     Program {
         kind: Kind::Command { argv: argv.iter().map(|argument| argument.to_string()).collect() },
         root,
-        mounts: packages.map(|archive| (crate::packages::MOUNT.into(), archive)).into_iter().collect(),
+        mounts: packages.map(|archive| (crate::packages::installed::MOUNT.into(), archive)).into_iter().collect(),
         uses: Default::default(),
         // Python would otherwise order the sets in its bytecode at random.
         env: BTreeMap::from([("PYTHONHASHSEED".into(), EnvValue::Text("0".into()))]),

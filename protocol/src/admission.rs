@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::call::ToolStatus;
 use crate::evidence::Evidence;
 use crate::receipt::{ChainHead, Denial};
-use crate::{Blob, Digest, FailureKind, Secret};
+use crate::{Blob, Check, Digest, FailureKind, Secret};
 
 /// Bounds an enclave's messages, of which evidence with its event log and a request for approval are the largest.
 pub const MAX_FROM_ENCLAVE_BYTES: usize = 2 << 20;
@@ -54,7 +54,7 @@ pub enum FromBroker {
     /// An unverified peer learns only the check's name. `Refused` ends its lease; `Unavailable` asks it to try again.
     Refused {
         kind: FailureKind,
-        check: String,
+        check: Check,
     },
     Revoked(Subject),
     /// Every receipt up to this sequence number is stored.
@@ -194,24 +194,24 @@ pub struct Event {
     pub call: Option<u64>,
     pub caller: String,
     pub tool: String,
-    pub what: Happening,
+    pub what: EventKind,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Happening {
+pub enum EventKind {
     /// A call has begun in a sandbox of its own.
     SandboxStarted,
     /// A call has begun in the sandbox that its session already had.
     CallStarted,
     /// This many calls were turned away by this check, before they took a place. They have no receipts.
     CallsRefused {
-        check: String,
+        check: Check,
         count: u64,
     },
     /// A request, a name or a system call.
     Denied(Denial),
-    LimitHit(String),
+    LimitHit(Check),
     /// A sandbox no longer had the settings or processes that it should, and was ended.
     Drift(String),
 }

@@ -6,6 +6,11 @@ use std::str::FromStr;
 
 use crate::boot::{CmdlineError, Mode, setting};
 
+/// The name of this platform's runtime.
+pub const RUNTIME: &str = "strongroom-enclave-azure";
+/// Stands in that runtime's file and in no other, so that a build can refuse the wrong one.
+pub const RUNTIME_MARK: &str = "Strongroom's init for platform `azure`";
+
 /// The TCP port on which the guest serves callers.
 pub const CALLER_PORT: u16 = 7700;
 /// The GPT name of the partition that is a tar archive of the deployment and the tools' archives.

@@ -9,9 +9,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::Digest;
 
-/// The SNP guest policy of every launch: SMT allowed, and the bit that is always set.
-pub const GUEST_POLICY: u32 = 0x3_0000;
-
 /// Names inside a build's output folder.
 pub mod files {
     pub const FIRMWARE: &str = "firmware.fd";

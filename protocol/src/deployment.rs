@@ -1,11 +1,11 @@
 //! The deployment: everything that decides how an enclave behaves. It holds no secret.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+pub use crate::rules::Origin;
 use crate::rules::Rule;
 use crate::{Blob, Digest, FormatError, PublicKey, from_versioned_json};
 
@@ -57,20 +57,6 @@ pub enum Record {
 impl Record {
     pub fn is_before(&self) -> bool {
         *self == Self::Before
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Origin {
-    /// A lower-case ASCII name without a final dot, or an IPv4 address.
-    pub host: String,
-    pub port: u16,
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.host, self.port)
     }
 }
 

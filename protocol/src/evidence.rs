@@ -3,6 +3,7 @@
 use aws_lc_rs::digest::{Context, SHA512};
 use serde::{Deserialize, Serialize};
 
+use crate::boot::Platform;
 use crate::{Blob, PublicKey};
 
 const BINDING_LABEL: &[u8] = b"strongroom evidence binding 1";
@@ -42,9 +43,27 @@ impl Binding {
 
 /// None of this is trusted until the verifier has checked it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "StoredEvidence")]
 pub struct Evidence {
+    /// Says how to read and verify the rest.
+    pub platform: Platform,
     pub report: Report,
     pub quote: Option<Quote>,
+}
+
+/// Receipts and logs of release 0.1 have no `platform`.
+#[derive(Deserialize)]
+struct StoredEvidence {
+    platform: Option<Platform>,
+    report: Report,
+    quote: Option<Quote>,
+}
+
+impl From<StoredEvidence> for Evidence {
+    fn from(StoredEvidence { platform, report, quote }: StoredEvidence) -> Self {
+        let by_form = if report.bytes.starts_with(b"HCLA") { Platform::Azure } else { Platform::Snp };
+        Self { platform: platform.unwrap_or(by_form), report, quote }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

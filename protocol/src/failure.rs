@@ -1,12 +1,13 @@
 use serde::{Deserialize, Serialize};
 
+use crate::Check;
+
 /// Why something did not happen, in the form that crosses processes and reaches the user.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Failure {
     pub kind: FailureKind,
-    /// The stable name of the check, rule or limit.
-    pub check: String,
+    pub check: Check,
     /// The cause and the remedy.
     pub message: String,
 }
@@ -25,23 +26,23 @@ pub enum FailureKind {
 }
 
 impl Failure {
-    pub fn new(kind: FailureKind, check: impl Into<String>, message: impl ToString) -> Self {
-        Self { kind, check: check.into(), message: message.to_string() }
+    pub fn new(kind: FailureKind, check: Check, message: impl ToString) -> Self {
+        Self { kind, check, message: message.to_string() }
     }
 
-    pub fn tool(check: impl Into<String>, message: impl ToString) -> Self {
+    pub fn tool(check: Check, message: impl ToString) -> Self {
         Self::new(FailureKind::Tool, check, message)
     }
 
-    pub fn usage(check: impl Into<String>, message: impl ToString) -> Self {
+    pub fn usage(check: Check, message: impl ToString) -> Self {
         Self::new(FailureKind::Usage, check, message)
     }
 
-    pub fn refused(check: impl Into<String>, message: impl ToString) -> Self {
+    pub fn refused(check: Check, message: impl ToString) -> Self {
         Self::new(FailureKind::Refused, check, message)
     }
 
-    pub fn unavailable(check: impl Into<String>, message: impl ToString) -> Self {
+    pub fn unavailable(check: Check, message: impl ToString) -> Self {
         Self::new(FailureKind::Unavailable, check, message)
     }
 }

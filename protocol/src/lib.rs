@@ -6,34 +6,38 @@ pub mod admission;
 pub mod azure;
 pub mod boot;
 pub mod call;
-pub mod connection;
+pub mod checkpoint;
 pub mod deployment;
 pub mod descriptors;
 pub mod emulation;
 pub mod evidence;
-pub mod files;
+pub mod link;
 pub mod listing;
+#[cfg(feature = "verifier")]
+pub mod owner;
 pub mod receipt;
 pub mod relay;
 pub mod rules;
+pub mod snp;
 pub mod tls;
 pub mod token;
+pub mod validation;
 pub mod wire;
 
 mod blob;
-mod cache;
+mod check;
 mod digest;
 mod failure;
 mod keys;
 mod secret;
 mod stored;
-mod text;
+#[cfg(feature = "verifier")]
+mod verifier;
 
 pub use blob::Blob;
-pub use cache::user_cache;
+pub use check::{Check, Group};
 pub use digest::Digest;
 pub use failure::{Failure, FailureKind};
 pub use keys::{KeyError, PublicKey, SigningKey, random};
 pub use secret::Secret;
 pub use stored::{FormatError, from_versioned_json};
-pub use text::{printable, visible_json, visible_line};

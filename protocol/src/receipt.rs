@@ -6,8 +6,7 @@ use coset::{CoseSign1, CoseSign1Builder, HeaderBuilder, TaggedCborSerializable, 
 use serde::{Deserialize, Serialize};
 
 use crate::boot::Mode;
-use crate::evidence::Proof;
-use crate::{Blob, Digest, PublicKey, SigningKey, wire};
+use crate::{Digest, PublicKey, SigningKey, wire};
 
 /// Version 1 lacks `call`, `masked` and `shared_with`.
 pub const VERSION: u32 = 2;
@@ -169,19 +168,4 @@ impl VerifiedReceipt {
     pub fn follows(&self, head: &ChainHead) -> bool {
         self.receipt.previous == head.digest && head.sequence.checked_add(1) == Some(self.receipt.sequence)
     }
-}
-
-/// The JSON `receipt` of a call: all that is needed to check it back to the root, offline.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Bundle {
-    pub version: u32,
-    pub signed: Blob,
-    pub salt: Blob,
-    pub token: String,
-    pub proof: Proof,
-}
-
-impl Bundle {
-    pub const VERSION: u32 = 1;
 }

@@ -1,16 +1,18 @@
 //! What a guest and its untrusted host say to each other. Neither believes the other.
 //!
-//! The guest opens a connection to [`HOST_PORT`], sends one [`GuestRequest`] and reads one [`HostReply`]. After that
-//! the connection carries what was asked for.
+//! The guest opens a connection to [`HOST_PORT`], sends one [`GuestRequest`] with its version of the link, and reads one
+//! [`HostReply`]. After that the connection carries what was asked for.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
+use ciborium::Value;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
 
 use crate::descriptors::{self, AsyncPackets};
+use crate::link::{End, Link};
 use crate::{Digest, Failure, wire};
 
 /// On the host: the relay.
@@ -43,9 +45,25 @@ pub enum GuestRequest {
 
 pub type HostReply = Result<(), String>;
 
+#[derive(Serialize, Deserialize)]
+struct Opening<R> {
+    version: u32,
+    request: R,
+}
+
+/// The host's side of [`ask`]. A guest of another version is a [`crate::link::Mismatch`].
+pub async fn take_request(guest: &mut (impl AsyncRead + Unpin)) -> io::Result<GuestRequest> {
+    let opening: Value = wire::receive(guest, MAX_MESSAGE_BYTES).await.map_err(io::Error::other)?;
+    let Ok(Opening { version, request }) = opening.deserialized::<Opening<Value>>() else {
+        return Err(Link::Relay.unknown_to_peer(End::Server).into());
+    };
+    Link::Relay.check(End::Server, version)?;
+    request.deserialized().map_err(io::Error::other)
+}
+
 /// Returns the connection if the host will serve the request on it.
 pub async fn ask<S: AsyncRead + AsyncWrite + Unpin>(mut host: S, request: &GuestRequest) -> io::Result<S> {
-    wire::send(&mut host, request).await.map_err(io::Error::other)?;
+    wire::send(&mut host, &Opening { version: Link::Relay.version(), request }).await.map_err(io::Error::other)?;
     let reply: HostReply = wire::receive(&mut host, MAX_MESSAGE_BYTES).await.map_err(io::Error::other)?;
     reply.map(|()| host).map_err(io::Error::other)
 }

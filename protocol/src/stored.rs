@@ -18,7 +18,7 @@ pub fn from_versioned_json<T: DeserializeOwned>(bytes: &[u8], supported: u32) ->
         version: u32,
     }
 
-    let bytes = crate::files::without_bom(bytes);
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     match serde_json::from_slice::<Versioned>(bytes)?.version {
         found if found == supported => Ok(serde_json::from_slice(bytes)?),
         found => Err(FormatError::Version { found, supported }),

@@ -1,6 +1,7 @@
 //! The channels between Strongroom's parts: TLS 1.3 in which both ends prove a raw Ed25519 key (RFC 7250).
 //!
-//! There is no resumption and no early data, so every connection proves both keys afresh.
+//! There is no resumption and no early data, so every connection proves both keys afresh. Each end then
+//! sends its [version](crate::link) of the link, as a big-endian 32-bit number.
 
 use std::io;
 use std::sync::Arc;
@@ -12,15 +13,16 @@ use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{AlwaysResolvesServerRawPublicKeys, NoServerSessionStorage};
 use rustls::sign::CertifiedKey;
-use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, SignatureScheme};
-use tokio::io::{AsyncRead, AsyncWrite};
+use rustls::{AlertDescription, CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
+use crate::link::{End, Link};
 use crate::{PublicKey, SigningKey};
 
 const EXPORTER_LABEL: &[u8] = b"EXPORTER-strongroom-binding";
 
-/// What a channel is for. The name is negotiated, so a connection cannot be turned to another purpose or version.
+/// What a channel is for. The name is negotiated, so a connection cannot be turned to another purpose.
 #[derive(Clone, Copy, Debug)]
 pub enum Purpose {
     /// Enclave to broker.
@@ -34,11 +36,28 @@ pub enum Purpose {
 impl Purpose {
     fn protocols(self) -> Vec<Vec<u8>> {
         let name = match self {
-            Self::Admission => "strongroom-admission/1",
-            Self::Owner => "strongroom-owner/1",
-            Self::Call => "strongroom-call/1",
+            Self::Admission => "strongroom-admission",
+            Self::Owner => "strongroom-owner",
+            Self::Call => "strongroom-call",
         };
         vec![name.into()]
+    }
+
+    fn link(self) -> Link {
+        match self {
+            Self::Admission => Link::Admission,
+            Self::Owner => Link::Owner,
+            Self::Call => Link::Call,
+        }
+    }
+
+    fn explain(self, end: End, error: io::Error) -> io::Error {
+        match tls_error(&error) {
+            Some(Error::NoApplicationProtocol | Error::AlertReceived(AlertDescription::NoApplicationProtocol)) => {
+                self.link().unknown_to_peer(end).into()
+            }
+            _ => error,
+        }
     }
 }
 
@@ -50,13 +69,20 @@ pub struct Channel<S> {
     pub exporter: [u8; 32],
 }
 
-impl<S> Channel<S> {
-    fn new(stream: TlsStream<S>, exporter: Result<[u8; 32], rustls::Error>) -> io::Result<Self> {
+impl<S: AsyncRead + AsyncWrite + Unpin> Channel<S> {
+    async fn agree_on_version(mut self, link: Link, end: End) -> io::Result<Self> {
+        self.stream.write_u32(link.version()).await?;
+        self.stream.flush().await?;
+        link.check(end, self.stream.read_u32().await?)?;
+        Ok(self)
+    }
+
+    fn new(stream: TlsStream<S>, exporter: Result<[u8; 32], Error>) -> io::Result<Self> {
         let state = stream.get_ref().1;
         if state.alpn_protocol().is_none() {
-            return Err(io::Error::other(rustls::Error::NoApplicationProtocol));
+            return Err(io::Error::other(Error::NoApplicationProtocol));
         }
-        let presented = state.peer_certificates().and_then(<[_]>::first).ok_or(rustls::Error::NoCertificatesPresented);
+        let presented = state.peer_certificates().and_then(<[_]>::first).ok_or(Error::NoCertificatesPresented);
         let peer = presented.and_then(raw_key).map_err(io::Error::other)?;
         Ok(Self { stream, peer, exporter: exporter.map_err(io::Error::other)? })
     }
@@ -71,7 +97,7 @@ pub enum Peer {
 }
 
 #[derive(Clone)]
-pub struct Client(TlsConnector);
+pub struct Client(TlsConnector, Purpose);
 
 impl Client {
     pub fn new(purpose: Purpose, key: &SigningKey, server: Peer) -> Self {
@@ -84,25 +110,30 @@ impl Client {
         config.alpn_protocols = purpose.protocols();
         config.resumption = rustls::client::Resumption::disabled();
         config.enable_sni = false;
-        Self(Arc::new(config).into())
+        Self(Arc::new(config).into(), purpose)
     }
 
     pub async fn connect<S: AsyncRead + AsyncWrite + Unpin>(&self, transport: S) -> io::Result<Channel<S>> {
         let unused_name = ServerName::try_from("strongroom.invalid").expect("a valid name");
-        let stream = self.0.connect(unused_name, transport).await?;
+        let Self(connector, purpose) = self;
+        let stream = connector.connect(unused_name, transport).await;
+        let stream = stream.map_err(|error| purpose.explain(End::Client, error))?;
         let exporter = stream.get_ref().1.export_keying_material([0; 32], EXPORTER_LABEL, None);
-        Channel::new(stream.into(), exporter)
+        Channel::new(stream.into(), exporter)?.agree_on_version(purpose.link(), End::Client).await
     }
 }
 
 /// Whether a handshake failed because the server's key is not one of those expected.
 pub fn is_unexpected_key(error: &io::Error) -> bool {
-    let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
-    matches!(cause, Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)))
+    matches!(tls_error(error), Some(Error::InvalidCertificate(CertificateError::UnknownIssuer)))
+}
+
+fn tls_error(error: &io::Error) -> Option<&Error> {
+    error.get_ref()?.downcast_ref()
 }
 
 #[derive(Clone)]
-pub struct Server(TlsAcceptor);
+pub struct Server(TlsAcceptor, Purpose);
 
 impl Server {
     pub fn new(purpose: Purpose, key: &SigningKey) -> Self {
@@ -114,13 +145,14 @@ impl Server {
         config.alpn_protocols = purpose.protocols();
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
-        Self(Arc::new(config).into())
+        Self(Arc::new(config).into(), purpose)
     }
 
     pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(&self, transport: S) -> io::Result<Channel<S>> {
-        let stream = self.0.accept(transport).await?;
+        let Self(acceptor, purpose) = self;
+        let stream = acceptor.accept(transport).await.map_err(|error| purpose.explain(End::Server, error))?;
         let exporter = stream.get_ref().1.export_keying_material([0; 32], EXPORTER_LABEL, None);
-        Channel::new(stream.into(), exporter)
+        Channel::new(stream.into(), exporter)?.agree_on_version(purpose.link(), End::Server).await
     }
 }
 
@@ -134,12 +166,12 @@ fn certified(key: &SigningKey) -> Arc<CertifiedKey> {
     Arc::new(CertifiedKey::new(vec![key.public().to_spki().into()], signer))
 }
 
-fn raw_key(presented: &CertificateDer<'_>) -> Result<PublicKey, rustls::Error> {
+fn raw_key(presented: &CertificateDer<'_>) -> Result<PublicKey, Error> {
     PublicKey::from_spki(presented).map_err(|_| CertificateError::BadEncoding.into())
 }
 
 impl Peer {
-    fn check(&self, presented: &CertificateDer<'_>) -> Result<(), rustls::Error> {
+    fn check(&self, presented: &CertificateDer<'_>) -> Result<(), Error> {
         let key = raw_key(presented)?;
         match self {
             Self::OneOf(keys) if !keys.contains(&key) => Err(CertificateError::UnknownIssuer.into()),
@@ -156,7 +188,7 @@ macro_rules! raw_ed25519_handshake {
             _: &[u8],
             _: &CertificateDer<'_>,
             _: &DigitallySignedStruct,
-        ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        ) -> Result<HandshakeSignatureValid, Error> {
             Err(rustls::PeerIncompatible::Tls12NotOffered.into())
         }
 
@@ -165,7 +197,7 @@ macro_rules! raw_ed25519_handshake {
             message: &[u8],
             presented: &CertificateDer<'_>,
             signature: &DigitallySignedStruct,
-        ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        ) -> Result<HandshakeSignatureValid, Error> {
             if signature.scheme == SignatureScheme::ED25519
                 && raw_key(presented)?.signed(message, signature.signature())
             {
@@ -193,7 +225,7 @@ impl ServerCertVerifier for Peer {
         _: &ServerName<'_>,
         _: &[u8],
         _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
+    ) -> Result<ServerCertVerified, Error> {
         self.check(presented).map(|()| ServerCertVerified::assertion())
     }
 
@@ -210,9 +242,28 @@ impl ClientCertVerifier for Peer {
         presented: &CertificateDer<'_>,
         _: &[CertificateDer<'_>],
         _: UnixTime,
-    ) -> Result<ClientCertVerified, rustls::Error> {
+    ) -> Result<ClientCertVerified, Error> {
         self.check(presented).map(|()| ClientCertVerified::assertion())
     }
 
     raw_ed25519_handshake!();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::link::Mismatch;
+
+    #[tokio::test]
+    async fn a_peer_that_states_another_version_is_not_talked_to() {
+        let key = SigningKey::generate();
+        let client = Client::new(Purpose::Owner, &key, Peer::OneOf(vec![key.public()]));
+        let server = Server::new(Purpose::Owner, &key);
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let (near, far) = tokio::join!(client.connect(near), server.accept(far));
+        let mut broker = far.unwrap();
+        broker.stream.write_u32(Link::Owner.version() - 1).await.unwrap();
+        let error = near.unwrap().agree_on_version(Link::Owner, End::Client).await.err().unwrap();
+        assert!(Mismatch::behind(&error).unwrap().to_string().ends_with("upgrade the broker"));
+    }
 }

@@ -8,14 +8,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::boot::{Mode, Platform};
-use crate::connection::Connection;
-use crate::{Digest, Failure, PublicKey, SigningKey};
+use crate::{Check, Digest, Failure, PublicKey, SigningKey};
 
 const PROFILE: &str = "tag:ietf.org,2026:rats/ear#04";
 const ALGORITHM: &str = "EdDSA";
 const MAX_TOKEN_BYTES: usize = 64 << 10;
-/// How far a broker's clock may run ahead of a caller's.
-const CLOCK_SKEW_SECONDS: u64 = 60;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Claims {
@@ -111,6 +108,11 @@ impl Claims {
         }
     }
 
+    /// Whether this is the key that the token was issued for.
+    pub fn confirms(&self, key: PublicKey) -> bool {
+        self.cnf.jwk == key.into()
+    }
+
     pub fn sign(&self, broker: &SigningKey) -> String {
         let header = Header { alg: ALGORITHM.into(), typ: "JWT".into(), kid: broker.public().id() };
         let signed = format!("{}.{}", encode_part(&header), encode_part(self));
@@ -120,7 +122,7 @@ impl Claims {
     /// Shows that one of `brokers` signed the token. Judges none of its claims.
     pub fn signed_by(token: &str, brokers: &[PublicKey]) -> Result<Self, Failure> {
         let malformed =
-            || Failure::refused("token_format", "the enclave's token is not a Strongroom attestation result");
+            || Failure::refused(Check::TokenFormat, "the enclave's token is not a Strongroom attestation result");
         let (signed, signature) =
             token.rsplit_once('.').filter(|_| token.len() <= MAX_TOKEN_BYTES).ok_or_else(malformed)?;
         let (header, claims) = signed.split_once('.').ok_or_else(malformed)?;
@@ -129,7 +131,7 @@ impl Claims {
         if !brokers.iter().any(|broker| broker.signed(signed.as_bytes(), &signature)) {
             let message =
                 "the enclave's token is not from your broker; if its key was rotated, get a new connection file";
-            return Err(Failure::refused("token_signature", message));
+            return Err(Failure::refused(Check::TokenSignature, message));
         }
         decode_part::<Self>(claims).filter(|claims| claims.eat_profile == PROFILE).ok_or_else(malformed)
     }
@@ -141,55 +143,4 @@ fn encode_part(part: &impl Serialize) -> String {
 
 fn decode_part<T: DeserializeOwned>(part: &str) -> Option<T> {
     serde_json::from_slice(&URL_SAFE_NO_PAD.decode(part).ok()?).ok()
-}
-
-/// A token that shows that the peer on one connection is the enclave that a connection file asks for.
-#[derive(Debug)]
-pub struct TrustedEnclave(Claims);
-
-impl TrustedEnclave {
-    /// `peer` is the key that authenticated the connection, and `now` is in seconds since 1970.
-    pub fn check(token: &str, expected: &Connection, peer: PublicKey, now: u64) -> Result<Self, Failure> {
-        let enclave = Self(Claims::signed_by(token, &expected.broker_keys)?);
-        let Appraisal { ear_status: status, ear_verifier_claims: admitted, .. } = &enclave.0.submods.enclave;
-        let differs = |check, what: &str, expected: &dyn ToString, actual: &dyn ToString| {
-            let (expected, actual) = (expected.to_string(), actual.to_string());
-            let remedy = "check the address, or get the connection file of the newest push";
-            Err(Failure::refused(check, format!("the enclave's {what} is {actual}, not {expected}; {remedy}")))
-        };
-        if *status != Status::Affirming {
-            return Err(Failure::refused("token_status", format!("the broker's verdict on the enclave is {status:?}")));
-        }
-        if enclave.0.cnf.jwk != peer.into() {
-            let message =
-                "the token belongs to another key than this connection's; something stands between you and the enclave";
-            return Err(Failure::refused("token_key", message));
-        }
-        if admitted.name != expected.name {
-            return differs("token_deployment", "deployment", &expected.name, &admitted.name);
-        }
-        if let Some(pinned) = expected.digest.filter(|pinned| *pinned != admitted.deployment) {
-            return differs("token_digest", "deployment digest", &pinned, &admitted.deployment);
-        }
-        if admitted.mode != expected.mode {
-            return differs("token_mode", "mode", &expected.mode, &admitted.mode);
-        }
-        enclave.check_current(now).map(|()| enclave)
-    }
-
-    pub fn check_current(&self, now: u64) -> Result<(), Failure> {
-        let Claims { iat, exp, .. } = self.0;
-        if (iat.saturating_sub(CLOCK_SKEW_SECONDS)..exp).contains(&now) {
-            return Ok(());
-        }
-        let remedy = "check that the enclave reaches its broker, and that this machine's clock is right";
-        Err(Failure::refused(
-            "token_expired",
-            format!("the enclave's token is for {iat} to {exp} and it is {now}; {remedy}"),
-        ))
-    }
-
-    pub fn appraisal(&self) -> &Appraisal {
-        &self.0.submods.enclave
-    }
 }

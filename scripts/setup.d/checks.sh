@@ -12,7 +12,11 @@ conda_environment node nodejs=24
 conda_environment vault vault
 expose "$tools"/python/bin/{ruff,mypy,sev-snp-measure} "$tools/vault/bin/vault"
 
-if ! command -v cargo-nextest >/dev/null; then
+if command -v cargo-nextest >/dev/null; then
+    :
+elif command -v micromamba >/dev/null; then
     conda_environment nextest cargo-nextest
     expose "$tools/nextest/bin/cargo-nextest"
+else
+    cargo install --quiet --locked --debug --root "$tools" --no-default-features --features default-no-update cargo-nextest@0.9.143
 fi

@@ -19,7 +19,8 @@ use rmcp::model::{ClientJsonRpcMessage, ClientRequest, ServerJsonRpcMessage};
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::json;
-use strongroom_protocol::{Digest, Failure, random};
+use strongroom_local::files;
+use strongroom_protocol::{Check, Digest, Failure, random};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use zeroize::Zeroizing;
@@ -27,7 +28,6 @@ use zeroize::Zeroizing;
 use super::message::{Arriving, MAX_MESSAGE_BYTES, Rejected, id_in_use};
 use super::sessions::Table;
 use super::{Bridge, Link, Sessions};
-use crate::files;
 
 const PATH: &str = "/mcp";
 const MAX_CONNECTIONS: usize = 512;
@@ -85,11 +85,11 @@ impl Listener {
         if !address.ip().is_loopback() && hosts.is_empty() {
             let remedy = "put a TLS proxy in front, and give its name with --allow-host";
             return Err(Failure::usage(
-                "usage",
+                Check::Usage,
                 format!("on {address} the token would cross a network in clear; {remedy}"),
             ));
         }
-        let unavailable = |error| Failure::unavailable("listen", format!("cannot listen on {address}: {error}"));
+        let unavailable = |error| Failure::unavailable(Check::Listen, format!("cannot listen on {address}: {error}"));
         let socket = TcpListener::bind(address).await.map_err(unavailable)?;
         Ok(Self { address: socket.local_addr().map_err(unavailable)?, socket, hosts, token })
     }

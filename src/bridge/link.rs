@@ -6,15 +6,14 @@ use std::sync::Arc;
 
 use rmcp::model::Tool;
 use serde_json::json;
+use strongroom_client::{Answer, Client, Connection};
+use strongroom_project::stack::Visit;
 use strongroom_protocol::Failure;
 use strongroom_protocol::call::ToolListing;
-use strongroom_protocol::connection::Connection;
 use tokio::sync::{Mutex, mpsc};
 
 use super::news::Audience;
-use crate::client::{Answer, Client};
 use crate::destination::Route;
-use crate::stack::Visit;
 
 const QUEUED_NOTICES: usize = 1024;
 

@@ -6,9 +6,8 @@ use rmcp::ErrorData;
 use rmcp::model::{ClientJsonRpcMessage, RequestId, ServerJsonRpcMessage};
 use serde_json::Value;
 use serde_json::value::RawValue;
+use strongroom_local::files::without_bom;
 use strongroom_protocol::call::MAX_INPUT_BYTES;
-
-use crate::files::without_bom;
 
 /// The enclave's limit on a call's input, and room for the request around it.
 pub(super) const MAX_MESSAGE_BYTES: usize = MAX_INPUT_BYTES + (1 << 20);

@@ -22,21 +22,20 @@ use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::Value;
 use strongroom_image::unknown_name;
-use strongroom_protocol::Failure;
+use strongroom_protocol::{Check, Failure};
 
 pub(crate) use link::Link;
 use link::Tools;
 use news::Audience;
-pub(crate) use results::{as_lines, fit_to};
 
 /// Serves until the agent closes our standard input.
 pub(crate) async fn serve_stdio(link: Link) -> Result<(), Failure> {
     let (input, output) = rmcp::transport::io::stdio_pipes();
     let transport = stdio::Lines::new(input, output);
     match Bridge::new(link.into(), Sessions::One).serve(transport).await {
-        Ok(service) => service.waiting().await.map(drop).map_err(|error| Failure::unavailable("mcp", error)),
+        Ok(service) => service.waiting().await.map(drop).map_err(|error| Failure::unavailable(Check::Mcp, error)),
         Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
-        Err(error) => Err(Failure::usage("mcp", format!("the client did not begin as MCP says: {error}"))),
+        Err(error) => Err(Failure::usage(Check::Mcp, format!("the client did not begin as MCP says: {error}"))),
     }
 }
 

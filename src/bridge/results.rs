@@ -3,13 +3,13 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use rmcp::model::{CallToolResult, ContentBlock, ProtocolVersion, ResourceContents, Tool};
-use serde_json::{Value, json};
+use serde_json::json;
+use strongroom_client::Answer;
 use strongroom_protocol::call::{CallResult, OutputFormat};
 use strongroom_protocol::receipt::Denial;
-use strongroom_protocol::{Blob, Failure};
+use strongroom_protocol::{Blob, Check, Failure};
 
-use crate::client::Answer;
-use crate::output::{self, KeyOrder, META_MASKED, META_OUTPUT, META_PREFIX, META_RECEIPT, Place};
+use crate::output::{self, KeyOrder, META_MASKED, META_OUTPUT, META_PREFIX, META_RECEIPT, Place, fit_to};
 
 const QUOTED_DIAGNOSTICS_BYTES: usize = 4 << 10;
 const QUOTED_DENIALS: usize = 8;
@@ -29,7 +29,7 @@ pub(super) fn for_agent(answer: Answer, tool: &Tool, revision: &ProtocolVersion)
     let CallResult { output, format, diagnostics, denials, masked, failure, .. } = answer.result;
     let diagnostics = String::from_utf8_lossy(&diagnostics);
     if !diagnostics.is_empty() {
-        tracing::info!(tool = %tool.name, "{}", strongroom_protocol::printable(diagnostics.trim_end()));
+        tracing::info!(tool = %tool.name, "{}", strongroom_local::printable(diagnostics.trim_end()));
     }
     let own_blocks = |blocks| Some(Place { blocks, ..Place::default() });
     let (mut answer, place) = match failure {
@@ -50,7 +50,8 @@ pub(super) fn for_agent(answer: Answer, tool: &Tool, revision: &ProtocolVersion)
         }
     };
     // A server's stray system calls are for the record, and would only puzzle the agent of a call that went well.
-    let told = denials.iter().filter(|denial| denial.check != "system_call" || answer.is_error == Some(true));
+    let told =
+        denials.iter().filter(|denial| denial.check != Check::SystemCall.name() || answer.is_error == Some(true));
     let line = |Denial { check, subject, message }: &Denial| format!("denied [{check}]: {subject}: {message}");
     let lines: Vec<_> = told.take(QUOTED_DENIALS).map(line).chain(output::describe_masked(&masked)).collect();
     answer.content.extend((!lines.is_empty()).then(|| ContentBlock::text(lines.join("\n"))));
@@ -69,7 +70,7 @@ pub(super) fn for_agent(answer: Answer, tool: &Tool, revision: &ProtocolVersion)
 fn of_server(output: Blob, revision: &ProtocolVersion) -> (CallToolResult, Option<Place>) {
     let Ok(mut answer) = serde_json::from_slice::<CallToolResult>(&output) else {
         return (
-            failed(&Failure::tool("server", "the server's answer is not a tool's result as MCP defines it")),
+            failed(&Failure::tool(Check::Server, "the server's answer is not a tool's result as MCP defines it")),
             None,
         );
     };
@@ -82,16 +83,6 @@ fn of_server(output: Blob, revision: &ProtocolVersion) -> (CallToolResult, Optio
         return (answer, Some(place));
     }
     (answer, (output.len() <= MAX_COPY_BYTES).then(|| Place { blocks, base64: Some(output), ..Place::default() }))
-}
-
-/// A server's result for a terminal: text as it is, and any other block as JSON, with a newline between blocks.
-pub(crate) fn as_lines(result: &Value) -> String {
-    let blocks = result["content"].as_array().filter(|blocks| !blocks.is_empty()).map(Vec::as_slice);
-    let blocks = blocks.or_else(|| result.get("structuredContent").map(std::slice::from_ref)).unwrap_or_default();
-    let line = |block: &Value| {
-        block["text"].as_str().filter(|_| block["type"] == "text").map_or_else(|| block.to_string(), String::from)
-    };
-    blocks.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
 fn block(output: Vec<u8>, tool: &Tool) -> ContentBlock {
@@ -112,19 +103,4 @@ fn block(output: Vec<u8>, tool: &Tool) -> ContentBlock {
         }
     };
     ContentBlock::image(STANDARD.encode(bytes), image_type)
-}
-
-/// A server may speak a newer revision than the agent, which would reject a whole result over one block.
-pub(crate) fn fit_to(revision: &ProtocolVersion, block: &mut ContentBlock) {
-    let is_before = |other: ProtocolVersion| revision.as_str() < other.as_str();
-    match block {
-        ContentBlock::Audio(audio) if is_before(ProtocolVersion::V_2025_03_26) => {
-            let resource = ResourceContents::blob(std::mem::take(&mut audio.data), "strongroom://output/audio");
-            *block = ContentBlock::resource(resource.with_mime_type(audio.mime_type.clone()));
-        }
-        ContentBlock::ResourceLink(link) if is_before(ProtocolVersion::V_2025_06_18) => {
-            *block = ContentBlock::text(format!("{}: {}", link.name, link.uri));
-        }
-        _ => {}
-    }
 }

@@ -4,14 +4,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::json;
-use strongroom_broker::audit::{Checkpoint, Ending, LostCalls, Omissions, Unfinished, Verifier};
-use strongroom_broker::owner::Client;
-use strongroom_protocol::{Failure, FailureKind};
+use strongroom_broker::audit::{Omissions, Verifier};
+use strongroom_client::owner::{Client, Ending, LostCalls, Unfinished};
+use strongroom_local::{files, note};
+use strongroom_protocol::checkpoint::Checkpoint;
+use strongroom_protocol::{Check, Failure, FailureKind};
 
+use crate::broker_options::{BrokerOptions, Target};
 use crate::cli::Global;
-use crate::files;
-use crate::outcome::{CommandResult, Outcome, note};
-use crate::owner::reach::{Reach, Target};
+use crate::outcome::{CommandResult, Outcome};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -43,7 +44,7 @@ enum Action {
         #[arg(long)]
         follow: bool,
         #[command(flatten)]
-        reach: Reach,
+        broker: BrokerOptions,
     },
     /// Check that no entry was edited, removed or reordered, and name the calls that have no receipt
     #[command(after_help = EXAMPLES)]
@@ -54,30 +55,32 @@ enum Action {
         #[arg(long, value_name = "FILE")]
         checkpoint: Option<PathBuf>,
         #[command(flatten)]
-        reach: Reach,
+        broker: BrokerOptions,
     },
     /// Print a signed checkpoint of the log's newest entry
     #[command(after_help = EXAMPLES)]
     Checkpoint {
         #[command(flatten)]
-        reach: Reach,
+        broker: BrokerOptions,
     },
 }
 
 pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
     match args.action {
-        Action::Export { after, follow, reach } => match export(&reach.target(global)?, after, follow).await {
+        Action::Export { after, follow, broker } => match export(&broker.target(global)?, after, follow).await {
             // The reader has all that it wants.
             Err(Stop::Sink(error)) if error.kind() == io::ErrorKind::BrokenPipe => Ok(Outcome::streamed()),
-            Err(Stop::Sink(error)) => Err(Failure::unavailable("stdout", format!("cannot write the log: {error}"))),
+            Err(Stop::Sink(error)) => {
+                Err(Failure::unavailable(Check::Stdout, format!("cannot write the log: {error}")))
+            }
             Err(Stop::Broker(failure)) => Err(failure),
             Ok(()) => Ok(Outcome::streamed()),
         },
-        Action::Verify { file, checkpoint, reach } => {
-            verify(file.as_deref(), checkpoint.as_deref(), &reach, global).await
+        Action::Verify { file, checkpoint, broker } => {
+            verify(file.as_deref(), checkpoint.as_deref(), &broker, global).await
         }
-        Action::Checkpoint { reach } => {
-            let checkpoint = reach.connect(global).await?.log(u64::MAX, false).await?.checkpoint;
+        Action::Checkpoint { broker } => {
+            let checkpoint = broker.connect(global).await?.log(u64::MAX, false).await?.checkpoint;
             Ok(Outcome::text(checkpoint.to_line()).with_json(checkpoint))
         }
     }
@@ -142,13 +145,13 @@ async fn reconnect(target: &Target) -> Result<Client, Failure> {
     }
 }
 
-async fn verify(file: Option<&Path>, saved: Option<&Path>, reach: &Reach, global: &Global) -> CommandResult {
+async fn verify(file: Option<&Path>, saved: Option<&Path>, broker: &BrokerOptions, global: &Global) -> CommandResult {
     let saved = saved.map(|path| files::read_versioned::<Checkpoint>(path, Checkpoint::VERSION)).transpose()?;
     let held = saved.as_ref().map(|saved| saved.sequence);
-    let mut verifier = Verifier::new(reach.broker_keys(global)?, saved)?;
+    let mut verifier = Verifier::new(broker.broker_keys(global)?, saved)?;
     match file {
         Some(path) => each_line(path, |line| Ok(verifier.take(line)?))?,
-        None => match catch_up(&mut reach.connect(global).await?, &mut 0, false, |line| verifier.take(line)).await {
+        None => match catch_up(&mut broker.connect(global).await?, &mut 0, false, |line| verifier.take(line)).await {
             Err(Stop::Broker(failure)) => return Err(failure),
             Err(Stop::Sink(error)) => return Err(error.into()),
             Ok(()) => {}

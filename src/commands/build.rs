@@ -1,11 +1,11 @@
 use std::path::PathBuf;
 
 use serde_json::json;
+use strongroom_project::project::{BuildOptions, Project};
 use strongroom_protocol::boot::{Mode, Platform, files};
 
 use crate::cli::Global;
 use crate::outcome::{CommandResult, Outcome};
-use crate::project::{BuildOptions, Project};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -1,16 +1,17 @@
 use std::io::Read;
 
 use serde_json::json;
-use strongroom_protocol::Failure;
+use strongroom_client::Answer;
+use strongroom_local::note;
+use strongroom_project::project::Project;
 use strongroom_protocol::boot::Mode;
 use strongroom_protocol::call::MAX_INPUT_BYTES;
+use strongroom_protocol::{Check, Failure};
 
 use crate::cli::Global;
-use crate::client::Answer;
 use crate::destination;
-use crate::outcome::{CommandResult, Outcome, note};
+use crate::outcome::{CommandResult, Outcome};
 use crate::output::{self, KeyOrder};
-use crate::project::Project;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -60,19 +61,23 @@ fn read_input(argument: String) -> Result<String, Failure> {
     if input == "-" {
         input.clear();
         let read = std::io::stdin().take(MAX_INPUT_BYTES as u64 + 1).read_to_string(&mut input);
-        read.map_err(|error| Failure::usage("input", format!("cannot read the input: {error}")))?;
+        read.map_err(|error| Failure::usage(Check::Input, format!("cannot read the input: {error}")))?;
     }
     if input.len() > MAX_INPUT_BYTES {
-        return Err(Failure::usage("input", format!("the input is larger than the limit of {MAX_INPUT_BYTES} bytes")));
+        return Err(Failure::usage(
+            Check::Input,
+            format!("the input is larger than the limit of {MAX_INPUT_BYTES} bytes"),
+        ));
     }
     if input.starts_with('\u{feff}') {
         input.remove(0);
     }
     match serde_json::from_str::<serde::de::IgnoredAny>(&input) {
         Ok(_) => Ok(input),
-        Err(error) => {
-            Err(Failure::usage("input", format!("--input is not JSON: {error}; write it as '{{\"name\": \"value\"}}'")))
-        }
+        Err(error) => Err(Failure::usage(
+            Check::Input,
+            format!("--input is not JSON: {error}; write it as '{{\"name\": \"value\"}}'"),
+        )),
     }
 }
 
@@ -83,7 +88,7 @@ fn check_known(project: &Project, tool: &str) -> Result<(), Failure> {
     if programs.contains_key(program) {
         return Ok(());
     }
-    Err(Failure::usage("tool", strongroom_image::unknown_name("tool", program, programs.keys())))
+    Err(Failure::usage(Check::Tool, strongroom_image::unknown_name("tool", program, programs.keys())))
 }
 
 fn present(answer: Answer, mode: Mode) -> Outcome {

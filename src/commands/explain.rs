@@ -1,8 +1,8 @@
 use serde_json::json;
 use strongroom_image::manifest::{Program, origin_of};
 use strongroom_image::{Manifest, unknown_name};
-use strongroom_protocol::Failure;
 use strongroom_protocol::rules::{Login, decide_among, decide_login};
+use strongroom_protocol::{Check, Failure};
 use url::Url;
 
 use crate::cli::Global;
@@ -30,11 +30,12 @@ pub(crate) struct Args {
 pub(crate) fn run(Args { tool, method, url }: Args, global: &Global) -> CommandResult {
     let manifest = Manifest::read(&global.manifest)?;
     let program = program_of(&manifest, &tool)?;
-    let malformed = |fault: String| Failure::usage("usage", format!("{fault}; write a URL such as https://host/path"));
+    let malformed =
+        |fault: String| Failure::usage(Check::Usage, format!("{fault}; write a URL such as https://host/path"));
     let parsed = Url::parse(&url).map_err(|error| malformed(error.to_string()))?;
     let target = target_as_written(&url).ok_or_else(|| malformed("the URL has no `://`".into()))?;
     if http::Method::from_bytes(method.as_bytes()).is_err() {
-        return Err(Failure::usage("usage", format!("`{method}` is not an HTTP method")));
+        return Err(Failure::usage(Check::Usage, format!("`{method}` is not an HTTP method")));
     }
     let denied = |check, reason: &dyn std::fmt::Display| {
         let failure = Failure::refused(check, format!("{method} {url} is denied: {reason}"));
@@ -44,17 +45,17 @@ pub(crate) fn run(Args { tool, method, url }: Args, global: &Global) -> CommandR
     };
     let is_postgres = matches!(parsed.scheme(), "postgres" | "postgresql");
     if parsed.scheme() != "https" && !is_postgres {
-        return Ok(denied("scheme", &"the gateway passes only HTTPS and PostgreSQL"));
+        return Ok(denied(Check::Scheme, &"the gateway passes only HTTPS and PostgreSQL"));
     }
     let origin = match origin_of(&parsed) {
         Ok(origin) => origin,
-        Err(fault) => return Ok(denied("host", &fault)),
+        Err(fault) => return Ok(denied(Check::Host, &fault)),
     };
     let upstreams = program.uses.iter().map(|name| (name.as_str(), &manifest.upstreams[name]));
     if is_postgres {
         if method != "CONNECT" {
             return Err(Failure::usage(
-                "usage",
+                Check::Usage,
                 "write CONNECT before a PostgreSQL URL: the role's rights decide the rest",
             ));
         }
@@ -97,7 +98,7 @@ fn login_allowed(upstream: &str, secret: Option<&str>) -> Outcome {
 /// All of a server's tools share its grants.
 fn program_of<'a>(manifest: &'a Manifest, tool: &str) -> Result<&'a Program, Failure> {
     let name = tool.split_once("__").map_or(tool, |(server, _)| server);
-    let unknown = || Failure::usage("tool", unknown_name("tool", name, manifest.programs.keys()));
+    let unknown = || Failure::usage(Check::Tool, unknown_name("tool", name, manifest.programs.keys()));
     manifest.programs.get(name).ok_or_else(unknown)
 }
 

@@ -28,8 +28,10 @@ pub(crate) fn run(args: Args, global: &Global) -> CommandResult {
     let faults = Fault::applicable(args.mode, machine.platform, machine.tpm);
 
     let row = |name: &str, check: &str, description: &str| format!("{name:<23}{check:<19}{description}\n");
-    let rows: String =
-        faults.iter().map(|fault| row(fault.name(), fault.check(machine.platform), fault.description())).collect();
+    let rows: String = faults
+        .iter()
+        .map(|fault| row(fault.name(), fault.check(machine.platform).name(), fault.description()))
+        .collect();
     let text = if faults.is_empty() {
         format!("No fault applies to `{}` mode on `{}`.", args.mode, machine.platform)
     } else {

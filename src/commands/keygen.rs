@@ -1,9 +1,9 @@
 use std::path::PathBuf;
 
 use serde_json::json;
-use strongroom_protocol::{Failure, SigningKey};
+use strongroom_local::files;
+use strongroom_protocol::{Check, Failure, SigningKey};
 
-use crate::files;
 use crate::outcome::{CommandResult, Outcome};
 
 /// Make a key pair for an owner or a caller
@@ -20,7 +20,7 @@ pub(crate) fn run(args: Args) -> CommandResult {
     if public.exists() || !files::create_private(&private, key.expose_pem().as_bytes())? {
         let message =
             format!("{} has a key already, and keys are never overwritten; choose another name", args.path.display());
-        return Err(Failure::usage("exists", message));
+        return Err(Failure::usage(Check::Exists, message));
     }
     files::replace(&public, key.public().to_pem().as_bytes(), 0o644)?;
     let (private, public) = (private.display().to_string(), public.display().to_string());

@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 use strongroom_emulator::Fault;
 use strongroom_host::{Boot, Event};
-use strongroom_protocol::Failure;
+use strongroom_local::{files, note};
+use strongroom_project::launcher::{self, Launch};
+use strongroom_project::signals;
 use strongroom_protocol::relay::GuestStatus;
+use strongroom_protocol::{Check, Failure};
 
 use crate::cli::Global;
-use crate::launcher::Launch;
-use crate::outcome::{CommandResult, Outcome, note};
-use crate::{files, signals};
+use crate::outcome::{CommandResult, Outcome};
 
 pub(crate) const USUAL_ADDRESS: &str = "127.0.0.1:7700";
 const EXAMPLES: &str = "\
@@ -54,9 +55,9 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
     show_readiness(false)?;
     let stop = signals::stop_requested()?;
     let supervisor = launch.supervisor(&args.listen, args.broker).await?;
-    let address = supervisor.callers.local_addr().map_err(|error| Failure::unavailable("listen", error))?;
+    let address = supervisor.callers.local_addr().map_err(|error| Failure::unavailable(Check::Listen, error))?;
     let on_event = |event: Event| {
-        log(&event);
+        launcher::log(&event);
         if let Err(failure) = show_readiness(matches!(event, Event::Status(GuestStatus::Ready { .. }))) {
             note(format_args!("warning: {failure}"));
         }
@@ -74,7 +75,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
 fn mark(path: &Path, is_ready: bool) -> Result<(), Failure> {
     match path.symlink_metadata() {
         Ok(found) if !found.is_file() || found.len() > 0 => Err(Failure::usage(
-            "exists",
+            Check::Exists,
             format!("{} is not an empty file; choose another --ready-file", path.display()),
         )),
         Ok(_) if !is_ready => std::fs::remove_file(path).map_err(|error| files::unwritable(path, error)),
@@ -85,23 +86,12 @@ fn mark(path: &Path, is_ready: bool) -> Result<(), Failure> {
 }
 
 /// Tells the operator of all that is not as it should be.
-pub(crate) fn log(event: &Event) {
-    match event {
-        Event::Status(GuestStatus::Ready { notes, .. }) => {
-            notes.iter().for_each(|text| note(format_args!("note: {text}")))
-        }
-        Event::Status(GuestStatus::Waiting(failure)) => note(format_args!("waiting [{}]: {failure}", failure.check)),
-        Event::Status(GuestStatus::Starting | GuestStatus::Failed(_) | GuestStatus::Stopped) => {}
-        Event::Restarting { cause, after } => note(format_args!("restarting in {after:?} [{}]: {cause}", cause.check)),
-    }
-}
-
 fn dry_run(launch: &Launch) -> CommandResult {
     let commands = match launch.boot()?.0 {
         Boot::Process { arguments, .. } => vec![[vec!["strongroom".into()], arguments].concat()],
         Boot::Qemu(machine) => machine.commands(&launch.folder)?,
     };
     let lines = commands.iter().map(|words| shlex::try_join(words.iter().map(String::as_str)));
-    let lines = lines.collect::<Result<Vec<_>, _>>().map_err(|error| Failure::usage("input", error))?;
+    let lines = lines.collect::<Result<Vec<_>, _>>().map_err(|error| Failure::usage(Check::Input, error))?;
     Ok(Outcome::text(lines.join("\n")).with_json(json!({ "commands": commands })))
 }

@@ -1,9 +1,10 @@
 use serde_json::json;
 use strongroom_image::Manifest;
+use strongroom_local::note;
+use strongroom_project::sandboxes::OwnersSandboxes;
 
 use crate::cli::Global;
-use crate::outcome::{CommandResult, Outcome, note};
-use crate::sandboxes::OwnersSandboxes;
+use crate::outcome::{CommandResult, Outcome};
 
 const EXAMPLES: &str = "\
 Examples:

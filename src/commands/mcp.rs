@@ -2,16 +2,16 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use serde_json::json;
-use strongroom_protocol::Failure;
+use strongroom_project::project::Project;
+use strongroom_project::stack::Stack;
+use strongroom_project::{launcher, signals};
+use strongroom_protocol::{Check, Failure};
 
 use crate::bridge::http::{Listener, Token};
 use crate::bridge::{self, Link};
 use crate::cli::Global;
-use crate::commands::launch;
+use crate::destination;
 use crate::outcome::{CommandResult, Outcome};
-use crate::project::Project;
-use crate::stack::Stack;
-use crate::{destination, signals};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -77,7 +77,7 @@ async fn listen(
 ) -> Result<(Listener, String), Failure> {
     let token_file = token_file
         .or_else(|| Some(project?.state.join("mcp-token")))
-        .ok_or_else(|| Failure::usage("usage", "with --connect, say where the token is kept with --token-file"))?;
+        .ok_or_else(|| Failure::usage(Check::Usage, "with --connect, say where the token is kept with --token-file"))?;
     Ok((Listener::bind(address, hosts, Token::from_file(&token_file)?).await?, token_file.display().to_string()))
 }
 
@@ -85,6 +85,6 @@ async fn listen(
 async fn watch(stack: Option<&mut Stack>) -> Result<(), Failure> {
     let Some(stack) = stack else { return std::future::pending().await };
     loop {
-        launch::log(&stack.next_event().await?);
+        launcher::log(&stack.next_event().await?);
     }
 }

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 use strongroom_attestation::snp::Report;
 use strongroom_attestation::tpm::{Bank, EventLog};
+use strongroom_local::files;
 use strongroom_measurements::{Event, LaunchDigest, Payload, VcpuType, Vcpus, explain};
-use strongroom_protocol::Failure;
+use strongroom_project::launcher::snp::{self, unmeasurable};
 use strongroom_protocol::boot::{Mode, Platform, Reference, files as names};
+use strongroom_protocol::{Check, Failure};
 
-use crate::files;
-use crate::guest_image::{self, unmeasurable};
 use crate::outcome::{CommandResult, Outcome};
 
 const MAX_EVIDENCE_BYTES: usize = 16 << 20;
@@ -69,11 +69,14 @@ pub(crate) fn run(mut args: Args) -> CommandResult {
         unreachable!("clap requires these or a folder");
     };
     if args.kernel.is_none() && (args.initrd.is_some() || args.cmdline.is_some()) {
-        return Err(Failure::usage("usage", "an initrd or command line is measured only with a kernel; add --kernel"));
+        return Err(Failure::usage(
+            Check::Usage,
+            "an initrd or command line is measured only with a kernel; add --kernel",
+        ));
     }
-    let (firmware_image, firmware) = guest_image::read_firmware(firmware)?;
-    let kernel = args.kernel.as_deref().map(guest_image::read_payload).transpose()?;
-    let initrd = args.initrd.as_deref().map(guest_image::read_payload).transpose()?.unwrap_or_default();
+    let (firmware_image, firmware) = snp::read_firmware(firmware)?;
+    let kernel = args.kernel.as_deref().map(snp::read_payload).transpose()?;
+    let initrd = args.initrd.as_deref().map(snp::read_payload).transpose()?.unwrap_or_default();
     let cmdline = args.cmdline.as_deref().unwrap_or_default();
     let payload = kernel.as_ref().map(|kernel| Payload::new(kernel, &initrd, cmdline));
     let vcpus = Vcpus::new(count, kind).map_err(unmeasurable)?.with_features(args.guest_features);
@@ -89,7 +92,7 @@ pub(crate) fn run(mut args: Args) -> CommandResult {
     }));
 
     let reported = args.report.as_deref().map(reported_digest).transpose()?;
-    let built = reference.as_ref().map(guest_image::expected_digest).transpose()?;
+    let built = reference.as_ref().map(snp::expected_digest).transpose()?;
     let log = args.eventlog.as_deref().map(logged_events).transpose()?;
     let Some(other) = args.expect.or(reported).or(built).filter(|other| *other != digest) else {
         return Ok(outcome);
@@ -98,7 +101,7 @@ pub(crate) fn run(mut args: Args) -> CommandResult {
     let mut differences: Vec<_> = found.iter().map(|difference| (difference.input(), difference.to_string())).collect();
     if let Some(reference) = reference.filter(|_| differences.is_empty() && built == Some(other)) {
         let contents = [&firmware_image[..], kernel.as_deref().unwrap_or_default(), &initrd, cmdline.as_bytes()];
-        differences = guest_image::changed_files(&reference, contents);
+        differences = snp::changed_files(&reference, contents);
     }
     let (inputs, sentences): (Vec<_>, Vec<_>) = differences.into_iter().unzip();
     let why = if sentences.is_empty() {
@@ -108,7 +111,7 @@ pub(crate) fn run(mut args: Args) -> CommandResult {
     } else {
         sentences.join("; ")
     };
-    let failure = Failure::refused("measurement", format!("the other launch digest is {other}: {why}"));
+    let failure = Failure::refused(Check::Measurement, format!("the other launch digest is {other}: {why}"));
     Ok(outcome.with_json(json!({ "differs": inputs })).with_failure(failure))
 }
 
@@ -120,16 +123,16 @@ impl Args {
                 "{} is a `process` build, with no firmware or kernel; build with `--mode vm`",
                 folder.display()
             );
-            return Err(Failure::usage("input", message));
+            return Err(Failure::usage(Check::Input, message));
         }
         if reference.platform == Platform::Azure {
             let message = "on `azure` the launch digest is the paravisor's; the build's PCRs are in its reference.json";
-            return Err(Failure::usage("input", message));
+            return Err(Failure::usage(Check::Input, message));
         }
         self.firmware.get_or_insert(folder.join(names::FIRMWARE));
         self.kernel.get_or_insert(folder.join(names::KERNEL));
         self.initrd.get_or_insert(folder.join(names::INITRD));
-        self.cmdline.get_or_insert(guest_image::read_cmdline(&folder.join(names::CMDLINE))?);
+        self.cmdline.get_or_insert(snp::read_cmdline(&folder.join(names::CMDLINE))?);
         self.vcpus.get_or_insert(reference.vcpus);
         self.vcpu_type.get_or_insert(reference.vcpu_type.parse().map_err(unmeasurable)?);
         Ok(reference)

@@ -1,18 +1,18 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use strongroom_broker::owner::{Push, Pushed};
+use strongroom_client::Connection;
+use strongroom_client::owner::{Push, Pushed};
+use strongroom_local::{files, note};
+use strongroom_project::owner::{push, secrets};
+use strongroom_project::project::Project;
+use strongroom_project::stack::Running;
 use strongroom_protocol::boot::Reference;
-use strongroom_protocol::connection::Connection;
-use strongroom_protocol::{Failure, PublicKey};
+use strongroom_protocol::{Check, Failure, PublicKey};
 
+use crate::broker_options::BrokerOptions;
 use crate::cli::Global;
-use crate::files;
-use crate::outcome::{CommandResult, Outcome, note};
-use crate::owner::reach::Reach;
-use crate::owner::{push, secrets};
-use crate::project::Project;
-use crate::stack::Running;
+use crate::outcome::{CommandResult, Outcome};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -49,7 +49,7 @@ pub(crate) struct Args {
     #[arg(long, conflicts_with = "pin")]
     no_pin: bool,
     #[command(flatten)]
-    reach: Reach,
+    broker: BrokerOptions,
 }
 
 fn host_and_port(text: &str) -> Result<String, &'static str> {
@@ -63,11 +63,11 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
     let project = Project::open(&global.manifest)?;
     let edited = project.manifest.path.metadata().and_then(|file| file.modified());
     let edited = edited.map_err(|error| files::unreadable(&project.manifest.path, error))?;
-    if args.reach.is_local() && args.build.is_none() {
+    if args.broker.is_local() && args.build.is_none() {
         // The build to push is that of `up`, which first takes in any edits.
         Running::visit(&project.state).await?;
     }
-    let (manifest, target) = (&project.manifest, args.reach.target(global)?);
+    let (manifest, target) = (&project.manifest, args.broker.target(global)?);
     let folder = args.build.clone().or(target.running_build.clone()).unwrap_or_else(|| project.state.join("build"));
     let only_workloads = args.build.is_none() && manifest.programs.is_empty() && !manifest.workloads.is_empty();
     let build = (!only_workloads).then(|| push::read_current_build(manifest, &folder)).transpose()?;
@@ -75,10 +75,10 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
     let reference = build.as_ref().map(|build| build.reference.clone());
     // The stack that `up` runs has no use for a connection file, unless one is asked for.
     let path =
-        args.connection.clone().or((!args.reach.is_local())
+        args.connection.clone().or((!args.broker.is_local())
             .then(|| manifest.path.with_file_name(format!("{}.connection.json", manifest.name))));
     let agents_keys =
-        if args.reach.is_local() || manifest.broker.keys.is_empty() { &target.keys } else { &manifest.broker.keys };
+        if args.broker.is_local() || manifest.broker.keys.is_empty() { &target.keys } else { &manifest.broker.keys };
     let connection = reference
         .as_ref()
         .zip(path)
@@ -90,9 +90,9 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
         let remedy = "list it under [broker] keys, and build again";
         let message =
             format!("this build's enclaves would not believe the broker's key {}; {remedy}", client.broker_key());
-        return Err(Failure::refused("broker_key", message));
+        return Err(Failure::refused(Check::BrokerKey, message));
     }
-    if let Some(deployment) = deployment.filter(|_| !args.reach.is_local()) {
+    if let Some(deployment) = deployment.filter(|_| !args.broker.is_local()) {
         push::check_broker_keys(manifest, &folder, &deployment)?;
     }
     // Taken before the secrets are read, so that a slow push cannot put old values over those of one that overtook it.
@@ -106,10 +106,10 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
     let secrets = Vec::from_iter(values.keys().cloned());
     let overlap_ms = args.overlap.as_millis().try_into().unwrap_or(u64::MAX);
     // The broker of `up` has had no pushes but this manifest's.
-    let age = edited.elapsed().ok().filter(|_| !args.give_back && !args.reach.is_local()).unwrap_or_default();
+    let age = edited.elapsed().ok().filter(|_| !args.give_back && !args.broker.is_local()).unwrap_or_default();
     let manifest_age_ms = age.as_millis().try_into().unwrap_or(u64::MAX);
     let pushed = client.push(Push { serial, overlap_ms, manifest_age_ms, ..prepared }).await?;
-    if args.reach.is_local() {
+    if args.broker.is_local() {
         Running::tell_of_rotation(&project.state, values).await?;
     }
 

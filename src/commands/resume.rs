@@ -1,8 +1,8 @@
 use serde_json::json;
 
+use crate::broker_options::{self, BrokerOptions};
 use crate::cli::Global;
 use crate::outcome::{CommandResult, Outcome};
-use crate::owner::reach::{self, Reach};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -18,12 +18,12 @@ pub(crate) struct Args {
     #[arg(long, value_name = "NAME")]
     deployment: Option<String>,
     #[command(flatten)]
-    reach: Reach,
+    broker: BrokerOptions,
 }
 
-pub(crate) async fn run(Args { deployment, reach }: Args, global: &Global) -> CommandResult {
-    let mut client = reach.connect(global).await?;
-    let deployment = reach::one_deployment(deployment, global, &mut client).await?;
+pub(crate) async fn run(Args { deployment, broker }: Args, global: &Global) -> CommandResult {
+    let mut client = broker.connect(global).await?;
+    let deployment = broker_options::one_deployment(deployment, global, &mut client).await?;
     let changed = client.resume(&deployment).await?;
     let state = if changed { "releases secrets again" } else { "was not waiting for a review" };
     Ok(Outcome::text(format!("`{deployment}` {state}"))

@@ -1,9 +1,9 @@
 use serde_json::json;
 use strongroom_protocol::admission::Subject;
 
+use crate::broker_options::{self, BrokerOptions};
 use crate::cli::Global;
 use crate::outcome::{CommandResult, Outcome};
-use crate::owner::reach::{self, Reach};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -24,7 +24,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "NAME")]
     deployment: Option<String>,
     #[command(flatten)]
-    reach: Reach,
+    broker: BrokerOptions,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -36,10 +36,10 @@ enum Kind {
     Deployment,
 }
 
-pub(crate) async fn run(Args { kind, name, undo, deployment, reach }: Args, global: &Global) -> CommandResult {
-    let mut client = reach.connect(global).await?;
+pub(crate) async fn run(Args { kind, name, undo, deployment, broker }: Args, global: &Global) -> CommandResult {
+    let mut client = broker.connect(global).await?;
     let named = deployment.or((kind == Kind::Deployment).then(|| name.clone()));
-    let deployment = reach::one_deployment(named, global, &mut client).await?;
+    let deployment = broker_options::one_deployment(named, global, &mut client).await?;
     let subject = match kind {
         Kind::Secret => Subject::Secret(name),
         Kind::Caller => Subject::Caller(name),

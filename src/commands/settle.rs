@@ -3,9 +3,9 @@
 use serde_json::json;
 
 use super::status::{approval_json, request_line};
+use crate::broker_options::BrokerOptions;
 use crate::cli::Global;
 use crate::outcome::{CommandResult, Outcome};
-use crate::owner::reach::Reach;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -19,11 +19,11 @@ pub(crate) struct Args {
     /// The request's id, which `status` shows
     id: String,
     #[command(flatten)]
-    reach: Reach,
+    broker: BrokerOptions,
 }
 
-pub(crate) async fn run(Args { id, reach }: Args, approve: bool, global: &Global) -> CommandResult {
-    let approval = reach.connect(global).await?.settle(&id, approve).await?;
+pub(crate) async fn run(Args { id, broker }: Args, approve: bool, global: &Global) -> CommandResult {
+    let approval = broker.connect(global).await?.settle(&id, approve).await?;
     let (verdict, request) = (if approve { "approved" } else { "denied" }, &approval.request);
     let text = format!("{verdict}: {} for caller `{}`", request_line(request), request.caller);
     Ok(Outcome::text(text).with_json(approval_json(&approval)).with_json(json!({ "verdict": verdict })))

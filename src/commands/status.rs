@@ -1,14 +1,13 @@
 use serde_json::{Value, json};
-use strongroom_broker::owner::{EnclaveStatus, ReleaseStatus, Status, TimedRefusal};
 use strongroom_broker::rfc3339;
-use strongroom_broker::store::Approval;
+use strongroom_client::owner::{Approval, EnclaveStatus, ReleaseStatus, Status, TimedRefusal};
+use strongroom_local::visible_line;
 use strongroom_protocol::admission::ApprovalRequest;
-use strongroom_protocol::visible_line;
 
 use super::audit::describe_unfinished;
+use crate::broker_options::{self, BrokerOptions};
 use crate::cli::Global;
 use crate::outcome::{CommandResult, Outcome};
-use crate::owner::reach::{self, Reach};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -23,13 +22,13 @@ pub(crate) struct Args {
     #[arg(long, value_name = "NAME")]
     deployment: Option<String>,
     #[command(flatten)]
-    reach: Reach,
+    broker: BrokerOptions,
 }
 
-pub(crate) async fn run(Args { deployment, reach }: Args, global: &Global) -> CommandResult {
-    let mut client = reach.connect(global).await?;
+pub(crate) async fn run(Args { deployment, broker }: Args, global: &Global) -> CommandResult {
+    let mut client = broker.connect(global).await?;
     let (mut texts, mut objects) = (Vec::new(), Vec::new());
-    for name in reach::deployments(deployment, global, &mut client).await? {
+    for name in broker_options::deployments(deployment, global, &mut client).await? {
         let status = client.status(&name).await?;
         let mut object = json!(status);
         object["approvals"] = status.approvals.iter().map(approval_json).collect();

@@ -1,12 +1,13 @@
 use serde_json::json;
+use strongroom_local::note;
+use strongroom_project::project::Project;
+use strongroom_project::signals;
+use strongroom_project::stack::{Claim, Follower};
 use strongroom_protocol::Failure;
 use strongroom_protocol::boot::Mode;
 
 use crate::cli::Global;
-use crate::outcome::{CommandResult, Outcome, note};
-use crate::project::Project;
-use crate::signals;
-use crate::stack::{Claim, Follower};
+use crate::outcome::{CommandResult, Outcome};
 
 const EXAMPLES: &str = "\
 Example:

@@ -2,6 +2,7 @@
 //!
 //! Those bytes can mostly be rebuilt from what is shown. Where they cannot, a copy goes beside it.
 
+mod blocks;
 mod key_order;
 
 use rmcp::model::{CallToolResult, ProtocolVersion};
@@ -11,7 +12,7 @@ use strongroom_protocol::Blob;
 use strongroom_protocol::call::OutputFormat;
 
 pub(crate) use self::key_order::KeyOrder;
-use crate::bridge::{as_lines, fit_to};
+pub(crate) use blocks::{as_lines, fit_to};
 
 /// What the names of the bridge's own members of `_meta` begin with.
 pub(crate) const META_PREFIX: &str = "strongroom/";

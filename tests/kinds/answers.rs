@@ -1,7 +1,8 @@
 //! What these tests ask of a call's answer.
 
 use serde_json::{Value, json};
-use strongroom_protocol::receipt::{Bundle, VerifiedReceipt};
+use strongroom_client::Bundle;
+use strongroom_protocol::receipt::VerifiedReceipt;
 use strongroom_test_support::{Project, Ran};
 
 pub(crate) fn run_code(project: &Project, tool: &str, code: &str) -> Ran {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use strongroom_protocol::Digest;
 use strongroom_test_support::agent::Agent;
 use strongroom_test_support::processes::family;
-use strongroom_test_support::{PATIENCE, wait_for, wait_up_to};
+use strongroom_test_support::{WAIT_TIMEOUT, wait_for, wait_up_to};
 
 use crate::rig::Site;
 
@@ -90,7 +90,7 @@ fn make_calls(agents: &mut [Agent], numbers: std::ops::Range<usize>) {
 fn check_receipts(site: &Site, calls_each: usize) {
     let is_receipt = |entry: &Value| entry["kind"] == "receipt";
     let is_whole = |entries: &Vec<Value>| entries.iter().filter(|e| is_receipt(e)).count() >= CALLERS * calls_each;
-    let entries = wait_up_to(PATIENCE, || "every receipt".into(), || Some(site.entries()).filter(is_whole));
+    let entries = wait_up_to(WAIT_TIMEOUT, || "every receipt".into(), || Some(site.entries()).filter(is_whole));
     assert!(entries.iter().all(|entry| entry["kind"] != "receipt_gap" && entry["kind"] != "drift"));
     let (mut previous, mut by_caller) = (Digest::ZERO, BTreeMap::<_, usize>::new());
     for (index, entry) in entries.iter().filter(|entry| is_receipt(entry)).enumerate() {

@@ -5,7 +5,8 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use strongroom_protocol::{Digest, user_cache};
+use strongroom_local::user_cache;
+use strongroom_protocol::Digest;
 use strongroom_test_support::{Project, wait_until};
 
 /// A project with a cache of its own, whose files are old enough for results to be remembered.

@@ -26,7 +26,7 @@ require("readline").createInterface(process.stdin).on("line", (line) => {
 fn run(project: &Project, cache: &str, registry: &str, arguments: &[&str]) -> Value {
     // The emulator's keys are slow to make.
     std::fs::create_dir_all(project.path(cache)).unwrap();
-    let _ = symlink(strongroom_protocol::user_cache("emulator").unwrap(), project.path(cache).join("emulator"));
+    let _ = symlink(strongroom_local::user_cache("emulator").unwrap(), project.path(cache).join("emulator"));
     let mut command = project.command(arguments);
     command.arg("--json").env("STRONGROOM_CACHE", project.path(cache)).env("STRONGROOM_DEBIAN_KEYRING", "/absent");
     command

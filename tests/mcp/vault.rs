@@ -97,7 +97,7 @@ fn call(project: &Project, variables: &[(&str, &str)]) -> Ran {
             command.env_remove(name);
         }
     }
-    command.env("STRONGROOM_CACHE", strongroom_protocol::user_cache("").unwrap()).env("HOME", project.folder());
+    command.env("STRONGROOM_CACHE", strongroom_local::user_cache("").unwrap()).env("HOME", project.folder());
     Ran::of(command.envs(variables.iter().copied()))
 }
 

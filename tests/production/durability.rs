@@ -68,7 +68,7 @@ impl Ledger {
                 FromBroker::Challenge { nonce } => {
                     FromEnclave::Attest(guest.attestation(nonce, channel.exporter).into())
                 }
-                FromBroker::Refused { check, .. } => return Err(check.into()),
+                FromBroker::Refused { check, .. } => return Err(check.name().into()),
                 answer => {
                     if let FromBroker::Acknowledged { sequence } = answer {
                         assert_eq!(sequence, guest.receipts.sequence);

@@ -101,7 +101,7 @@ async fn call_until_stopped(site: &Site) -> (u64, String) {
             }
         };
         if result.receipt.is_none() {
-            return (id, result.failure.unwrap().check);
+            return (id, result.failure.unwrap().check.to_string());
         }
     }
     panic!("calls never stopped")

@@ -7,10 +7,10 @@ use std::sync::LazyLock;
 
 use futures_util::stream;
 use serde_json::Value;
-use strongroom_broker::owner::Client;
+use strongroom_client::owner::Client;
 use strongroom_protocol::{Failure, PublicKey, SigningKey, random};
 use strongroom_test_support::api::{Api, respond, streamed};
-use strongroom_test_support::{Daemon, PATIENCE, Pending, Project, Ran, wait_for, wait_until};
+use strongroom_test_support::{Daemon, Pending, Project, Ran, WAIT_TIMEOUT, wait_for, wait_until};
 use tokio::runtime::Runtime;
 
 /// Below the ports that the kernel hands out, so that a broker can have its own again after a restart.
@@ -39,7 +39,7 @@ impl Deref for Site {
 /// For the tests that speak the broker's or the enclave's protocol themselves.
 pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> T {
     static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
-    RUNTIME.block_on(async { tokio::time::timeout(PATIENCE, work).await }).expect("it ends in time")
+    RUNTIME.block_on(async { tokio::time::timeout(WAIT_TIMEOUT, work).await }).expect("it ends in time")
 }
 
 impl Site {

@@ -3,3 +3,4 @@
 mod chart;
 mod files;
 mod manual;
+mod structure;

@@ -66,6 +66,7 @@ fn unfit_parts_are_refused_with_the_reason() {
         ("memory = \"961GiB\"", 2, "at most 960GiB"),
         ("kernel = \"probe.c\"", 2, "not an EFI program"),
         ("runtime = \"probe.c\"", 2, "not an x86-64 ELF program"),
+        (&format!("runtime = {:?}", prebuilt("strongroom-enclave-azure").unwrap()), 2, "another platform than `snp`"),
         ("runtime = \"/bin/bash\"", 2, "which a guest does not have"),
     ] {
         owner.write("strongroom.toml", manifest.replace("memory = \"512MiB\"", ""));

@@ -5,7 +5,7 @@ use std::fs;
 use std::io::Write;
 use std::os::unix::net::UnixStream;
 
-use strongroom_test_support::{Daemon, PATIENCE, installed, wait_until, wait_up_to};
+use strongroom_test_support::{Daemon, WAIT_TIMEOUT, installed, wait_until, wait_up_to};
 
 use crate::host::{Host, TPM};
 use crate::marker::{self, laid_out};
@@ -130,7 +130,7 @@ fn an_unfit_machine_is_refused() {
 /// Writes these registers of the CMOS before the first instruction runs.
 fn boot_with_cmos(host: &Host, registers: &[(u8, u8)]) -> String {
     let qemu = Daemon::start(host.qemu("-S -monitor unix:monitor,server=on,wait=off"));
-    let mut monitor = wait_up_to(PATIENCE, || qemu.stderr(), || UnixStream::connect(host.path("monitor")).ok());
+    let mut monitor = wait_up_to(WAIT_TIMEOUT, || qemu.stderr(), || UnixStream::connect(host.path("monitor")).ok());
     for (register, value) in registers {
         writeln!(monitor, "o /b 0x70 {register}\no /b 0x71 {value}").unwrap();
     }

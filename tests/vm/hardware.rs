@@ -1,15 +1,14 @@
 //! As much of `hardware` mode as runs without SEV-SNP.
 
 use std::fs;
+use std::os::unix::net::UnixListener;
 use std::process::Command;
-use std::time::Duration;
 
 use strongroom_measurements::{Firmware, Payload};
 use strongroom_protocol::relay::{GuestRequest, GuestStatus, HOST_PORT, HostReply, MAX_MESSAGE_BYTES, vsock_host_port};
 use strongroom_protocol::{Digest, wire};
 use strongroom_test_support::processes::Process;
-use strongroom_test_support::{Daemon, PATIENCE, Ran, prebuilt, wait_up_to};
-use tokio::net::UnixListener;
+use strongroom_test_support::{Daemon, Ran, WAIT_TIMEOUT, prebuilt, wait_up_to};
 
 use crate::owner::{Owner, words};
 
@@ -33,7 +32,7 @@ fn command(owner: &Owner, words: &[String]) -> Command {
 
 fn daemon(owner: &Owner, words: &[String], socket: &str) -> Daemon {
     let running = Daemon::start(command(owner, words));
-    wait_up_to(PATIENCE, || running.stderr(), || owner.path(socket).exists().then_some(()));
+    wait_up_to(WAIT_TIMEOUT, || running.stderr(), || owner.path(socket).exists().then_some(()));
     running
 }
 
@@ -98,22 +97,21 @@ async fn without_the_snp_object_it_boots_to_init_which_finds_no_snp() {
     let vsock = "vhost-device-vsock --guest-cid 3 --socket vhost --uds-path v".split(' ').map(String::from);
     let _vsock = daemon(&owner, &Vec::from_iter(vsock), "vhost");
     let guest = Daemon::start(command(&owner, &qemu));
-    let called = tokio::time::timeout(PATIENCE, async {
-        loop {
-            match tokio::time::timeout(Duration::from_secs(1), listener.accept()).await {
-                Ok(accepted) => return accepted.unwrap().0,
-                Err(_) => assert!(Process::find(guest.pid()).is_some(), "{}", guest.stderr()),
-            }
-        }
-    });
-    let mut stream = called.await.unwrap();
-    assert!(matches!(wire::receive(&mut stream, MAX_MESSAGE_BYTES).await.unwrap(), GuestRequest::Status));
+    let called = || {
+        assert!(Process::find(guest.pid()).is_some(), "{}", guest.stderr());
+        listener.accept().ok()
+    };
+    listener.set_nonblocking(true).unwrap();
+    let (stream, _) = wait_up_to(WAIT_TIMEOUT, || guest.stderr(), called);
+    stream.set_nonblocking(true).unwrap();
+    let mut stream = tokio::net::UnixStream::from_std(stream).unwrap();
+    assert!(matches!(strongroom_protocol::relay::take_request(&mut stream).await.unwrap(), GuestRequest::Status));
     wire::send(&mut stream, &HostReply::Ok(())).await.unwrap();
     let GuestStatus::Failed(failure) = wire::receive(&mut stream, MAX_MESSAGE_BYTES).await.unwrap() else {
         panic!("a guest without SNP went on");
     };
     // Every module before the last has loaded.
-    assert!(failure.check == "snp" && failure.message.contains("sev_guest.ko: No such device"), "{failure}");
+    assert!(failure.check.name() == "snp" && failure.message.contains("sev_guest.ko: No such device"), "{failure}");
     assert!(guest.wait().success());
 
     // A serial port that the host adds gets only the firmware's clearing of the screen.

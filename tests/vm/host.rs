@@ -6,7 +6,7 @@ use std::process::Command;
 
 use strongroom_measurements::{Firmware, Payload};
 use strongroom_test_support::processes::Process;
-use strongroom_test_support::{Daemon, PATIENCE, Project, installed, prebuilt, wait_up_to};
+use strongroom_test_support::{Daemon, Project, WAIT_TIMEOUT, installed, prebuilt, wait_up_to};
 
 use crate::marker;
 use crate::owner::QEMU;
@@ -77,7 +77,7 @@ impl Host {
                 None => has_ended.then(|| format!("{marks}QEMU ended without a verdict: {}", qemu.stderr())),
             }
         };
-        wait_up_to(PATIENCE, || format!("a verdict: {}{}", qemu.stderr(), self.console()), look)
+        wait_up_to(WAIT_TIMEOUT, || format!("a verdict: {}{}", qemu.stderr(), self.console()), look)
     }
 
     pub(crate) fn boot(&self, more: &str) -> String {

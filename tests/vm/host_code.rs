@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::OnceLock;
 
 use rustix::process::Signal;
-use strongroom_test_support::{Daemon, PATIENCE, Ran, installed, wait_up_to};
+use strongroom_test_support::{Daemon, Ran, WAIT_TIMEOUT, installed, wait_up_to};
 
 use crate::host::Host;
 use crate::marker::{self, laid_out};
@@ -62,7 +62,7 @@ fn inspected_host() -> Option<Host> {
 fn inspect(host: &Host, more: &str) -> String {
     let qemu = Daemon::start(host.qemu(more));
     let look = || Some(host.console()).filter(|console| console.contains("inspected"));
-    wait_up_to(PATIENCE, || qemu.stderr() + &host.console(), look)
+    wait_up_to(WAIT_TIMEOUT, || qemu.stderr() + &host.console(), look)
 }
 
 /// What follows `before` in each line that has it.

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 
 use rustix::process::Signal;
 use strongroom_test_support::processes::Process;
-use strongroom_test_support::{Daemon, PATIENCE, Ran, wait_until, wait_up_to};
+use strongroom_test_support::{Daemon, Ran, WAIT_TIMEOUT, wait_until, wait_up_to};
 
 use crate::owner::{Owner, child, children};
 
@@ -78,7 +78,7 @@ fn a_paused_guest_ends_the_launch_with_qemus_words() {
     let launch = owner.line("launch dist --listen 127.0.0.1:0");
     let launcher = Daemon::start(owner.with_qemu(launch, words, "-qmp unix:second.sock,server=on,wait=off"));
     let socket = || format!("/proc/{}/cwd/second.sock", child(&launcher, "qemu").pid);
-    let mut monitor = wait_up_to(PATIENCE, || launcher.stderr(), || UnixStream::connect(socket()).ok());
+    let mut monitor = wait_up_to(WAIT_TIMEOUT, || launcher.stderr(), || UnixStream::connect(socket()).ok());
     let processes = children(&launcher);
     monitor.write_all(br#"{"execute":"qmp_capabilities"} {"execute":"stop"}"#).unwrap();
 

@@ -1,5 +1,5 @@
-//! The real image under QEMU, OVMF and swtpm. A boot takes ten seconds or more without KVM, so the tests marked `ignore`
-//! are left to `scripts/test --full`.
+//! The real image under QEMU, OVMF and swtpm. A boot takes ten seconds or more without KVM, so most boots are left to
+//! `scripts/test --full`.
 
 mod azure;
 mod builds;

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use serde_json::Value;
 use strongroom_test_support::processes::{Process, family};
-use strongroom_test_support::{Daemon, PATIENCE, Project, Ran, installed, prebuilt, search_path, wait_up_to};
+use strongroom_test_support::{Daemon, Project, Ran, WAIT_TIMEOUT, installed, prebuilt, search_path, wait_up_to};
 
 pub(crate) const QEMU: &str = "qemu-system-x86_64";
 
@@ -146,7 +146,7 @@ pub(crate) fn children(launcher: &Daemon) -> Vec<Process> {
 pub(crate) fn child(launcher: &Daemon, program: &str) -> Process {
     let runs_it = |process: &Process| process.name().starts_with(program) && !process.arguments.contains("--version");
     let what = || format!("{program} under:\n{}", launcher.stderr());
-    wait_up_to(PATIENCE, what, || children(launcher).into_iter().find(runs_it))
+    wait_up_to(WAIT_TIMEOUT, what, || children(launcher).into_iter().find(runs_it))
 }
 
 pub(crate) fn words(list: &Value) -> Vec<String> {

@@ -22,3 +22,5 @@ pub(crate) use table::is_table;
 pub use tcb::Tcb;
 pub use verified::{ReportData, VerifiedReport};
 pub use verifier::Verifier;
+
+pub(crate) const REPORT_BYTES: usize = 0x4a0;

@@ -18,7 +18,7 @@ pub struct Report(Box<[u8; Report::SIZE]>);
 
 impl Report {
     /// The size of every report.
-    pub const SIZE: usize = 0x4a0;
+    pub const SIZE: usize = super::REPORT_BYTES;
 
     /// Reads a report that is raw, hex or base64.
     pub fn parse(input: &[u8]) -> Result<Self, InputError> {

@@ -7,10 +7,11 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use strongroom_protocol::PublicKey;
 use strongroom_protocol::admission::{ApprovalRequest, FromBroker, MAX_APPROVAL_BODY_BYTES, Verdict};
+use strongroom_protocol::owner::{Approval, Settlement};
 
-use crate::audit::{Event, Settlement};
+use crate::audit::Event;
 use crate::clock;
-use crate::store::{Approval, Store, StoreError, Transaction};
+use crate::store::{Store, StoreError, Transaction};
 
 const MAX_WAITING: usize = 256;
 

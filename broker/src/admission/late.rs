@@ -12,7 +12,7 @@ use tokio::sync::SemaphorePermit;
 use tokio::time::timeout;
 
 use super::reports::Reports;
-use super::{Ending, LINGER, MESSAGES_PER_COMMIT, SEND_PATIENCE, send};
+use super::{Ending, LINGER, MESSAGES_PER_COMMIT, SEND_TIMEOUT, send};
 use crate::service::Service;
 use crate::store::{Store, StoreError};
 
@@ -65,7 +65,7 @@ impl<'a> Late<'a> {
     pub(super) async fn run(mut self) {
         let stopping = &self.service.stopping;
         stopping.run_until_cancelled(timeout(LINGER, self.converse())).await;
-        let _ = timeout(SEND_PATIENCE, self.writer.shutdown()).await;
+        let _ = timeout(SEND_TIMEOUT, self.writer.shutdown()).await;
     }
 
     async fn converse(&mut self) -> Result<Infallible, Ending> {

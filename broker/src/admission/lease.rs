@@ -4,18 +4,18 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use strongroom_attestation::Check;
 use strongroom_protocol::admission::{Attestation, FromBroker, Lease, Subject};
 use strongroom_protocol::evidence::Binding;
+use strongroom_protocol::owner::Refusal;
 use strongroom_protocol::receipt::ChainHead;
 use strongroom_protocol::token::Claims;
-use strongroom_protocol::{Digest, Failure, FailureKind, Secret};
+use strongroom_protocol::{Check, Digest, Failure, FailureKind, Secret};
 use tokio::io::AsyncWrite;
 
-use super::appraisal::Appraised;
 use super::holding::Holding;
 use super::{Challenge, Ending, Peer, refusal, send};
-use crate::audit::{Event, Refusal};
+use crate::appraisal::Appraised;
+use crate::audit::Event;
 use crate::clock;
 use crate::grants::{Entitlement, Grants, Values};
 use crate::service::Service;
@@ -60,19 +60,19 @@ struct Grant {
 }
 
 /// Why there is no lease.
-pub(super) struct Rebuff {
+pub(super) struct Rejection {
     pub(super) failure: Failure,
     /// For evidence that passed while its deployment waits for review, as an earlier lease may still run.
     revoked: BTreeSet<Subject>,
 }
 
-impl<T: Into<Failure>> From<T> for Rebuff {
+impl<T: Into<Failure>> From<T> for Rejection {
     fn from(failure: T) -> Self {
         Self { failure: failure.into(), revoked: BTreeSet::new() }
     }
 }
 
-impl Rebuff {
+impl Rejection {
     pub(super) async fn send(&self, writer: &mut (impl AsyncWrite + Unpin)) -> Result<(), Ending> {
         for subject in &self.revoked {
             send(writer, &FromBroker::Revoked(subject.clone())).await?;
@@ -88,7 +88,7 @@ pub(super) async fn decide(
     challenge: Challenge,
     attestation: Attestation,
     held: Option<&Claim>,
-) -> Result<(Holding, FromBroker), Rebuff> {
+) -> Result<(Holding, FromBroker), Rejection> {
     let started = Instant::now();
     let claim = Claim::of(&attestation);
     let attestation_key = attestation.evidence.quote.as_ref().map(|quote| quote.attestation_key.clone());
@@ -100,7 +100,7 @@ pub(super) async fn decide(
     };
     let verdict = match held {
         Some(held) if *held != claim => Err(Failure::refused(
-            "deployment",
+            Check::Deployment,
             "the enclave asked to renew as another deployment than it was admitted as",
         )
         .into()),
@@ -115,9 +115,9 @@ pub(super) async fn decide(
             }
             Ok(issue(service, peer, claim, &attestation.name, grant))
         }
-        Err(rebuff) => {
-            record_refusal(service, peer, claim, &rebuff.failure).await;
-            Err(rebuff)
+        Err(rejection) => {
+            record_refusal(service, peer, claim, &rejection.failure).await;
+            Err(rejection)
         }
     }
 }
@@ -130,7 +130,7 @@ async fn judge(
     binding: &Binding,
     attestation: &Attestation,
     renewal: bool,
-) -> Result<Grant, Rebuff> {
+) -> Result<Grant, Rejection> {
     let serial = |catalog: &Catalog| catalog.get(&claim.deployment).map(|grants| grants.serial);
     loop {
         let catalog = service.store.catalog.borrow().clone();
@@ -173,7 +173,7 @@ async fn appraise(
                 let (entitlement, secrets) = (candidate.entitlement(), candidate.values());
                 return Ok(Match { appraised, entitlement, secrets, retires_ms: candidate.retires_ms() });
             }
-            Err(failure) => drop(newest_failure.get_or_insert(undecided_without_crl(failure))),
+            Err(failure) => drop(newest_failure.get_or_insert(failure)),
         }
     }
     Err(newest_failure
@@ -184,16 +184,10 @@ async fn appraise(
 fn awaits_review() -> Failure {
     let remedy =
         "review `strongroom status`, make the later pushes and revocations again, then run `strongroom resume`";
-    Failure::unavailable("restored", format!("the broker's store was restored and may lack a revocation; {remedy}"))
-}
-
-/// The lack of a current revocation list is an outage and no fault of the enclave's, which may keep its lease and ask
-/// again. A refusal has a line for each check that failed.
-fn undecided_without_crl(failure: Failure) -> Failure {
-    if failure.check != Check::CrlFreshness.name() || failure.message.lines().count() > 1 {
-        return failure;
-    }
-    Failure::unavailable("key_service", format!("no current list came from the key service or the host: {failure}"))
+    Failure::unavailable(
+        Check::Restored,
+        format!("the broker's store was restored and may lack a revocation; {remedy}"),
+    )
 }
 
 fn unknown(claim: &Claim, name: &str, grants: Option<&Grants>, standing_at: u64) -> Failure {
@@ -212,7 +206,7 @@ fn unknown(claim: &Claim, name: &str, grants: Option<&Grants>, standing_at: u64)
         }
         _ => format!("deployment check: nothing named `{name}` has been pushed to this broker; push it first"),
     };
-    Failure::refused("deployment", message)
+    Failure::refused(Check::Deployment, message)
 }
 
 /// An admission on its way into the store.
@@ -231,17 +225,17 @@ impl Admission {
         self,
         transaction: &mut Transaction<'_>,
         matched: Match,
-    ) -> Result<Option<Result<Grant, Rebuff>>, StoreError> {
+    ) -> Result<Option<Result<Grant, Rejection>>, StoreError> {
         let Self { peer, claim: Claim { deployment, workload, digest }, receipts, broker, renewal, judged_by } = self;
         let newest = transaction.catalog().get(&deployment).cloned();
         let Some(grants) = newest.filter(|grants| Some(grants.serial) == judged_by) else { return Ok(None) };
         if let Some(subject) = grants.barring(&deployment, peer.key) {
             let message = format!("{subject} is revoked; `strongroom revoke --undo` lifts that");
-            return Ok(Some(Err(Failure::refused("revoked", message).into())));
+            return Ok(Some(Err(Failure::refused(Check::Revoked, message).into())));
         }
         if grants.restored {
             let revoked = grants.denied_during_review(&matched.entitlement);
-            return Ok(Some(Err(Rebuff { failure: awaits_review(), revoked })));
+            return Ok(Some(Err(Rejection { failure: awaits_review(), revoked })));
         }
         let now_ms = transaction.now_ms;
         let lease_end_ms = (now_ms + grants.terms.lease_ms).min(matched.retires_ms.unwrap_or(u64::MAX));
@@ -282,7 +276,7 @@ fn issue(service: &Service, peer: Peer, claim: Claim, name: &str, grant: Grant) 
     let claims = Claims::new(peer.key, now_ms / 1000, lease_end_ms.div_ceil(1000), appraisal);
     let marks = grants.marks_for(&entitlement);
     let lease = Lease {
-        token: claims.sign(&service.presence().identity.key),
+        token: claims.sign(&service.tls().identity.key),
         now_ms,
         duration_ms: lease_end_ms.saturating_sub(now_ms),
         max_calls: grants.terms.max_calls,
@@ -299,9 +293,10 @@ fn issue(service: &Service, peer: Peer, claim: Claim, name: &str, grant: Grant) 
 
 /// Done before the enclave hears of it, so that whoever asks next finds the reason.
 async fn record_refusal(service: &Service, peer: Peer, claim: Claim, failure: &Failure) {
-    service.metrics.refusals.count(&failure.check);
+    service.metrics.refusals.count(failure.check.name());
     let Some(unlogged) = service.refusal_logging.pass() else { return };
     let Failure { check, message, kind } = failure.clone();
+    let check = check.to_string();
     let (enclave, address) = (peer.key.id(), peer.address.to_string());
     tracing::warn!(enclave, address, check, reason = message, "refused");
     let recorded = service.store.write(move |transaction| {

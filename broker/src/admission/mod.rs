@@ -1,7 +1,6 @@
 //! The admission listener: from a stranger's connection to an enclave with a lease.
 
 mod account;
-mod appraisal;
 mod approvals;
 mod holding;
 mod late;
@@ -17,12 +16,10 @@ use strongroom_protocol::admission::{FromBroker, FromEnclave, MAX_FROM_ENCLAVE_B
 use strongroom_protocol::evidence::Proof;
 use strongroom_protocol::receipt::ReceiptError;
 use strongroom_protocol::wire::{self, WireError};
-use strongroom_protocol::{Failure, FailureKind, PublicKey, random, tls};
+use strongroom_protocol::{Check, Failure, FailureKind, PublicKey, random, tls};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-pub use self::appraisal::Trust;
-pub(crate) use self::appraisal::check_pins;
 use self::late::Late;
 use self::session::Session;
 use crate::gate::Ticket;
@@ -31,7 +28,7 @@ use crate::store::StoreError;
 
 /// How long a connection lasts without a lease, for the receipts of the calls that ended with it.
 const LINGER: Duration = Duration::from_secs(10);
-const SEND_PATIENCE: Duration = Duration::from_secs(10);
+const SEND_TIMEOUT: Duration = Duration::from_secs(10);
 const MESSAGES_PER_COMMIT: usize = 64;
 
 /// Why a connection ends.
@@ -76,11 +73,11 @@ impl Challenge {
 }
 
 fn refusal(failure: &Failure) -> FromBroker {
-    FromBroker::Refused { kind: failure.kind, check: failure.check.clone() }
+    FromBroker::Refused { kind: failure.kind, check: failure.check }
 }
 
 async fn send(writer: &mut (impl AsyncWrite + Unpin), message: &FromBroker) -> Result<(), Ending> {
-    let sent = tokio::time::timeout(SEND_PATIENCE, wire::send(writer, message)).await;
+    let sent = tokio::time::timeout(SEND_TIMEOUT, wire::send(writer, message)).await;
     Ok(sent.map_err(|_| Ending::Because("it does not read"))??)
 }
 
@@ -112,7 +109,8 @@ async fn greet<'a>(
     address: SocketAddr,
     ticket: &Ticket,
 ) -> Result<Greeted<'a>, &'static str> {
-    let channel = service.presence().admission.accept(stream).await.map_err(|_| "handshake")?;
+    let accepted = service.tls().admission.accept(stream).await;
+    let channel = accepted.inspect_err(|error| service.note_mismatch(error, address)).map_err(|_| "handshake")?;
     let tls::Channel { mut stream, peer: key, exporter } = channel;
     let peer = Peer { key, exporter, address, session: u64::from_le_bytes(random()) };
     let (challenge, message) = Challenge::new();
@@ -129,22 +127,22 @@ async fn greet<'a>(
     ticket.attested();
 
     let Ok(place) = service.places.try_acquire() else {
-        service.metrics.refusals.count("capacity");
-        let full = Failure::unavailable("capacity", "the broker holds as many enclaves as it may");
+        service.metrics.refusals.count(Check::Capacity.name());
+        let full = Failure::unavailable(Check::Capacity, "the broker holds as many enclaves as it may");
         let _ = wire::send(&mut stream, &refusal(&full)).await;
         let _ = stream.shutdown().await;
         return Ok(Greeted::Refused);
     };
     let proof = account::proof(peer, &challenge, &attestation.evidence);
-    let rebuff = match lease::decide(service, peer, challenge, *attestation, None).await {
+    let rejection = match lease::decide(service, peer, challenge, *attestation, None).await {
         Ok((holding, lease)) => {
             let session = Session::new(service, peer, stream, holding, place);
             return Ok(Greeted::Admitted(Box::new(session), lease, proof));
         }
-        Err(rebuff) => rebuff,
+        Err(rejection) => rejection,
     };
-    let _ = rebuff.send(&mut stream).await;
-    if rebuff.failure.kind == FailureKind::Refused
+    let _ = rejection.send(&mut stream).await;
+    if rejection.failure.kind == FailureKind::Refused
         && let Ok(Some(reports)) = late::permit(&service.store, key).await
     {
         return Ok(Greeted::Late(Box::new(Late::new(service, stream, reports, place))));

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use strongroom_protocol::admission::{self, FromBroker, FromEnclave, Happening, Write};
+use strongroom_protocol::admission::{self, EventKind, FromBroker, FromEnclave, Write};
 use strongroom_protocol::call::ToolStatus;
 use strongroom_protocol::receipt::{ChainHead, Denial, VerifiedReceipt};
-use strongroom_protocol::{Blob, Digest, PublicKey};
+use strongroom_protocol::{Blob, Check, Digest, PublicKey};
 
 use super::Ending;
 use crate::audit::{Event, Origin};
@@ -13,7 +13,7 @@ use crate::service::Service;
 use crate::store::{Account, EnclaveRecord, StoreError, Transaction};
 
 /// The checks that get a label of their own in the metrics.
-const QUOTAS: [&str; 4] = ["concurrency", "rate", "connections", "receipts_pending"];
+const QUOTAS: [Check; 4] = [Check::Concurrency, Check::Rate, Check::CallerConnections, Check::ReceiptsPending];
 
 /// One enclave's reports, on their way into the store.
 pub(super) struct Reports {
@@ -83,8 +83,8 @@ impl Reports {
         let (batch, key, metrics) = (std::mem::take(&mut self.batch), self.key, &service.metrics);
         for event in &batch.events {
             metrics.events.count(kind(&event.what));
-            if let Happening::CallsRefused { check, count } = &event.what {
-                metrics.refused_calls.add(QUOTAS.into_iter().find(|name| name == check).unwrap_or("other"), *count);
+            if let EventKind::CallsRefused { check, count } = &event.what {
+                metrics.refused_calls.add(if QUOTAS.contains(check) { check.name() } else { "other" }, *count);
             }
         }
         let recorded = batch.writes.last().map(|write| FromBroker::Recorded { sequence: write.sequence });
@@ -117,7 +117,7 @@ impl Batch {
         let account = own_account.as_mut().unwrap_or(&mut no_account);
         let mut stored = Stored::default();
         for event in self.events {
-            if let (Some(call), Happening::SandboxStarted | Happening::CallStarted) = (event.call, &event.what) {
+            if let (Some(call), EventKind::SandboxStarted | EventKind::CallStarted) = (event.call, &event.what) {
                 account.calls.began(call, &event.caller, &event.tool);
             }
             transaction.record(Some(&record.deployment), entry(key, event))?;
@@ -180,26 +180,26 @@ fn store_receipt(
     Ok(is_new)
 }
 
-fn kind(happening: &Happening) -> &'static str {
-    match happening {
-        Happening::SandboxStarted => "sandbox_started",
-        Happening::CallStarted => "call_started",
-        Happening::CallsRefused { .. } => "calls_refused",
-        Happening::Denied(_) => "denial",
-        Happening::LimitHit(_) => "limit",
-        Happening::Drift(_) => "drift",
+fn kind(what: &EventKind) -> &'static str {
+    match what {
+        EventKind::SandboxStarted => "sandbox_started",
+        EventKind::CallStarted => "call_started",
+        EventKind::CallsRefused { .. } => "calls_refused",
+        EventKind::Denied(_) => "denial",
+        EventKind::LimitHit(_) => "limit",
+        EventKind::Drift(_) => "drift",
     }
 }
 
 fn entry(key: PublicKey, admission::Event { call, caller, tool, what }: admission::Event) -> Event {
     let origin = Origin { enclave: key.id(), call, caller, tool };
     match what {
-        Happening::SandboxStarted => Event::SandboxStarted(origin),
-        Happening::CallStarted => Event::CallStarted(origin),
-        Happening::CallsRefused { check, count } => Event::CallsRefused { origin, check, count },
-        Happening::Denied(Denial { check, subject, message }) => Event::Denial { origin, check, subject, message },
-        Happening::LimitHit(limit) => Event::Limit { origin, limit },
-        Happening::Drift(message) => Event::Drift { origin, message },
+        EventKind::SandboxStarted => Event::SandboxStarted(origin),
+        EventKind::CallStarted => Event::CallStarted(origin),
+        EventKind::CallsRefused { check, count } => Event::CallsRefused { origin, check: check.to_string(), count },
+        EventKind::Denied(Denial { check, subject, message }) => Event::Denial { origin, check, subject, message },
+        EventKind::LimitHit(limit) => Event::Limit { origin, limit: limit.to_string() },
+        EventKind::Drift(message) => Event::Drift { origin, message },
     }
 }
 

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::approvals::Approvals;
 use super::holding::{Holding, News};
 use super::reports::Reports;
-use super::{Challenge, Ending, LINGER, MESSAGES_PER_COMMIT, Peer, SEND_PATIENCE, account, lease};
+use super::{Challenge, Ending, LINGER, MESSAGES_PER_COMMIT, Peer, SEND_TIMEOUT, account, lease};
 use crate::clock;
 use crate::service::Service;
 use crate::store::Catalog;
@@ -76,7 +76,7 @@ impl<'a> Session<'a> {
         let Err(ending) = self.converse(first_lease, proof).await;
         tracing::info!(enclave = self.peer.key.id(), reason = %ending, "disconnected");
         let noted = account::disconnected(&self.service.store, self.peer, &ending);
-        let _ = tokio::join!(noted, timeout(SEND_PATIENCE, self.writer.shutdown()));
+        let _ = tokio::join!(noted, timeout(SEND_TIMEOUT, self.writer.shutdown()));
     }
 
     async fn converse(&mut self, first_lease: FromBroker, proof: Box<Proof>) -> Result<Infallible, Ending> {
@@ -206,11 +206,11 @@ impl<'a> Session<'a> {
                 }
                 self.send(lease).await
             }
-            Err(rebuff) => {
-                if rebuff.failure.kind == FailureKind::Refused {
+            Err(rejection) => {
+                if rejection.failure.kind == FailureKind::Refused {
                     self.end_lease();
                 }
-                rebuff.send(&mut self.writer).await
+                rejection.send(&mut self.writer).await
             }
         }
     }

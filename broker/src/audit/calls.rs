@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use strongroom_protocol::owner::{Ending, LostCalls};
 
 /// Past this, calls are known only by their numbers.
 const MAX_DESCRIBED: usize = 1024;
@@ -27,38 +28,6 @@ struct Description {
     caller: String,
     tool: String,
     writes: u64,
-}
-
-/// An enclave whose record is not whole.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Unfinished {
-    pub enclave: String,
-    pub deployment: String,
-    pub ending: Ending,
-    pub lease_end: String,
-    pub calls_without_receipt: Vec<LostCalls>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Ending {
-    /// It lost its connection without finishing. Its lease still runs, so it may come back.
-    CutOff,
-    /// Its lease is over, and it never finished.
-    Unclean,
-    /// It finished, and the log lacks receipts all the same, as after a restore.
-    Finished,
-}
-
-/// One call, or a run of calls of which only the numbers are known.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct LostCalls {
-    pub call: u64,
-    pub last_call: u64,
-    pub caller: Option<String>,
-    pub tool: Option<String>,
-    /// How many `write` entries the call has.
-    pub writes: Option<u64>,
 }
 
 impl Calls {

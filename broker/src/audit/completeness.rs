@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use strongroom_protocol::owner::Unfinished;
 
-use super::calls::{Calls, Unfinished};
+use super::calls::Calls;
 
 /// Enclaves that are followed at once. A broker holds 10,000 by default.
 const MAX_ENCLAVES: usize = 100_000;

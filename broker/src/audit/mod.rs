@@ -1,27 +1,26 @@
 //! The audit log. Each entry is one line of JSON that holds the SHA-256 of the line before it.
 
 mod calls;
-mod checkpoint;
 mod completeness;
 mod verify;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+use strongroom_local::visible_json;
 use strongroom_protocol::admission::Subject;
 use strongroom_protocol::boot::Mode;
 use strongroom_protocol::evidence::Proof;
+use strongroom_protocol::owner::{Refusal, Settlement};
 use strongroom_protocol::receipt::{ChainHead, Receipt};
-use strongroom_protocol::{Blob, Digest, PublicKey, visible_json};
+use strongroom_protocol::{Blob, Digest, PublicKey};
 
 pub(crate) use self::calls::Calls;
-pub use self::calls::{Ending, LostCalls, Unfinished};
-pub use self::checkpoint::Checkpoint;
 pub use self::completeness::Omissions;
 pub(crate) use self::verify::Chain;
 pub use self::verify::{LogError, Verifier};
 
-pub(crate) const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = strongroom_protocol::checkpoint::Checkpoint::VERSION;
 
 #[derive(Serialize)]
 pub(crate) struct Entry<'a> {
@@ -203,24 +202,4 @@ pub(crate) struct Origin {
     pub(crate) call: Option<u64>,
     pub(crate) caller: String,
     pub(crate) tool: String,
-}
-
-/// Why an enclave was not admitted, in full. The enclave itself learns only `check`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Refusal {
-    pub enclave: String,
-    pub address: String,
-    pub check: String,
-    pub message: String,
-    /// Refusals since the last one logged that came too fast to be logged themselves.
-    pub unlogged: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Settlement {
-    Approved,
-    Denied,
-    TimedOut,
-    Withdrawn,
 }

@@ -1,10 +1,11 @@
 //! Checking a log, line by line, with nothing but the brokers' public keys.
 
 use serde::Deserialize;
-use strongroom_protocol::{Digest, Failure, PublicKey};
+use strongroom_protocol::checkpoint::Checkpoint;
+use strongroom_protocol::{Check, Digest, Failure, PublicKey};
 
+use super::VERSION;
 use super::completeness::{Completeness, Omissions};
-use super::{Checkpoint, VERSION};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LogError {
@@ -31,14 +32,14 @@ pub enum LogError {
 impl From<LogError> for Failure {
     fn from(error: LogError) -> Self {
         match error {
-            LogError::Malformed(_) => Self::refused("log_format", error),
-            LogError::Version { .. } => Self::usage("log_version", error),
-            LogError::Order { .. } => Self::refused("log_order", error),
-            LogError::Edited(_) => Self::refused("log_edited", error),
-            LogError::Signature(_) => Self::refused("log_signature", error),
-            LogError::Cut { .. } => Self::refused("log_cut", error),
-            LogError::Rewritten(_) => Self::refused("log_rewritten", error),
-            LogError::Unsigned(_) => Self::refused("log_unsigned", error),
+            LogError::Malformed(_) => Self::refused(Check::LogFormat, error),
+            LogError::Version { .. } => Self::usage(Check::LogVersion, error),
+            LogError::Order { .. } => Self::refused(Check::LogOrder, error),
+            LogError::Edited(_) => Self::refused(Check::LogEdited, error),
+            LogError::Signature(_) => Self::refused(Check::LogSignature, error),
+            LogError::Cut { .. } => Self::refused(Check::LogCut, error),
+            LogError::Rewritten(_) => Self::refused(Check::LogRewritten, error),
+            LogError::Unsigned(_) => Self::refused(Check::LogUnsigned, error),
         }
     }
 }
@@ -177,7 +178,7 @@ mod tests {
             previous = Digest::of(line.as_bytes());
             lines.push(line);
         }
-        let checkpoint = Checkpoint::sign_entry(count, previous, key);
+        let checkpoint = Checkpoint::sign(count, previous, crate::clock::rfc3339(crate::clock::now_ms()), key);
         lines.push(checkpoint.to_line());
         (lines, checkpoint)
     }

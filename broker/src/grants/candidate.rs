@@ -3,14 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
 
-use strongroom_attestation::{Admission, Policy, Refusal};
+use strongroom_attestation::Policy;
 use strongroom_protocol::Digest;
 use strongroom_protocol::boot::Reference;
+use strongroom_protocol::owner::Build;
 
 use super::fingerprint::Fingerprint;
 use super::{Grants, Release, Values};
-use crate::evidence::Genuine;
-use crate::owner::Build;
 
 static NO_POLICY: LazyLock<Policy> = LazyLock::new(Policy::default);
 
@@ -20,7 +19,7 @@ pub(crate) struct Candidate<'a> {
     pub(crate) reference: Option<&'a Reference>,
     pub(crate) policy: &'a Policy,
     /// The manifest's `[policy]`, which a workload must pass beside its own.
-    outer_policy: Option<&'a Policy>,
+    pub(crate) outer_policy: Option<&'a Policy>,
     secrets: &'a BTreeSet<String>,
     release: &'a Release,
 }
@@ -65,18 +64,6 @@ impl Grants {
 }
 
 impl Candidate<'_> {
-    /// Each policy judges by itself, so a waiver counts only if both have it.
-    pub(crate) fn admit_workload(&self, genuine: &Genuine) -> Result<Admission, Refusal> {
-        let admission = genuine.admit(self.policy)?;
-        let Some(mut outer) = self.outer_policy.cloned() else { return Ok(admission) };
-        if !outer.pins_launch() {
-            // The workload's own policy has accepted this launch.
-            outer.allow_measurement(genuine.report().report().measurement());
-        }
-        outer.admit_snp(genuine.report(), genuine.quote())?;
-        Ok(admission)
-    }
-
     pub(crate) fn retires_ms(&self) -> Option<u64> {
         self.release.retires_ms
     }

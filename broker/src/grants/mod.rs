@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use strongroom_attestation::Policy;
 use strongroom_protocol::Secret;
 use strongroom_protocol::admission::Subject;
+use strongroom_protocol::owner::{Build, Terms, Workload};
 
 pub(crate) use self::candidate::{Candidate, Entitlement};
 use self::ledger::Ledger;
@@ -23,7 +24,6 @@ pub(crate) use self::push::Changes;
 use self::removals::Removals;
 use self::review::Review;
 pub(crate) use self::version_1::Version1;
-use crate::owner::{Build, Terms, Workload};
 
 pub(crate) type Values = BTreeMap<String, Arc<Secret>>;
 

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use strongroom_protocol::admission::Subject;
-use strongroom_protocol::{Failure, Secret};
+use strongroom_protocol::owner::{Build, Push};
+use strongroom_protocol::{Check, Failure, Secret};
 
 use super::fingerprint::Fingerprint;
 use super::removals::Allowed;
 use super::{Grants, Release};
-use crate::owner::{Build, Push};
 
 /// Pushes that are admitted at one time: the newest, and those in their overlap.
 const MAX_RELEASES: usize = 16;
@@ -39,7 +39,7 @@ impl Grants {
         let earlier = Vec::from_iter(earlier.filter(|release| release.stands_at(now_ms)));
         if earlier.len() >= MAX_RELEASES {
             let message = format!("{MAX_RELEASES} pushes are in their overlap; wait, or push with `--overlap 0s`");
-            return Err(Failure::usage("overlap", message));
+            return Err(Failure::usage(Check::Overlap, message));
         }
         self.note(&newest);
         self.releases = [newest].into_iter().chain(earlier).collect();
@@ -65,7 +65,7 @@ impl Grants {
              if you mean to replace that push, push again with a higher serial",
             self.serial
         );
-        Err(Failure::refused("serial", message))
+        Err(Failure::refused(Check::Serial, message))
     }
 
     /// The revoked value would be withheld in any case. Refusing the push keeps the value that replaced it.
@@ -78,7 +78,7 @@ impl Grants {
                     "this push brings back a value of secret `{name}` that was revoked and replaced; \
                      put the present value, or a new one, in its source"
                 );
-                return Err(Failure::refused("revoked", message));
+                return Err(Failure::refused(Check::Revoked, message));
             }
         }
         Ok(())

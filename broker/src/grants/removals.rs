@@ -6,10 +6,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use strongroom_attestation::Policy;
-use strongroom_protocol::Failure;
+use strongroom_protocol::owner::{Build, Workload};
+use strongroom_protocol::{Check, Failure};
 
 use crate::clock::rfc3339;
-use crate::owner::{Build, Workload};
 
 const REMEMBERED: usize = 1024;
 const NAMED_IN_A_REFUSAL: usize = 8;
@@ -72,7 +72,7 @@ impl Removals {
                 "this manifest would give back what a push has removed since its last edit:{named}\n\
                  Bring it up to date, or push with --give-back if you mean that"
             );
-            return Err(Failure::refused("stale_push", message));
+            return Err(Failure::refused(Check::StalePush, message));
         }
         let given_back = returning.iter().map(|(leave, _)| after.name(leave)).collect();
         self.0.retain(|(leave, _)| !after.has(leave));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use strongroom_protocol::admission::Subject;
-use strongroom_protocol::{Failure, PublicKey};
+use strongroom_protocol::{Check, Failure, PublicKey};
 
 use super::{Entitlement, Grants, Release};
 
@@ -53,7 +53,7 @@ impl Grants {
         if is_limited && self.revoked_names.len() + self.caller_keys.revoked_count() >= MAX_REVOCATIONS {
             let message =
                 format!("{MAX_REVOCATIONS} revocations stand; lift some with --undo, or revoke the deployment");
-            return Err(Failure::usage("revocations", message));
+            return Err(Failure::usage(Check::Revocations, message));
         }
         let is_new = self.add_revocation(subject, now_ms);
         Ok(self.note_for_review(subject, is_new) || is_new)
@@ -115,6 +115,6 @@ impl Grants {
         }
         let some = Vec::from_iter(known.iter().take(NAMES_SUGGESTED).map(|name| name.as_str())).join(", ");
         let known = if some.is_empty() { "none".into() } else { some };
-        Err(Failure::usage("unknown", format!("the deployment has no {subject}; it has {known}")))
+        Err(Failure::usage(Check::Unknown, format!("the deployment has no {subject}; it has {known}")))
     }
 }

@@ -8,9 +8,9 @@ use strongroom_attestation::Policy;
 use strongroom_protocol::PublicKey;
 use strongroom_protocol::admission::Subject;
 use strongroom_protocol::boot::Reference;
+use strongroom_protocol::owner::{Build, Terms, Workload};
 
 use super::{Grants, Release, Values};
-use crate::owner::{Build, Terms, Workload};
 
 #[derive(Deserialize)]
 pub(crate) struct Version1 {

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use strongroom_attestation::snp::{Certificates, Cpuid, Product, Report, ReportData, Roots, Signer, Subject};
-use strongroom_protocol::Failure;
+use strongroom_protocol::{Check, Failure};
 
 use cache::{Cache, Need};
 use resource::Resource;
@@ -45,8 +45,8 @@ pub enum KdsError {
 impl From<KdsError> for Failure {
     fn from(error: KdsError) -> Self {
         match error {
-            KdsError::Unavailable(message) => Failure::unavailable("key_service", message),
-            KdsError::Invalid(message) => Failure::refused("key_lookup", message),
+            KdsError::Unavailable(message) => Failure::unavailable(Check::KeyService, message),
+            KdsError::Invalid(message) => Failure::refused(Check::KeyLookup, message),
         }
     }
 }

@@ -200,7 +200,7 @@ async fn a_broken_service_is_unavailable_and_none_of_its_answers_is_kept() {
     for answer in answers {
         let Some(mock) = Mock::start(answer).await else { return };
         let failure = Failure::from(complete(&mock.service(0), &report(GENOA)).await.unwrap_err());
-        assert_eq!((failure.kind as u8, failure.check.as_str()), (4, "key_service"), "{failure}");
+        assert_eq!((failure.kind as u8, failure.check.name()), (4, "key_service"), "{failure}");
         assert_eq!((mock.stored("").len(), mock.asked("elsewhere")), (0, 0));
     }
 }
@@ -212,7 +212,7 @@ async fn evidence_that_has_no_certificate_is_invalid_and_is_asked_about_at_most_
     let hopeless = [altered(0x1a0, &[0; 64]), altered(0x188, &[0x1b]), altered(0x48, &[7 << 2]), report(VLEK)];
     for report in hopeless.iter().chain([&unknown, &unknown]) {
         let failure = Failure::from(complete(&service, report).await.unwrap_err());
-        assert_eq!((failure.kind as u8, failure.check.as_str()), (3, "key_lookup"), "{failure}");
+        assert_eq!((failure.kind as u8, failure.check.name()), (3, "key_lookup"), "{failure}");
     }
     assert_eq!(mock.asked("SPL"), 1);
 }

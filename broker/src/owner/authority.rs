@@ -1,6 +1,6 @@
 //! Who may act on which deployment.
 
-use strongroom_protocol::{Failure, PublicKey};
+use strongroom_protocol::{Check, Failure, PublicKey};
 
 use super::unknown_deployment;
 use crate::Owner;
@@ -16,11 +16,11 @@ pub(super) struct Authority {
 
 impl Authority {
     pub(super) fn of(service: &Service, key: PublicKey) -> Result<Self, Failure> {
-        let presence = service.presence();
-        let found = presence.identity.owners.iter().find(|(_, owner)| owner.key == key);
+        let tls = service.tls();
+        let found = tls.identity.owners.iter().find(|(_, owner)| owner.key == key);
         found.map(|(name, owner)| Self { name: name.clone(), owner: owner.clone() }).ok_or_else(|| {
             let remedy = "use a key that its configuration lists under [owners]";
-            Failure::refused("owner_key", format!("{key} is not an owner of this broker; {remedy}"))
+            Failure::refused(Check::OwnerKey, format!("{key} is not an owner of this broker; {remedy}"))
         })
     }
 
@@ -46,7 +46,7 @@ impl Authority {
              added to [owners.{}] in the broker's configuration",
             self.name
         );
-        Err(Failure::refused("owner_scope", message))
+        Err(Failure::refused(Check::OwnerScope, message))
     }
 
     pub(super) fn deployments<'a>(&self, catalog: &'a Catalog) -> impl Iterator<Item = (&'a String, &'a Grants)> {
@@ -59,6 +59,6 @@ impl Authority {
 
     fn limited(&self) -> Failure {
         let names = Vec::from_iter(self.owner.deployments.iter().flatten().map(String::as_str)).join(", ");
-        Failure::refused("owner_scope", format!("owner `{}` may act only on these deployments: {names}", self.name))
+        Failure::refused(Check::OwnerScope, format!("owner `{}` may act only on these deployments: {names}", self.name))
     }
 }

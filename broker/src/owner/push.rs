@@ -5,14 +5,15 @@ use std::time::{Duration, Instant};
 
 use strongroom_measurements::WithdrawnFirmware;
 use strongroom_protocol::boot::Reference;
-use strongroom_protocol::{Failure, Secret};
+use strongroom_protocol::owner::{Push, Pushed, Terms};
+use strongroom_protocol::{Check, Failure, Secret};
 
-use super::{Authority, Push, Pushed, Terms};
+use super::Authority;
 use crate::audit::Event;
 use crate::grants::{Changes, Grants};
 use crate::service::Service;
 use crate::store::{Catalog, StoreError, Transaction};
-use crate::{admission, clock};
+use crate::{appraisal, clock};
 
 const MAX_NAME_BYTES: usize = 128;
 const MAX_SECRETS: usize = 256;
@@ -21,12 +22,12 @@ const MIN_MASKED_BYTES: usize = 12;
 const MIN_DIFFERENT_BYTES: usize = 5;
 const DAY_MS: u64 = 24 * 3_600_000;
 const MAX_OVERLAP_MS: u64 = 30 * DAY_MS;
-const DELIVERY_PATIENCE: Duration = Duration::from_secs(10);
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(10);
 const DELIVERY_POLL: Duration = Duration::from_millis(20);
 
 pub(super) async fn take(service: &Service, authority: Authority, push: Push) -> Result<Pushed, Failure> {
     let edited_ms = clock::now_ms().saturating_sub(push.manifest_age_ms);
-    check_form(&push).map_err(|message| Failure::usage("push", message))?;
+    check_form(&push).map_err(|message| Failure::usage(Check::Push, message))?;
     check_trust(service, &push)?;
     if !service.trust.is_emulated() {
         check_firmware(&push)?;
@@ -36,7 +37,7 @@ pub(super) async fn take(service: &Service, authority: Authority, push: Push) ->
     let mut pushed = service.store.write(move |transaction| store(transaction, &authority, push, edited_ms)).await??;
     tracing::info!(deployment = name, serial, "push");
     let started = Instant::now();
-    while !pushed.behind.is_empty() && started.elapsed() < DELIVERY_PATIENCE && !service.stopping.is_cancelled() {
+    while !pushed.behind.is_empty() && started.elapsed() < DELIVERY_TIMEOUT && !service.stopping.is_cancelled() {
         tokio::time::sleep(DELIVERY_POLL).await;
         let name = name.clone();
         // The push is stored, so trouble from here on must not read as its failure.
@@ -84,12 +85,12 @@ fn check_form(push: &Push) -> Result<(), String> {
 
 fn check_trust(service: &Service, push: &Push) -> Result<(), Failure> {
     for (name, workload) in &push.workloads {
-        admission::check_pins(None, &workload.policy)
-            .map_err(|remedy| Failure::usage("policy", format!("workload `{name}` is not pinned: {remedy}")))?;
+        appraisal::check_pins(None, &workload.policy)
+            .map_err(|remedy| Failure::usage(Check::Policy, format!("workload `{name}` is not pinned: {remedy}")))?;
     }
     let Some(build) = &push.build else { return Ok(()) };
-    admission::check_pins(Some(&build.reference), &push.policy.clone().unwrap_or_default())
-        .map_err(|remedy| Failure::usage("policy", format!("this build is not pinned: {remedy}")))?;
+    appraisal::check_pins(Some(&build.reference), &push.policy.clone().unwrap_or_default())
+        .map_err(|remedy| Failure::usage(Check::Policy, format!("this build is not pinned: {remedy}")))?;
     let mode = build.reference.mode;
     if mode.is_emulated() != service.trust.is_emulated() {
         let message = match mode.is_emulated() {
@@ -98,13 +99,13 @@ fn check_trust(service: &Service, push: &Push) -> Result<(), Failure> {
             }
             false => "this broker is emulated, and the build is for hardware; push it to a production broker".into(),
         };
-        return Err(Failure::refused("broker_kind", message));
+        return Err(Failure::refused(Check::BrokerKind, message));
     }
-    let presence = service.presence();
-    let is_owner = |key| presence.identity.owners.values().any(|owner| owner.key == key);
+    let tls = service.tls();
+    let is_owner = |key| tls.identity.owners.values().any(|owner| owner.key == key);
     match build.callers.iter().find(|(_, key)| is_owner(**key)) {
         Some((caller, _)) => Err(Failure::refused(
-            "caller_is_owner",
+            Check::CallerIsOwner,
             format!(
                 "caller `{caller}` has an owner's key and could approve its own requests; give it a key of its own"
             ),
@@ -118,7 +119,7 @@ fn check_firmware(push: &Push) -> Result<(), Failure> {
     let Some(firmware) = push.build.as_ref().and_then(|build| build.reference.inputs.get("firmware")) else {
         return Ok(());
     };
-    WithdrawnFirmware::check(&firmware.0).map_err(|error| Failure::refused("firmware", error))
+    WithdrawnFirmware::check(&firmware.0).map_err(|error| Failure::refused(Check::Firmware, error))
 }
 
 /// Masking a short or plain value would change data that only happens to hold it, and show a tool what the value is.
@@ -131,7 +132,7 @@ fn check_maskable(push: &Push) -> Result<(), Failure> {
         "secret `{name}` is too weak to mask safely; give it a value of at least {MIN_MASKED_BYTES} characters, \
          {MIN_DIFFERENT_BYTES} of them different, not counting a scheme such as `Token`"
     );
-    Err(Failure::refused("weak_secret", message))
+    Err(Failure::refused(Check::WeakSecret, message))
 }
 
 /// Of `Token X` the gateway masks X alone too.
@@ -149,7 +150,7 @@ fn grants_before(catalog: &Catalog, authority: &Authority, push: &Push, restored
     let grants = match catalog.get(&push.name) {
         Some(_) => authority.over(catalog, &push.name)?.clone(),
         None if catalog.iter().count() >= MAX_DEPLOYMENTS => {
-            return Err(Failure::usage("push", format!("a broker holds up to {MAX_DEPLOYMENTS} deployments")));
+            return Err(Failure::usage(Check::Push, format!("a broker holds up to {MAX_DEPLOYMENTS} deployments")));
         }
         // It may be one that the restored store has lost, with its revocations.
         None => Grants::new(authority.name.clone(), restored),
@@ -159,7 +160,7 @@ fn grants_before(catalog: &Catalog, authority: &Authority, push: &Push, restored
     if let Some((subject, other)) = grants.imports_from(others, push) {
         let message =
             format!("{subject} has a value or key that is revoked in deployment `{other}`; give it a new one");
-        return Err(Failure::refused("revoked", message));
+        return Err(Failure::refused(Check::Revoked, message));
     }
     Ok(grants)
 }

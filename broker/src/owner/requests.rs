@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use strongroom_protocol::Failure;
 use strongroom_protocol::admission::Subject;
+use strongroom_protocol::owner::{Approval, Page, Request, Response, Settlement};
+use strongroom_protocol::{Check, Failure};
 
-use super::{Authority, Page, Request, Response, push, status};
-use crate::audit::{Checkpoint, Event, Settlement};
+use super::{Authority, push, status};
+use crate::audit::Event;
 use crate::service::Service;
-use crate::store::{Approval, StoreError, Transaction};
+use crate::store::{StoreError, Transaction};
 
-const FOLLOW_PATIENCE: Duration = Duration::from_secs(20);
+const FOLLOW_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(super) async fn answer(service: &Service, authority: Authority, request: Request) -> Result<Response, Failure> {
     let (store, count) = (&service.store, |name| service.metrics.owner_requests.count(name));
@@ -53,12 +54,12 @@ pub(super) async fn answer(service: &Service, authority: Authority, request: Req
             authority.over_the_log()?;
             if wait {
                 let mut head = store.head.clone();
-                let grown = tokio::time::timeout(FOLLOW_PATIENCE, head.wait_for(|head| head.sequence > after));
+                let grown = tokio::time::timeout(FOLLOW_TIMEOUT, head.wait_for(|head| head.sequence > after));
                 service.stopping.run_until_cancelled(grown).await;
             }
             let page = store.read(move |transaction| Ok((transaction.log_after(after)?, transaction.head())));
             let (entries, head) = page.await?;
-            let checkpoint = Checkpoint::sign(head, &service.presence().identity.key);
+            let checkpoint = service.checkpoint(head);
             Ok(Response::Log(Box::new(Page { entries, checkpoint })))
         }
     }
@@ -117,7 +118,10 @@ fn settle(
     let found = if well_formed { transaction.approval(&id.to_ascii_lowercase())? } else { None };
     let catalog = transaction.catalog();
     let Some(mut approval) = found.filter(|approval| authority.over(&catalog, &approval.deployment).is_ok()) else {
-        return Ok(Err(Failure::usage("unknown", "no request has this id; `strongroom status` lists those that wait")));
+        return Ok(Err(Failure::usage(
+            Check::Unknown,
+            "no request has this id; `strongroom status` lists those that wait",
+        )));
     };
     let end = match approval.settlement {
         None if approval.deadline_ms > transaction.now_ms => {
@@ -128,5 +132,5 @@ fn settle(
         Some(Settlement::Denied) => "it was denied",
         Some(Settlement::Withdrawn) => "its call has ended",
     };
-    Ok(Err(Failure::refused("settled", format!("request {id} no longer waits: {end}"))))
+    Ok(Err(Failure::refused(Check::Settled, format!("request {id} no longer waits: {end}"))))
 }

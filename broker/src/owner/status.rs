@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use strongroom_protocol::Failure;
+use strongroom_protocol::owner::{EnclaveState, EnclaveStatus, ReleaseStatus, Status, TimedRefusal};
 
-use super::{Authority, EnclaveState, EnclaveStatus, ReleaseStatus, Status, TimedRefusal};
+use super::Authority;
 use crate::clock::rfc3339;
 use crate::grants::{Grants, Release};
 use crate::store::{EnclaveRecord, StoreError, Transaction};

@@ -1,36 +1,10 @@
 //! Requests that wait for the owner. They are sealed: a body may be private, and a verdict must not be forged.
 
-use serde::{Deserialize, Serialize};
-use strongroom_protocol::admission::{ApprovalRequest, Verdict};
-use strongroom_protocol::{Digest, PublicKey};
+use strongroom_protocol::owner::{Approval, Settlement};
 
 use super::sql::Row;
 use super::{StoreError, Transaction};
-use crate::audit::{Event, Settlement};
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Approval {
-    pub deployment: String,
-    pub enclave: PublicKey,
-    pub request: ApprovalRequest,
-    pub deadline_ms: u64,
-    pub(crate) settlement: Option<Settlement>,
-}
-
-impl Approval {
-    /// What the owner types. It follows from the enclave and the exact request, so it can approve nothing else.
-    pub fn id(&self) -> String {
-        hex::encode(&Digest::of_parts([&self.enclave.0[..], &self.request.digest().0]).0[..12])
-    }
-
-    pub(crate) fn verdict(&self) -> Option<Verdict> {
-        self.settlement.map(|settlement| match settlement {
-            Settlement::Approved => Verdict::Approved,
-            Settlement::Denied | Settlement::Withdrawn => Verdict::Denied,
-            Settlement::TimedOut => Verdict::TimedOut,
-        })
-    }
-}
+use crate::audit::Event;
 
 fn place(id: &str) -> String {
     format!("approval {id}")

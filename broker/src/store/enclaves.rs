@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use strongroom_protocol::boot::Mode;
 use strongroom_protocol::call::ToolStatus;
+use strongroom_protocol::owner::Unfinished;
 use strongroom_protocol::receipt::ChainHead;
 use strongroom_protocol::{Digest, PublicKey};
 
 use super::sql::Row;
 use super::{StoreError, Transaction};
-use crate::audit::{Calls, Event, Unfinished};
+use crate::audit::{Calls, Event};
 use crate::clock::rfc3339;
 
 const UNFINISHED_SHOWN: u64 = 64;

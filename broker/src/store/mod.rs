@@ -23,10 +23,9 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use strongroom_protocol::Failure;
+use strongroom_protocol::{Check, Failure};
 use tokio::sync::{oneshot, watch};
 
-pub use self::approvals::Approval;
 pub use self::backup::{backup, restore};
 pub(crate) use self::catalog::Catalog;
 pub(crate) use self::enclaves::{Account, EnclaveRecord};
@@ -111,12 +110,12 @@ pub enum StoreError {
 impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
         match error {
-            StoreError::Unavailable(_) => Self::unavailable("store", error),
-            StoreError::Altered(_) | StoreError::WentBack { .. } => Self::unavailable("store_altered", error),
-            StoreError::Key(_) => Self::usage("storage_key", error),
-            StoreError::Kind { .. } => Self::refused("broker_kind", error),
-            StoreError::Backup(_) => Self::usage("backup", error),
-            _ => Self::usage("store", error),
+            StoreError::Unavailable(_) => Self::unavailable(Check::Store, error),
+            StoreError::Altered(_) | StoreError::WentBack { .. } => Self::unavailable(Check::StoreAltered, error),
+            StoreError::Key(_) => Self::usage(Check::StorageKey, error),
+            StoreError::Kind { .. } => Self::refused(Check::BrokerKind, error),
+            StoreError::Backup(_) => Self::usage(Check::Backup, error),
+            _ => Self::usage(Check::Store, error),
         }
     }
 }

@@ -13,7 +13,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::StoreError;
 use super::sql::{Access, Database, Row, Value};
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const DATABASE_TIMEOUT: Duration = Duration::from_secs(20);
 /// A broker that freezes inside a transaction must not hold the others up, and a commit must mean on disk.
 const SESSION_SETTINGS: &str = "SET idle_in_transaction_session_timeout = '10s'; \
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
@@ -82,8 +82,8 @@ impl Link {
 }
 
 fn wait<T>(runtime: &Runtime, work: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T, StoreError> {
-    let late = |_| StoreError::Unavailable(format!("PostgreSQL did not answer in {} s", PATIENCE.as_secs()));
-    Ok(runtime.block_on(async { tokio::time::timeout(PATIENCE, work).await }).map_err(late)??)
+    let late = |_| StoreError::Unavailable(format!("PostgreSQL did not answer in {} s", DATABASE_TIMEOUT.as_secs()));
+    Ok(runtime.block_on(async { tokio::time::timeout(DATABASE_TIMEOUT, work).await }).map_err(late)??)
 }
 
 impl Postgres {

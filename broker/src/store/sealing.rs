@@ -22,7 +22,7 @@ impl StorageKey {
     /// Reads 64 hex digits.
     pub fn from_file_bytes(bytes: &[u8]) -> Option<Self> {
         let mut key = Zeroizing::new([0; 32]);
-        let digits = strongroom_protocol::files::without_bom(bytes).trim_ascii();
+        let digits = strongroom_local::files::without_bom(bytes).trim_ascii();
         hex::decode_to_slice(digits, &mut *key).ok().map(|()| Self(key))
     }
 

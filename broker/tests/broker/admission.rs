@@ -4,12 +4,11 @@ use strongroom_attestation::Policy;
 use strongroom_attestation::snp::{Certificates, Roots};
 use strongroom_broker::Trust;
 use strongroom_broker::kds::{self, KeyService};
+use strongroom_client::{Connection, TrustedEnclave};
 use strongroom_emulator::Fault;
-use strongroom_protocol::FailureKind;
 use strongroom_protocol::admission::{FromBroker, FromEnclave};
 use strongroom_protocol::boot::{Mode, Platform, Tpm};
-use strongroom_protocol::connection::Connection;
-use strongroom_protocol::token::TrustedEnclave;
+use strongroom_protocol::{Check, FailureKind};
 
 use crate::guest::{Image, build_of};
 use crate::rig::{Rig, emulated_roots, trust};
@@ -44,9 +43,9 @@ async fn each_fault_is_refused_by_its_check_and_explained_to_the_owner() {
     // The enclave refuses a swapped deployment itself, before it has a broker.
     let faults = Fault::applicable(Mode::Process, Platform::Snp, Tpm::Required);
     for fault in faults.into_iter().filter(|fault| *fault != Fault::SwappedDeployment) {
-        assert_eq!(rig.refusal(image.boot(Some(fault))).await, fault.check(Platform::Snp), "{fault}");
+        assert_eq!(rig.refusal(image.boot(Some(fault))).await, fault.check(Platform::Snp).name(), "{fault}");
         let latest = rig.client().await.status("acme").await.unwrap().refusals.remove(0).refusal;
-        assert_eq!(latest.check, fault.check(Platform::Snp));
+        assert_eq!(latest.check, fault.check(Platform::Snp).name());
         assert!(latest.message.contains("expected") && latest.message.contains("actual"), "{}", latest.message);
     }
     assert!(rig.logged("release").await.is_empty());
@@ -56,14 +55,14 @@ async fn each_fault_is_refused_by_its_check_and_explained_to_the_owner() {
 async fn a_production_broker_takes_nothing_emulated() {
     let rig = Rig::with(|settings| settings.trust = trust(Roots::amd())).await;
     let image = Image::new("acme", 1);
-    assert_eq!(rig.client().await.push(image.push(1, "s3cret")).await.unwrap_err().check, "broker_kind");
+    assert_eq!(rig.client().await.push(image.push(1, "s3cret")).await.unwrap_err().check.name(), "broker_kind");
     assert_eq!(rig.refusal(image.boot(None)).await, "root");
 
     let mut relabelled = image.push(1, "a-strong-enough-s3cret");
     build_of(&mut relabelled).reference.mode = Mode::Hardware;
     rig.push(relabelled.clone()).await;
     assert_eq!(rig.refusal(image.boot(None)).await, "root");
-    assert_eq!(Rig::start().await.client().await.push(relabelled).await.unwrap_err().check, "broker_kind");
+    assert_eq!(Rig::start().await.client().await.push(relabelled).await.unwrap_err().check.name(), "broker_kind");
 }
 
 #[tokio::test]
@@ -194,8 +193,8 @@ async fn the_want_of_a_revocation_list_is_an_outage_and_hides_no_refusal() {
         }
     };
     rig.push(image.push(1, "s3cret")).await;
-    assert_eq!(without_list(None).await, Err((FailureKind::Unavailable, "key_service".into())));
-    assert_eq!(without_list(Some(Fault::Debug)).await, Err((FailureKind::Refused, "debug".into())));
+    assert_eq!(without_list(None).await, Err((FailureKind::Unavailable, Check::KeyService)));
+    assert_eq!(without_list(Some(Fault::Debug)).await, Err((FailureKind::Refused, Check::Debug)));
     assert_eq!(without_list(Some(Fault::OtherPcr)).await.unwrap_err().0, FailureKind::Refused);
     assert!(rig.logged("release").await.is_empty());
 

@@ -1,7 +1,7 @@
-use strongroom_broker::store::Approval;
+use strongroom_client::owner::Approval;
 use strongroom_protocol::admission::{ApprovalRequest, FromBroker, FromEnclave, Verdict};
 
-use crate::guest::{Enclave, Image, PATIENCE};
+use crate::guest::{Enclave, Image, WAIT_TIMEOUT};
 use crate::rig::Rig;
 
 fn request(id: u64, body: &str) -> ApprovalRequest {
@@ -28,7 +28,7 @@ async fn waiting(rig: &Rig, count: usize) -> Vec<Approval> {
             }
         }
     };
-    tokio::time::timeout(PATIENCE, listed).await.unwrap()
+    tokio::time::timeout(WAIT_TIMEOUT, listed).await.unwrap()
 }
 
 async fn verdict_on(enclave: &mut Enclave, asked: &ApprovalRequest) -> Verdict {
@@ -52,7 +52,7 @@ async fn an_approval_settles_one_request_of_one_enclave_once() {
     let mut client = rig.client().await;
     client.settle(&shown.id().to_uppercase(), true).await.unwrap();
     assert_eq!(verdict_on(&mut first, &asked).await, Verdict::Approved);
-    assert_eq!(client.settle(&shown.id(), true).await.unwrap_err().check, "settled");
+    assert_eq!(client.settle(&shown.id(), true).await.unwrap_err().check.name(), "settled");
     client.settle(&waiting(&rig, 1).await[0].id(), false).await.unwrap();
     assert_eq!(verdict_on(&mut second, &asked).await, Verdict::Denied);
 
@@ -82,7 +82,7 @@ async fn a_request_outlives_its_connection_and_not_its_call() {
     let id = waiting(&rig, 1).await[0].id();
     enclave.send(FromEnclave::Withdraw { id: 2 }).await;
     waiting(&rig, 0).await;
-    assert_eq!(rig.client().await.settle(&id, true).await.unwrap_err().check, "settled");
+    assert_eq!(rig.client().await.settle(&id, true).await.unwrap_err().check.name(), "settled");
 }
 
 #[tokio::test]
@@ -95,7 +95,7 @@ async fn a_request_that_nobody_settles_times_out() {
     enclave.send(FromEnclave::Ask(asked.clone().into())).await;
     assert_eq!(verdict_on(&mut enclave, &asked).await, Verdict::TimedOut);
     let id = rig.logged("approval_requested").await[0]["id"].as_str().unwrap().to_owned();
-    assert_eq!(rig.client().await.settle(&id, true).await.unwrap_err().check, "settled");
+    assert_eq!(rig.client().await.settle(&id, true).await.unwrap_err().check.name(), "settled");
 }
 
 #[tokio::test]
@@ -110,7 +110,7 @@ async fn the_deadline_is_no_later_than_the_end_of_the_enclave() {
 
     drop(enclave.channel);
     let shortened = async { while waiting(&rig, 1).await[0].deadline_ms != lease.now_ms + lease.duration_ms {} };
-    tokio::time::timeout(PATIENCE, shortened).await.unwrap();
+    tokio::time::timeout(WAIT_TIMEOUT, shortened).await.unwrap();
 
     let mut newer = Image::new("acme", 2).push(2, "s3cret");
     newer.overlap_ms = 1_800_000;

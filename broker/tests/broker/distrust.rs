@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use strongroom_attestation::Policy;
 use strongroom_attestation::snp::Roots;
-use strongroom_broker::owner::{Push, Workload};
+use strongroom_client::owner::{Push, Workload};
 use strongroom_emulator::Fault;
 use strongroom_protocol::admission::{FromBroker, Lease, Subject};
 use strongroom_protocol::boot::Mode;
@@ -75,7 +75,7 @@ impl Rig {
     }
 
     async fn push_refusal(&self, push: Push) -> String {
-        self.client().await.push(push).await.unwrap_err().check
+        self.client().await.push(push).await.unwrap_err().check.to_string()
     }
 }
 
@@ -193,7 +193,7 @@ async fn a_manifest_from_before_a_removal_does_not_give_it_back() {
         assert!(client.push(at(&strict, 2, OVERLAP_MS)).await.unwrap().given_back.is_empty(), "{named}");
         client.push(at(&strict, 3, OVERLAP_MS)).await.unwrap();
         let refusal = client.push(at(&lax, 4, OVERLAP_MS)).await.unwrap_err();
-        assert!(refusal.check == "stale_push" && refusal.message.contains(named), "{named}: {refusal}");
+        assert!(refusal.check.name() == "stale_push" && refusal.message.contains(named), "{named}: {refusal}");
         let given_back = Vec::from_iter(client.push(at(&lax, 4, 0)).await.unwrap().given_back);
         assert!(matches!(&given_back[..], [only] if only.contains(named)), "{named}: {given_back:?}");
         assert!(client.push(at(&lax, 5, OVERLAP_MS)).await.unwrap().given_back.is_empty(), "{named}");

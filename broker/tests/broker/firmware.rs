@@ -19,6 +19,6 @@ async fn a_production_broker_refuses_a_push_of_withdrawn_firmware() {
     };
     let withdrawn = Digest(hex::FromHex::from_hex(WITHDRAWN).unwrap());
     let refusal = rig.client().await.push(push_with(withdrawn)).await.unwrap_err();
-    assert!(refusal.check == "firmware" && refusal.message.contains("option ROMs"), "{refusal}");
+    assert!(refusal.check.name() == "firmware" && refusal.message.contains("option ROMs"), "{refusal}");
     rig.push(push_with(Digest::of(b"another firmware"))).await;
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use strongroom_broker::owner::{Build, Push, Terms};
+use strongroom_client::owner::{Build, Push, Terms};
 use strongroom_emulator::{Emulator, Fault};
 use strongroom_protocol::admission::{Attestation, FromBroker, FromEnclave, Lease, MAX_FROM_BROKER_BYTES};
 use strongroom_protocol::boot::{BootSettings, Mode, Platform, Reference, Tpm};
@@ -17,7 +17,7 @@ use strongroom_protocol::wire::{self, WireError};
 use strongroom_protocol::{Blob, Digest, PublicKey, Secret, SigningKey};
 use tokio::net::TcpStream;
 
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 /// Any file will do as the program that is measured.
 const RUNTIME: &str = "/dev/null";
 
@@ -146,7 +146,7 @@ impl Guest {
         Attestation {
             name: name.clone(),
             deployment: *digest,
-            evidence: Evidence { report, quote },
+            evidence: Evidence { platform: Platform::Snp, report, quote },
             receipts: *receipts,
         }
     }
@@ -177,7 +177,9 @@ impl Enclave {
     }
 
     pub(crate) async fn try_next(&mut self) -> Result<FromBroker, WireError> {
-        tokio::time::timeout(PATIENCE, wire::receive(&mut self.channel.stream, MAX_FROM_BROKER_BYTES)).await.unwrap()
+        tokio::time::timeout(WAIT_TIMEOUT, wire::receive(&mut self.channel.stream, MAX_FROM_BROKER_BYTES))
+            .await
+            .unwrap()
     }
 
     pub(crate) async fn next(&mut self) -> FromBroker {
@@ -202,7 +204,7 @@ impl Enclave {
                 self.send(FromEnclave::Applied).await;
                 Ok(*lease)
             }
-            FromBroker::Refused { check, .. } => Err(check),
+            FromBroker::Refused { check, .. } => Err(check.to_string()),
             other => panic!("expected a verdict, got {other:?}"),
         }
     }

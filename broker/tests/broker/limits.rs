@@ -8,7 +8,7 @@ use strongroom_protocol::admission::{FromEnclave, MAX_FROM_ENCLAVE_BYTES};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::guest::{Image, PATIENCE};
+use crate::guest::{Image, WAIT_TIMEOUT};
 use crate::rig::Rig;
 
 #[tokio::test]
@@ -17,7 +17,8 @@ async fn a_thousand_idle_and_a_thousand_garbage_connections_do_not_keep_an_encla
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
     // No connection runs out of time here, so only eviction can make room.
     let rig =
-        Rig::with(|settings| (settings.limits.unproven, settings.limits.attestation_time) = (200, 10 * PATIENCE)).await;
+        Rig::with(|settings| (settings.limits.unproven, settings.limits.attestation_time) = (200, 10 * WAIT_TIMEOUT))
+            .await;
     let (image, address) = (Image::new("acme", 1), rig.broker.addresses().admission);
     rig.push(image.push(1, "s3cret")).await;
     let (mut settled, _) = rig.admit(&image).await;
@@ -42,9 +43,9 @@ async fn a_thousand_idle_and_a_thousand_garbage_connections_do_not_keep_an_encla
 async fn a_peer_that_is_slow_or_too_large_is_dropped() {
     let impatient = Rig::with(|settings| settings.limits.attestation_time = Duration::from_millis(100)).await;
     let mut idle = TcpStream::connect(impatient.broker.addresses().admission).await.unwrap();
-    assert!(tokio::time::timeout(PATIENCE, idle.read_u8()).await.unwrap().is_err());
+    assert!(tokio::time::timeout(WAIT_TIMEOUT, idle.read_u8()).await.unwrap().is_err());
 
-    let rig = Rig::with(|settings| settings.limits.attestation_time = 10 * PATIENCE).await;
+    let rig = Rig::with(|settings| settings.limits.attestation_time = 10 * WAIT_TIMEOUT).await;
     let mut large = rig.connect(Image::new("acme", 1).boot(None)).await;
     large.evidence().await;
     large.channel.stream.write_u32(MAX_FROM_ENCLAVE_BYTES as u32 + 1).await.unwrap();

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
-use strongroom_broker::owner::{Request, Response};
 use strongroom_broker::{Identity, Owner};
+use strongroom_client::owner::{Request, Response};
 use strongroom_protocol::admission::Subject;
 use strongroom_protocol::tls::{self, Peer, Purpose};
 use strongroom_protocol::{Failure, SigningKey, wire};
@@ -53,7 +53,7 @@ async fn every_owner_route_refuses_a_callers_key_and_no_key() {
     let dial = async |address| TcpStream::connect(address).await.unwrap();
     let with_key = |key| tls::Client::new(Purpose::Owner, key, Peer::JudgedLater);
 
-    assert_eq!(rig.client_as(&caller).await.err().unwrap().check, "owner_key");
+    assert_eq!(rig.client_as(&caller).await.err().unwrap().check.name(), "owner_key");
     for request in every_request(&image) {
         let as_caller = with_key(&caller).connect(dial(addresses.owner).await).await.unwrap();
         assert!(!is_answered(as_caller.stream, &request).await);
@@ -83,8 +83,8 @@ async fn an_owner_of_one_deployment_cannot_touch_another() {
     for request in every_request(&acme) {
         match (&request, client.ask(&request).await) {
             (Request::List, Ok(Response::List(names))) => assert_eq!(Vec::from_iter(names.into_keys()), ["bobs"]),
-            (Request::Settle { .. }, Err(failure)) => assert_eq!(failure.check, "unknown"),
-            (_, answer) => assert_eq!(answer.unwrap_err().check, "owner_scope"),
+            (Request::Settle { .. }, Err(failure)) => assert_eq!(failure.check.name(), "unknown"),
+            (_, answer) => assert_eq!(answer.unwrap_err().check.name(), "owner_scope"),
         }
     }
 }
@@ -100,8 +100,8 @@ async fn a_deployment_belongs_to_its_first_pusher_and_to_those_named_for_it() {
         match (&request, client.ask(&request).await) {
             (Request::List, Ok(Response::List(names))) => assert_eq!(Vec::from_iter(names.into_keys()), ["bobs"]),
             (Request::Log { .. }, answer) => assert!(answer.is_ok()),
-            (Request::Settle { .. }, Err(failure)) => assert_eq!(failure.check, "unknown"),
-            (_, answer) => assert_eq!(answer.unwrap_err().check, "owner_scope"),
+            (Request::Settle { .. }, Err(failure)) => assert_eq!(failure.check.name(), "unknown"),
+            (_, answer) => assert_eq!(answer.unwrap_err().check.name(), "owner_scope"),
         }
     }
     assert_eq!(rig.admit(&acme).await.1.secrets["api"].expose(), b"s3cret");
@@ -127,7 +127,7 @@ async fn a_removed_owner_is_refused_on_a_connection_that_is_open() {
     let mut client = rig.client().await;
     let owners = [("alice".into(), owner_with(&successor))].into();
     rig.broker.set_identity(Identity { key: copy(&rig.key), other_keys: Vec::new(), owners }).await;
-    assert_eq!(client.list().await.unwrap_err().check, "owner_key");
+    assert_eq!(client.list().await.unwrap_err().check.name(), "owner_key");
     rig.client_as(&successor).await.unwrap().list().await.unwrap();
 }
 
@@ -136,5 +136,5 @@ async fn an_owners_key_cannot_be_a_callers() {
     let rig = Rig::start().await;
     let mut push = Image::new("acme", 1).push(1, "s3cret");
     build_of(&mut push).callers.insert("agent".into(), rig.owner.public());
-    assert_eq!(rig.client().await.push(push).await.unwrap_err().check, "caller_is_owner");
+    assert_eq!(rig.client().await.push(push).await.unwrap_err().check.name(), "caller_is_owner");
 }

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use strongroom_attestation::Policy;
-use strongroom_broker::owner::{EnclaveState, Push, Workload};
+use strongroom_client::owner::{EnclaveState, Push, Workload};
 use strongroom_protocol::admission::{FromBroker, Subject};
 use strongroom_protocol::boot::Platform;
 use strongroom_protocol::token::Claims;
@@ -16,7 +16,7 @@ async fn an_older_push_cannot_be_replayed() {
     rig.push(old.push(1, "old")).await;
     rig.push(new.push(5, "new")).await;
     for serial in [1, 4, 5] {
-        assert_eq!(rig.client().await.push(old.push(serial, "old")).await.unwrap_err().check, "serial");
+        assert_eq!(rig.client().await.push(old.push(serial, "old")).await.unwrap_err().check.name(), "serial");
     }
     assert_eq!(rig.refusal(old.boot(None)).await, "deployment");
     assert_eq!(rig.admit(&new).await.1.secrets["api"].expose(), b"new");
@@ -102,9 +102,9 @@ async fn a_misspelt_revocation_is_an_error() {
     rig.push(Image::new("acme", 1).push(1, "s3cret")).await;
     let mut client = rig.client().await;
     for subject in [Subject::Secret, Subject::Caller, Subject::Tool, Subject::Enclave, Subject::Deployment] {
-        assert_eq!(client.revoke("acme", subject("nope\0'".into()), false).await.unwrap_err().check, "unknown");
+        assert_eq!(client.revoke("acme", subject("nope\0'".into()), false).await.unwrap_err().check.name(), "unknown");
     }
-    assert_eq!(client.revoke("acne", Subject::Secret("api".into()), false).await.unwrap_err().check, "unknown");
+    assert_eq!(client.revoke("acne", Subject::Secret("api".into()), false).await.unwrap_err().check.name(), "unknown");
 }
 
 #[tokio::test]
@@ -131,7 +131,7 @@ async fn a_push_that_is_unsound_changes_nothing() {
     for (check, spoil) in spoilers {
         let mut push = image.push(1, "s3cret");
         spoil(&mut push);
-        assert_eq!(client.push(push).await.unwrap_err().check, check);
+        assert_eq!(client.push(push).await.unwrap_err().check.name(), check);
     }
     assert!(client.list().await.unwrap().is_empty());
 }

@@ -1,11 +1,12 @@
 use std::time::Duration;
 
 use serde_json::json;
-use strongroom_broker::audit::{Ending, LostCalls, Verifier};
+use strongroom_broker::audit::Verifier;
+use strongroom_client::owner::{Ending, LostCalls};
 use strongroom_protocol::Blob;
-use strongroom_protocol::admission::{Event, FromBroker, FromEnclave, Happening, Subject, Write};
+use strongroom_protocol::admission::{Event, EventKind, FromBroker, FromEnclave, Subject, Write};
 
-use crate::guest::{Enclave, Image, PATIENCE};
+use crate::guest::{Enclave, Image, WAIT_TIMEOUT};
 use crate::rig::Rig;
 
 async fn acknowledged(enclave: &mut Enclave, receipts: &[Blob]) -> u64 {
@@ -78,7 +79,7 @@ async fn a_tools_text_stays_text_in_the_log() {
     const HOSTILE: &str = "a\nb\0\u{1b}[2J\u{9b}\u{2028}\u{202e}'); DROP TABLE log; -- 日本";
     let (rig, _, mut enclave) = admitted().await;
     let event =
-        Event { call: None, caller: "agent".into(), tool: "fetch".into(), what: Happening::Drift(HOSTILE.into()) };
+        Event { call: None, caller: "agent".into(), tool: "fetch".into(), what: EventKind::Drift(HOSTILE.into()) };
     enclave.send(FromEnclave::Events(vec![event])).await;
     enclave.renew().await.unwrap();
     assert_eq!(rig.logged("drift").await[0]["message"], HOSTILE);
@@ -124,7 +125,7 @@ async fn unfinished(rig: &Rig, count: usize) -> Vec<(Ending, Vec<u64>)> {
             }
         }
     };
-    let listed = tokio::time::timeout(PATIENCE, listed).await.unwrap();
+    let listed = tokio::time::timeout(WAIT_TIMEOUT, listed).await.unwrap();
     let page = client.log(0, false).await.unwrap();
     let mut verifier = Verifier::new(vec![rig.key.public()], None).unwrap();
     page.entries.iter().for_each(|(_, line)| verifier.take(line).unwrap());

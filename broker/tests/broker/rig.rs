@@ -2,9 +2,9 @@ use std::net::SocketAddr;
 
 use serde_json::Value;
 use strongroom_attestation::snp::Roots;
-use strongroom_broker::owner::{Client, Push};
 use strongroom_broker::store::{Location, StorageKey, StorageKeys, StoreSettings};
 use strongroom_broker::{Addresses, Broker, Identity, Limits, Owner, Settings, Trust};
+use strongroom_client::owner::{Client, Push};
 use strongroom_protocol::admission::Lease;
 use strongroom_protocol::{Failure, SigningKey};
 

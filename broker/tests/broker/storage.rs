@@ -43,15 +43,15 @@ async fn a_store_keeps_its_kind_and_needs_its_key_and_release() {
     let path = folder.path().join("db");
     let image = used_store(&path).await;
     let promoted = Rig::try_with(|settings| (settings.store, settings.trust) = (at(&path), trust(Roots::amd())));
-    assert_eq!(promoted.await.err().unwrap().check, "broker_kind");
+    assert_eq!(promoted.await.err().unwrap().check.name(), "broker_kind");
 
     let keyed = |current, others: &str| StoreSettings {
         keys: StorageKeys { current: storage_key(current), others: others.chars().map(storage_key).collect() },
         ..at(&path)
     };
-    assert_eq!(start(keyed('2', "")).await.err().unwrap().check, "storage_key");
+    assert_eq!(start(keyed('2', "")).await.err().unwrap().check.name(), "storage_key");
     start(keyed('2', "1")).await.unwrap().broker.stop().await.unwrap();
-    assert_eq!(start(keyed('1', "")).await.err().unwrap().check, "storage_key");
+    assert_eq!(start(keyed('1', "")).await.err().unwrap().check.name(), "storage_key");
     assert_serves(&start(keyed('2', "")).await.unwrap(), &image).await;
 
     edit(&path, "INSERT INTO migrations VALUES (999)");
@@ -67,7 +67,7 @@ async fn whoever_can_write_to_the_database_cannot_undo_a_revocation() {
         let path = folder.path().join("db");
         used_store(&path).await;
         edit(&path, statements);
-        assert_eq!(start(at(&path)).await.err().unwrap().check, "store_altered", "{statements}");
+        assert_eq!(start(at(&path)).await.err().unwrap().check.name(), "store_altered", "{statements}");
     }
 }
 
@@ -196,11 +196,11 @@ async fn a_store_that_goes_back_whole_under_a_running_broker_waits_for_review() 
 async fn a_missing_store_is_made_only_when_asked() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("db");
-    assert_eq!(start(at(&path)).await.err().unwrap().check, "store");
+    assert_eq!(start(at(&path)).await.err().unwrap().check.name(), "store");
     assert!(matches!(store::backup(at(&path), true, &mut Vec::new()), Err(StoreError::Empty)));
     assert!(!path.exists());
     std::fs::write(&path, "").unwrap();
-    assert_eq!(start(at(&path)).await.err().unwrap().check, "store");
+    assert_eq!(start(at(&path)).await.err().unwrap().check.name(), "store");
 
     let image = used_store(&path).await;
     assert_eq!(store::create(at(&path), true).unwrap(), Created::Already);

@@ -6,16 +6,28 @@ mod vtpm;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde_json::json;
-use strongroom_protocol::Digest;
+use strongroom_measurements::{LaunchDigest, paravisor};
+use strongroom_protocol::{Digest, random};
 
+use crate::error::EmulatorError;
+use crate::fault::Fault;
+use crate::identity::Identity;
 use crate::report::SecurityProcessor;
 use crate::tpm_key::{AttestationKey, RSA_BYTES};
-use crate::{EmulatorError, Fault};
 pub(crate) use services::serve;
 pub(crate) use vtpm::Vtpm;
 
 const HEADER_BYTES: usize = 32;
 const RUNTIME_HEADER_BYTES: usize = 20;
+
+/// One that has launched the paravisor.
+pub(crate) fn processor(fault: Option<Fault>) -> Result<SecurityProcessor, EmulatorError> {
+    let launched = match fault {
+        Some(Fault::OtherParavisor) => (LaunchDigest(random()), random()),
+        _ => (paravisor::launch_digest(), paravisor::id_key_digest()),
+    };
+    SecurityProcessor::new(&Identity::load()?, launched, fault)
+}
 
 /// An SNP report over claims that name `attestation_key`, an RSA TPMT_PUBLIC, in the wrapper of Microsoft's paravisor.
 pub(crate) fn hcl_report(

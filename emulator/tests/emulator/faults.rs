@@ -31,7 +31,7 @@ fn tampering_changes_what_is_launched() {
         let (mut cmdline, mut deployment) = (settings.to_string(), approved.clone());
         fault.tamper(&mut cmdline, &mut deployment);
         let consistent = cmdline.parse::<BootSettings>().unwrap().deployment == Digest::of(&deployment);
-        let expected = match fault.check(Platform::Snp) {
+        let expected = match fault.check(Platform::Snp).name() {
             "measurement" => (true, false, true),
             "deployment" => (true, true, true),
             "deployment_digest" => (false, true, false),

@@ -32,8 +32,7 @@ fn prediction() -> strongroom_measurements::process::Prediction {
 fn installed(program: &str) -> bool {
     let found = Command::new(program).arg("--help").output().is_ok();
     if !found {
-        assert!(std::env::var_os("STRONGROOM_NO_SKIP").is_none(), "{program} is not installed");
-        eprintln!("skipped: {program} is not installed");
+        strongroom_test_support::skip(&format!("{program} is not installed"));
     }
     found
 }

@@ -83,6 +83,6 @@ fn sev_sees_each_fault_in_its_field() {
     assert!(read(Fault::OldTcb).reported_tcb.snp < 0x17);
     for &fault in Fault::ALL {
         let bound = fault == Fault::BadSignature || read(fault).report_data[..] == launch(None).1.report_data();
-        assert_eq!(bound, fault.check(strongroom_protocol::boot::Platform::Snp) != "report_data", "{fault}");
+        assert_eq!(bound, fault.check(strongroom_protocol::boot::Platform::Snp).name() != "report_data", "{fault}");
     }
 }

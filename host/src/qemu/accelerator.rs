@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use strongroom_local::user_cache;
 use strongroom_protocol::boot::Mode;
-use strongroom_protocol::{Failure, user_cache};
+use strongroom_protocol::{Check, Failure};
 
 use super::requirements::can_use;
 
@@ -23,7 +24,7 @@ impl Accelerator {
             (Mode::Hardware, _) | (_, Some("kvm")) => Ok(&[Self::Kvm]),
             (_, None | Some("")) if can_use("/dev/kvm".as_ref()) && !kvm_has_failed() => Ok(&[Self::Kvm, Self::Tcg]),
             (_, None | Some("" | "tcg")) => Ok(&[Self::Tcg]),
-            (_, Some(_)) => Err(Failure::usage("usage", format!("{VARIABLE} must be `kvm` or `tcg`"))),
+            (_, Some(_)) => Err(Failure::usage(Check::Usage, format!("{VARIABLE} must be `kvm` or `tcg`"))),
         }
     }
 }

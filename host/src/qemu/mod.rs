@@ -1,6 +1,7 @@
 //! A guest under QEMU, with the daemons beside it.
 
 mod accelerator;
+mod azure;
 mod command;
 mod link;
 mod monitor;
@@ -8,6 +9,7 @@ mod network;
 mod program;
 pub mod requirements;
 mod scratch;
+mod snp;
 
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -16,8 +18,8 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
-use strongroom_protocol::Failure;
 use strongroom_protocol::boot::{Mode, Platform, Tpm, files};
+use strongroom_protocol::{Check, Failure};
 use tokio::net::UnixStream;
 
 use accelerator::Accelerator;
@@ -106,12 +108,14 @@ impl Machine {
         let Ok(text) = std::env::var(BOOT_TIMEOUT_VARIABLE) else {
             return Ok(Duration::from_secs(180 + self.memory_mib / 1024));
         };
-        let invalid = |_| Failure::usage("usage", format!("{BOOT_TIMEOUT_VARIABLE} must be a whole number of seconds"));
+        let invalid =
+            |_| Failure::usage(Check::Usage, format!("{BOOT_TIMEOUT_VARIABLE} must be a whole number of seconds"));
         text.parse::<u32>().map(|seconds| Duration::from_secs(seconds.into())).map_err(invalid)
     }
 
     async fn boot_with(&self, accelerator: Accelerator, timeout: Duration) -> Result<(Vm, Link), Failure> {
-        let unprepared = |error| Failure::unavailable("launch", format!("cannot prepare the guest's files: {error}"));
+        let unprepared =
+            |error| Failure::unavailable(Check::Launch, format!("cannot prepare the guest's files: {error}"));
         let scratch = Scratch::new().map_err(unprepared)?;
         let write = |name, bytes| std::fs::write(scratch.path().join(name), bytes).map_err(unprepared);
         write(files::FIRMWARE, &self.firmware)?;
@@ -124,7 +128,7 @@ impl Machine {
             Image::Azure { disk, paravisor, .. } => {
                 symlink(disk, scratch.path().join(files::DISK)).map_err(unprepared)?;
                 network::place_pipe(scratch.path()).map_err(unprepared)?;
-                provision_tpm(paravisor, scratch.path()).await?;
+                azure::provision_tpm(paravisor, scratch.path()).await?;
             }
         }
         let link = if self.mode == Mode::Hardware {
@@ -133,7 +137,7 @@ impl Machine {
             Link::through_folder(scratch.path(), &self.image)
         };
         let link =
-            link.map_err(|error| Failure::unavailable("vsock", format!("cannot listen for the guest: {error}")))?;
+            link.map_err(|error| Failure::unavailable(Check::Vsock, format!("cannot listen for the guest: {error}")))?;
 
         let mut daemons = Vec::new();
         for daemon in command::daemons(self) {
@@ -180,7 +184,7 @@ impl Machine {
         };
         let seconds = waited.as_secs();
         Failure::unavailable(
-            "boot",
+            Check::Boot,
             format!("the guest did not start within {seconds} s ({BOOT_TIMEOUT_VARIABLE}). {cause}"),
         )
     }
@@ -196,29 +200,7 @@ fn paused(state: &str, words: &str) -> Failure {
     if !words.is_empty() {
         message += &format!(" Its last words were:\n{words}");
     }
-    Failure::unavailable(if state == "internal-error" { "kvm" } else { "guest" }, message)
-}
-
-/// swtpm runs once for the paravisor, and keeps its state in `folder` for the guest.
-async fn provision_tpm(paravisor: &Paravisor, folder: &Path) -> Result<(), Failure> {
-    let daemon = command::tpm_for_paravisor();
-    let mut swtpm = Program::start(&daemon.words, folder)?;
-    let provisioned = async {
-        let tpm = loop {
-            match link::connect_in(folder, daemon.socket).await {
-                Ok(tpm) => break tpm,
-                Err(_) => tokio::time::sleep(Duration::from_millis(5)).await,
-            }
-        };
-        paravisor(tpm).await
-    };
-    let silent = |_| Failure::unavailable("launch", "swtpm did not answer the emulated paravisor");
-    let outcome = tokio::select! {
-        outcome = tokio::time::timeout(DAEMON_TIMEOUT, provisioned) => outcome.map_err(silent).flatten(),
-        failure = swtpm.ended() => Err(failure),
-    };
-    swtpm.kill().await;
-    outcome
+    Failure::unavailable(if state == "internal-error" { Check::Kvm } else { Check::Guest }, message)
 }
 
 impl Vm {

@@ -5,7 +5,8 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
-use strongroom_protocol::{Failure, printable};
+use strongroom_local::printable;
+use strongroom_protocol::{Check, Failure};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
@@ -34,7 +35,7 @@ impl Program {
             std::io::Result::Ok((command.spawn()?, pipe::Receiver::from_owned_fd(output.into())?))
         };
         let (child, output) =
-            started().map_err(|error| Failure::unavailable("launch", format!("cannot start {name}: {error}")))?;
+            started().map_err(|error| Failure::unavailable(Check::Launch, format!("cannot start {name}: {error}")))?;
         let (keeper, said) = watch::channel(VecDeque::new());
         tokio::spawn(listen(name.clone(), output, keeper));
         Ok(Self { name, child, said })
@@ -48,7 +49,7 @@ impl Program {
         };
         tokio::select! {
             appeared = tokio::time::timeout(timeout, appeared) => {
-                appeared.map_err(|_| Failure::unavailable("launch", format!("{} did not open its socket", self.name)))
+                appeared.map_err(|_| Failure::unavailable(Check::Launch, format!("{} did not open its socket", self.name)))
             }
             failure = self.ended() => Err(failure),
         }
@@ -58,7 +59,7 @@ impl Program {
     pub(super) async fn ended(&mut self) -> Failure {
         let status = self.child.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string());
         let words = self.final_words().await;
-        Failure::unavailable("guest", format!("{} ended ({status})\n{words}", self.name).trim_end())
+        Failure::unavailable(Check::Guest, format!("{} ended ({status})\n{words}", self.name).trim_end())
     }
 
     /// The last words, once those that are on their way have come.

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::process::Command;
 
 use rustix::fs::Access;
-use strongroom_protocol::Failure;
 use strongroom_protocol::boot::{Mode, Platform, Tpm};
+use strongroom_protocol::{Check, Failure};
 
 use super::command::{QEMU, SWTPM, VSOCK_DAEMON};
 
@@ -16,8 +16,7 @@ const MEMORY_ENCRYPTION_LEAF: u32 = 0x8000_001f;
 const SNP_SUPPORTED: u32 = 1 << 4;
 
 pub struct Requirement {
-    /// A stable name.
-    pub name: &'static str,
+    pub check: Check,
     /// What was found, or what is missing and how to get it.
     pub outcome: Result<String, String>,
 }
@@ -25,25 +24,25 @@ pub struct Requirement {
 pub fn of(mode: Mode, platform: Platform, tpm: Tpm) -> Vec<Requirement> {
     let mut all = match mode {
         Mode::Process => return Vec::new(),
-        Mode::Vm if platform == Platform::Azure => vec![("qemu", qemu())],
+        Mode::Vm if platform == Platform::Azure => vec![(Check::Qemu, qemu())],
         Mode::Vm => {
             let fix = "run `scripts/setup`, or `cargo install --locked vhost-device-vsock`";
-            vec![("qemu", qemu()), ("vsock_daemon", version(VSOCK_DAEMON, fix))]
+            vec![(Check::Qemu, qemu()), (Check::VsockDaemon, version(VSOCK_DAEMON, fix))]
         }
         Mode::Hardware => {
-            let mut all = vec![("snp_cpu", processor())];
+            let mut all = vec![(Check::SnpCpu, processor())];
             all.extend(kernel_and_devices(Path::new("/")));
-            all.extend([("snp_firmware", firmware()), ("snp_qemu", qemu().and_then(with_snp))]);
+            all.extend([(Check::SnpFirmware, firmware()), (Check::SnpQemu, qemu().and_then(with_snp))]);
             all
         }
     };
-    all.extend((tpm == Tpm::Required).then(|| ("swtpm", version(SWTPM, "install the swtpm package"))));
-    all.into_iter().map(|(name, outcome)| Requirement { name, outcome }).collect()
+    all.extend((tpm == Tpm::Required).then(|| (Check::Swtpm, version(SWTPM, "install the swtpm package"))));
+    all.into_iter().map(|(check, outcome)| Requirement { check, outcome }).collect()
 }
 
 pub(super) fn insist(mode: Mode, platform: Platform, tpm: Tpm) -> Result<(), Failure> {
-    of(mode, platform, tpm).into_iter().try_for_each(|Requirement { name, outcome }| {
-        outcome.map(drop).map_err(|lack| Failure::unavailable(name, format!("`{mode}` mode cannot run here: {lack}")))
+    of(mode, platform, tpm).into_iter().try_for_each(|Requirement { check, outcome }| {
+        outcome.map(drop).map_err(|lack| Failure::unavailable(check, format!("`{mode}` mode cannot run here: {lack}")))
     })
 }
 
@@ -62,7 +61,7 @@ fn processor() -> Result<String, String> {
     c_bit().map(|bit| format!("SEV-SNP, with C-bit {bit}")).ok_or(lack.into())
 }
 
-fn kernel_and_devices(root: &Path) -> [(&'static str, Result<String, String>); 5] {
+fn kernel_and_devices(root: &Path) -> [(Check, Result<String, String>); 5] {
     let text = |path| std::fs::read_to_string(root.join(path)).unwrap_or_default();
     let judged = |holds: bool, found: &str, lack: &str| if holds { Ok(found.into()) } else { Err(lack.into()) };
     let device = |name, module| {
@@ -87,11 +86,11 @@ fn kernel_and_devices(root: &Path) -> [(&'static str, Result<String, String>); 5
         "KVM cannot run SNP guests; use Linux 6.11 or later, with `kvm_amd.sev_snp=1` and without `iommu=pt`",
     );
     [
-        ("snp_bios", bios),
-        ("snp_kernel", kernel),
-        ("kvm_device", device("kvm", "kvm_amd")),
-        ("sev_device", device("sev", "ccp")),
-        ("vsock_device", device("vhost-vsock", "vhost_vsock")),
+        (Check::SnpBios, bios),
+        (Check::SnpKernel, kernel),
+        (Check::KvmDevice, device("kvm", "kvm_amd")),
+        (Check::SevDevice, device("sev", "ccp")),
+        (Check::VsockDevice, device("vhost-vsock", "vhost_vsock")),
     ]
 }
 
@@ -132,14 +131,16 @@ fn output(program: &str, arguments: &[&str]) -> Option<String> {
 mod tests {
     use std::fs;
 
+    use strongroom_protocol::Check;
+
     #[test]
     fn each_missing_part_of_an_snp_host_fails_its_own_requirement() {
         let parts = [
-            ("snp_bios", "proc/cpuinfo", "flags\t: sev sev_es sev_snp\n"),
-            ("snp_kernel", "sys/module/kvm_amd/parameters/sev_snp", "Y\n"),
-            ("kvm_device", "dev/kvm", ""),
-            ("sev_device", "dev/sev", ""),
-            ("vsock_device", "dev/vhost-vsock", ""),
+            (Check::SnpBios, "proc/cpuinfo", "flags\t: sev sev_es sev_snp\n"),
+            (Check::SnpKernel, "sys/module/kvm_amd/parameters/sev_snp", "Y\n"),
+            (Check::KvmDevice, "dev/kvm", ""),
+            (Check::SevDevice, "dev/sev", ""),
+            (Check::VsockDevice, "dev/vhost-vsock", ""),
         ];
         for missing in parts.map(|(name, ..)| Some(name)).into_iter().chain([None]) {
             let root = tempfile::tempdir().unwrap();

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use strongroom_protocol::{Digest, Failure};
+use strongroom_protocol::{Check, Digest, Failure};
 
 use super::tree::{Entry, MAX_ENTRIES, Tree};
 use crate::memo::Recipe;
@@ -49,7 +49,7 @@ pub(crate) fn of_folder(folder: &Path, leave: &Leave) -> Result<Digest, Failure>
     let mut recipe = Recipe::new("folder");
     let listing = describe_folder(&mut recipe, &folder, leave)?;
     super::cached(recipe, || {
-        let mut tree = Tree::new().map_err(|error| Failure::unavailable("cache", error))?;
+        let mut tree = Tree::new().map_err(|error| Failure::unavailable(Check::Cache, error))?;
         for (path, metadata) in &listing {
             let source = folder.join(path);
             add(&mut tree, path, &source, metadata).map_err(|error| disk::unreadable(&source, error))?;

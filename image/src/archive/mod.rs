@@ -10,7 +10,7 @@ use std::io::{self, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use strongroom_protocol::{Digest, Failure};
+use strongroom_protocol::{Check, Digest, Failure};
 
 pub(crate) use folder::{Leave, describe_folder, of_folder};
 pub(crate) use oci::image_tree;
@@ -23,7 +23,6 @@ use crate::{disk, progress};
 /// Smaller archives are not worth a wait for the disk. One that a crash cut short no longer matches its stamp.
 const SYNCED_FROM_BYTES: u64 = 1 << 20;
 /// The check that an enclave, and a sandbox of the build, give for an archive that is not the one named.
-const DAMAGED: &str = "archive_digest";
 
 /// Where the cache keeps this archive.
 pub fn path(digest: &Digest) -> Result<PathBuf, Failure> {
@@ -55,7 +54,7 @@ pub(crate) fn open_checked(path: &Path, digest: &Digest) -> Result<File, Failure
         }
         file.rewind().map(|()| file)
     };
-    check().map_err(|error| Failure::refused(DAMAGED, disk::unreadable(path, error).message))
+    check().map_err(|error| Failure::refused(Check::ArchiveDigest, disk::unreadable(path, error).message))
 }
 
 pub(crate) fn discard(digest: &Digest) {
@@ -64,7 +63,7 @@ pub(crate) fn discard(digest: &Digest) {
 
 /// If the failure may come of damaged archives in the cache, removes them. True if it is worth trying again.
 pub fn mended_after(failure: &Failure) -> bool {
-    if ![DAMAGED, "archive"].contains(&failure.check.as_str()) {
+    if !matches!(failure.check, Check::ArchiveDigest | Check::Archive) {
         return false;
     }
     let Ok(folder) = disk::cache("archives") else { return false };

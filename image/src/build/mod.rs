@@ -3,7 +3,6 @@
 mod deployment;
 mod file_systems;
 mod inputs;
-mod output;
 mod pinning;
 mod process;
 mod python;
@@ -11,17 +10,15 @@ mod servers;
 mod staleness;
 mod wasm;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
-use strongroom_measurements::LaunchDigest;
-use strongroom_protocol::boot::{BootSettings, Mode, Reference, Tpm, files};
+use strongroom_protocol::boot::{BootSettings, Mode, Reference, files};
 use strongroom_protocol::{Digest, Failure, PublicKey};
 
 use crate::lock::{Changes, Lock};
+use crate::output::Output;
 use crate::{Manifest, Sandboxes, archive, guest, leaks};
 pub use inputs::inputs;
-pub(crate) use output::Output;
 pub use pinning::{Locked, lock};
 pub use staleness::changed_since;
 
@@ -104,31 +101,4 @@ fn build_once(manifest: &Manifest, request: &Request) -> Result<Reference, Failu
     // Last, so that a folder with a reference is whole.
     output.write(files::REFERENCE, &serde_json::to_vec_pretty(&reference).expect("a reference can be encoded"))?;
     Ok(reference)
-}
-
-/// The SHA-256 bank.
-pub(crate) type Pcrs = BTreeMap<u32, [u8; 32]>;
-
-pub(crate) fn reference(
-    manifest: &Manifest,
-    settings: BootSettings,
-    launch_digest: Option<LaunchDigest>,
-    pcrs: Pcrs,
-    inputs: BTreeMap<String, Digest>,
-) -> Reference {
-    let pcrs = pcrs.into_iter().map(|(index, value)| (index, Digest(value))).collect();
-    Reference {
-        version: Reference::VERSION,
-        name: manifest.name.clone(),
-        deployment_digest: settings.deployment,
-        mode: settings.mode,
-        platform: settings.platform,
-        tpm: settings.tpm,
-        launch_digest: launch_digest.map(|digest| digest.to_string()),
-        vcpus: manifest.machine.vcpus,
-        vcpu_type: manifest.machine.vcpu_type.clone(),
-        memory_mib: manifest.machine.memory_mib,
-        pcrs: (settings.tpm == Tpm::Required).then(|| ("sha256".into(), pcrs)).into_iter().collect(),
-        inputs,
-    }
 }

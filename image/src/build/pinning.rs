@@ -1,7 +1,7 @@
 //! `strongroom lock`: pins all that a build in any mode will ask for.
 
-use strongroom_protocol::Failure;
 use strongroom_protocol::boot::Mode;
+use strongroom_protocol::{Check, Failure};
 
 use super::Builder;
 use crate::lock::Changes;
@@ -27,7 +27,7 @@ fn lock_once(manifest: &Manifest, sandboxes: &dyn Sandboxes, changes: Changes) -
     // A project that runs only in `process` mode, or on a machine without Debian's archive, still gets its lock.
     let process_only =
         match builder.pin_programs().and_then(|()| crate::guest::pin(&manifest.machine, &mut builder.lock).map(drop)) {
-            Err(failure) if matches!(failure.check.as_str(), "manifest" | "mirror") => Some(failure),
+            Err(failure) if matches!(failure.check, Check::Manifest | Check::Mirror) => Some(failure),
             other => other.map(|()| None)?,
         };
     builder.lock.prune(process_only.is_none());

@@ -6,7 +6,7 @@ use strongroom_measurements::{paravisor, process};
 use strongroom_protocol::boot::{BootSettings, Platform, Reference, files};
 use strongroom_protocol::{Digest, Failure};
 
-use super::Output;
+use crate::output::Output;
 use crate::{Manifest, memo};
 
 pub(super) fn build(manifest: &Manifest, settings: BootSettings, output: &Output) -> Result<Reference, Failure> {
@@ -22,5 +22,5 @@ pub(super) fn build(manifest: &Manifest, settings: BootSettings, output: &Output
         Platform::Azure => paravisor::launch_digest(),
     };
     let inputs = [("runtime".into(), runtime), ("cmdline".into(), Digest::of(cmdline.as_bytes()))];
-    Ok(super::reference(manifest, settings, Some(launch_digest), predicted.pcrs, inputs.into()))
+    Ok(crate::reference::reference(manifest, settings, Some(launch_digest), predicted.pcrs, inputs.into()))
 }

@@ -6,7 +6,7 @@ use super::Builder;
 use super::file_systems::PinnedRoot;
 use crate::lock::Pin;
 use crate::manifest::Program;
-use crate::packages::MOUNT;
+use crate::packages::installed::MOUNT;
 use crate::packages::pypi::{self, Python};
 
 impl Builder<'_> {

@@ -52,7 +52,7 @@ impl Builder<'_> {
     ) -> Result<BTreeMap<String, Tool>, Failure> {
         let (mut argv, packages) = self.install(declared, server, pinned, program.root)?;
         argv.extend(server.args.iter().cloned());
-        program.mounts.extend(packages.map(|archive| (packages::MOUNT.into(), archive)));
+        program.mounts.extend(packages.map(|archive| (packages::installed::MOUNT.into(), archive)));
         program.kind = Kind::Server { argv: argv.clone(), lifetime: server.lifetime, pinned: BTreeMap::new() };
 
         let source = match &server.source {
@@ -91,11 +91,14 @@ impl Builder<'_> {
             ServerSource::Pypi(package) => {
                 let (python, wanted) = (self.python(declared, pinned)?, slice::from_ref(package));
                 let pins = pypi::pin(&mut self.lock, &python, wanted)?;
-                (pypi::install(self.sandboxes, root, &python, wanted, &pins)?, pypi::name_in(package))
+                (pypi::install(self.sandboxes, root, &python, wanted, &pins)?, pypi::names::name_in(package))
             }
             ServerSource::Npm(package) => {
                 let pins = npm::pin(&mut self.lock, package)?;
-                (npm::install(self.sandboxes, root, package, &pins)?, npm::unscoped(npm::split(package).0))
+                (
+                    npm::install(self.sandboxes, root, package, &pins)?,
+                    npm::names::unscoped(npm::names::split(package).0),
+                )
             }
         };
         let argv = installed.command(name, server.bin.as_deref()).map_err(|fault| declared.place.error(fault))?;

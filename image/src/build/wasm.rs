@@ -6,7 +6,7 @@ use std::path::Path;
 
 use strongroom_protocol::deployment::Root;
 use strongroom_protocol::deployment::wasm::{self, PROGRAM, RUNNER};
-use strongroom_protocol::{Digest, Failure};
+use strongroom_protocol::{Check, Digest, Failure};
 
 use crate::archive::{self, Tree};
 use crate::memo::{self, Recipe};
@@ -44,5 +44,5 @@ fn one_file(name: &str, executable: bool, contents: impl Read) -> Result<Tree, F
         tree.add_file(Path::new(name), executable, contents)?;
         Ok(tree)
     };
-    fill().map_err(|error| Failure::unavailable("cache", error))
+    fill().map_err(|error| Failure::unavailable(Check::Cache, error))
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
-use strongroom_protocol::{Digest, Failure};
+use strongroom_protocol::{Check, Digest, Failure};
 
 use super::mirrors::Mirrors;
 use super::{Request, Take};
@@ -57,8 +57,9 @@ pub(super) fn resolve(request: &Request, refresh: bool) -> Result<Vec<Pin>, Fail
     }
     command.args(verb).args(["--print-uris", "--"]).args(&request.packages);
     let listing = external::output(&mut command, &format!("resolve packages of {}", request.suite))
-        .map_err(|failure| Failure::usage("package", failure))?;
-    let unexpected = |line| Failure::unavailable("package_manager", format!("apt printed an unexpected line: {line}"));
+        .map_err(|failure| Failure::usage(Check::Package, failure))?;
+    let unexpected =
+        |line| Failure::unavailable(Check::PackageManager, format!("apt printed an unexpected line: {line}"));
     let pins =
         listing.lines().filter(|line| line.starts_with('\'')).map(|line| pin(line).ok_or_else(|| unexpected(line)));
     let mut pins = pins.collect::<Result<Vec<_>, _>>()?;
@@ -97,7 +98,7 @@ fn sources(mirrors: &Mirrors, suite: &str) -> Result<String, Failure> {
     let keyring = std::env::var_os(KEYRING_VARIABLE).map_or(KEYRING.into(), PathBuf::from);
     let keyring = keyring.canonicalize().map_err(|error| {
         let remedy = format!("install the package debian-archive-keyring, or set {KEYRING_VARIABLE}");
-        Failure::unavailable("mirror", format!("{}; {remedy}", disk::unreadable(&keyring, error)))
+        Failure::unavailable(Check::Mirror, format!("{}; {remedy}", disk::unreadable(&keyring, error)))
     })?;
     let release = suite.split('-').next().unwrap_or(suite);
     let mut suites = vec![(&mirrors.main, release.to_owned())];

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use reqwest::StatusCode;
 use reqwest::blocking::Client;
-use strongroom_protocol::Failure;
+use strongroom_protocol::{Check, Failure};
 
 use super::mirrors::Mirrors;
 use crate::lock::Pin;
@@ -25,7 +25,7 @@ pub(crate) fn fetch(pins: &[Pin]) -> Result<Vec<PathBuf>, Failure> {
         let next = || queue.lock().expect("no worker panics with the queue").next();
         // Each worker has its own client, as a blocking one cannot be made on a thread of an async runtime.
         let work = || {
-            let client = client(&mirrors).map_err(|error| Failure::unavailable("mirror", error))?;
+            let client = client(&mirrors).map_err(|error| Failure::unavailable(Check::Mirror, error))?;
             std::iter::from_fn(next).try_for_each(|pin| download(&client, &mirrors, pin).map(|()| progress.inc(1)))
         };
         std::thread::scope(|scope| {
@@ -47,7 +47,7 @@ fn client(mirrors: &Mirrors) -> reqwest::Result<Client> {
 fn download(client: &Client, mirrors: &Mirrors, pin: &Pin) -> Result<(), Failure> {
     // Object stores read a plus in a path as a space.
     let address = mirrors.address_of(&pin.file.replace('+', "%2B"))?;
-    let failed = |cause: &str| Failure::unavailable("mirror", format!("cannot fetch {}: {cause}", pin.file));
+    let failed = |cause: &str| Failure::unavailable(Check::Mirror, format!("cannot fetch {}: {cause}", pin.file));
     let mut cause = String::new();
     for attempt in 0..ATTEMPTS {
         std::thread::sleep(Duration::from_millis(500) * attempt);

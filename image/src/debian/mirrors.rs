@@ -1,6 +1,6 @@
 //! Where this machine gets Debian's packages.
 
-use strongroom_protocol::Failure;
+use strongroom_protocol::{Check, Failure};
 
 use crate::external;
 
@@ -35,7 +35,7 @@ impl Mirrors {
         };
         let main = main.ok_or_else(|| {
             let remedy = format!("set {MAIN_VARIABLE} to one's address, and {SECURITY_VARIABLE} for security updates");
-            Failure::unavailable("mirror", format!("this machine's apt sources name no Debian mirror; {remedy}"))
+            Failure::unavailable(Check::Mirror, format!("this machine's apt sources name no Debian mirror; {remedy}"))
         })?;
         let settings = ask("apt-config", &["dump"]).unwrap_or_default();
         let is_transport = |line: &&str| line.starts_with("Acquire::http") || line.starts_with("Acquire::Check-");
@@ -59,10 +59,10 @@ impl Mirrors {
             (Some(path), _, _) => Ok(format!("{}{path}", self.main)),
             (_, Some(path), Some(security)) => Ok(format!("{security}{path}")),
             (_, Some(_), None) => Err(Failure::unavailable(
-                "mirror",
+                Check::Mirror,
                 format!("the lock pins security updates, and no mirror of them is known; set {SECURITY_VARIABLE}"),
             )),
-            _ => Err(Failure::usage("lock", format!("`{file}` in the lock is not a path on a Debian mirror"))),
+            _ => Err(Failure::usage(Check::Lock, format!("`{file}` in the lock is not a path on a Debian mirror"))),
         }
     }
 }

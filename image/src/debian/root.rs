@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use strongroom_protocol::Failure;
+use strongroom_protocol::{Check, Failure};
 
 use super::deb::{self, Part};
 use super::{Request, Take};
@@ -28,7 +28,7 @@ pub(crate) fn root_request(suite: &str, packages: &BTreeSet<String>) -> Request 
 pub(crate) fn root_tree(pins: &[Pin]) -> Result<Tree, Failure> {
     let debs = super::fetch(pins)?;
     let progress = progress::begin(format!("unpacking {} Debian packages", pins.len()), pins.len());
-    let mut tree = merged_usr().map_err(|error| Failure::unavailable("cache", error))?;
+    let mut tree = merged_usr().map_err(|error| Failure::unavailable(Check::Cache, error))?;
     let mut alternatives = BTreeMap::new();
     for (pin, deb) in pins.iter().zip(&debs) {
         let unpacked = deb::read(deb, Part::Data, |data| tree.unpack(data, Overlay::Package));
@@ -47,7 +47,7 @@ pub(crate) fn root_tree(pins: &[Pin]) -> Result<Tree, Failure> {
     for (link, choices) in alternatives {
         let best = choices.into_values().rev().find(|target| tree.contains(target));
         if let Some(target) = best.filter(|_| !tree.contains(&link)) {
-            tree.add(&link, Entry::Link(target)).map_err(|error| Failure::usage("package", error))?;
+            tree.add(&link, Entry::Link(target)).map_err(|error| Failure::usage(Check::Package, error))?;
         }
     }
     Ok(tree)

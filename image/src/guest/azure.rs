@@ -3,14 +3,24 @@
 use std::collections::BTreeMap;
 
 use strongroom_measurements::UnifiedImage;
-use strongroom_protocol::boot::{Mode, files};
-use strongroom_protocol::{Digest, Failure};
+use strongroom_protocol::boot::{Mode, files, modules};
+use strongroom_protocol::{Check, Digest, Failure};
 
-use super::{Linux, Pcrs, vhd};
-use crate::build::Output;
+use super::{Linux, vhd};
 use crate::lock::Pin;
 use crate::memo::Recipe;
+use crate::output::Output;
+use crate::reference::Pcrs;
 use crate::{Manifest, debian};
+
+/// Azure's guests need ACPI, and get it from the measured paravisor. Their keyboard controller is still the host's.
+pub(super) const KERNEL_OPTIONS: &str = "initcall_blacklist=i8042_init";
+
+/// Newer sizes of VM have their disk on NVMe, behind Hyper-V's PCI bus.
+pub(super) const MODULES: [(&str, &[&str]); 2] = [
+    (modules::HYPER_V, &["sd_mod", "hv_storvsc", "hv_netvsc", "pci_hyperv", "nvme"]),
+    (modules::VIRTIO, &["sd_mod", "virtio_pci", "virtio_scsi", "virtio_net"]),
+];
 
 pub(super) const STUB_PACKAGE: &str = "systemd-boot-efi";
 /// Our own firmware has no disk drivers. On Azure the firmware is part of the paravisor.
@@ -47,6 +57,8 @@ pub(super) fn build(
 fn packaged(pins: &[Pin], ending: &str) -> Result<Vec<u8>, Failure> {
     super::remembered(Recipe::new(("packaged", ending, pins)), || {
         let found = super::extract(&debian::fetch(pins)?, |path| path.ends_with(ending))?.into_values().next();
-        found.ok_or_else(|| Failure::usage("lock", format!("the pinned package has no {ending}; run `lock --update`")))
+        found.ok_or_else(|| {
+            Failure::usage(Check::Lock, format!("the pinned package has no {ending}; run `lock --update`"))
+        })
     })
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use elf::ElfBytes;
 use elf::endian::LittleEndian;
-use strongroom_protocol::{Digest, Failure};
+use strongroom_protocol::{Check, Digest, Failure};
 
 use crate::archive::decompressed;
 use crate::lock::Pin;
@@ -110,5 +110,5 @@ fn module_name(path: &str) -> String {
 }
 
 fn unfit(why: &str) -> Failure {
-    Failure::usage("kernel", format!("the kernel package {why}; use a linux-image package of Linux 6.7 or later"))
+    Failure::usage(Check::Kernel, format!("the kernel package {why}; use a linux-image package of Linux 6.7 or later"))
 }

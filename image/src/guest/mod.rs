@@ -16,12 +16,12 @@ use std::path::Path;
 
 use strongroom_measurements::paravisor;
 use strongroom_protocol::boot::{BootSettings, Mode, Platform, Reference, files};
-use strongroom_protocol::{Digest, Failure};
+use strongroom_protocol::{Check, Digest, Failure};
 
-use crate::build::{Output, Pcrs};
 use crate::debian::{self, Part, Request, Take};
 use crate::lock::{Lock, Pin};
 use crate::manifest::Machine;
+use crate::output::Output;
 use crate::{Manifest, disk, prebuilt};
 use kernel::KernelSource;
 
@@ -66,7 +66,7 @@ pub(crate) fn check(manifest: &Manifest, mode: Mode) -> Result<(), Failure> {
         }
         snp::check(manifest, mode)?;
     }
-    prebuilt::runtime(&manifest.machine).map(drop)
+    prebuilt::programs(&manifest.machine).map(drop)
 }
 
 /// What the firmware starts, on either platform.
@@ -83,14 +83,15 @@ pub(crate) fn build(
     output: &Output,
 ) -> Result<Reference, Failure> {
     let (machine, mode) = (&manifest.machine, settings.mode);
-    let runtime = prebuilt::runtime(machine)?;
+    let programs = prebuilt::programs(machine)?;
     let pins = pin(machine, lock)?;
-    let (kernel, initrd) = (pins.kernel.image()?, initrd::cached(&runtime, &pins, machine.platform)?);
+    let (kernel, initrd) = (pins.kernel.image()?, initrd::cached(&programs, &pins, machine.platform)?);
     let linux = Linux { kernel, initrd, cmdline: cmdline::of(settings, machine) };
 
     let inputs = [("kernel", &linux.kernel[..]), ("initrd", &linux.initrd), ("cmdline", linux.cmdline.as_bytes())];
     let mut inputs = BTreeMap::from(inputs.map(|(name, bytes)| (name.into(), Digest::of(bytes))));
-    inputs.insert("runtime".into(), crate::memo::file_digest(&runtime)?);
+    inputs.insert("runtime".into(), crate::memo::file_digest(&programs.runtime)?);
+    inputs.insert("validator".into(), crate::memo::file_digest(&programs.validator)?);
     let (launch_digest, pcrs) = match &pins.azure {
         Some(packages) => {
             let pcrs = azure::build(manifest, mode, packages, &linux, output, &mut inputs)?;
@@ -99,7 +100,7 @@ pub(crate) fn build(
         None => snp::build(manifest, mode, &linux, output, &mut inputs).map(|(digest, pcrs)| (Some(digest), pcrs))?,
     };
     output.write(files::CMDLINE, linux.cmdline.as_bytes())?;
-    Ok(crate::build::reference(manifest, settings, launch_digest, pcrs, inputs))
+    Ok(crate::reference::reference(manifest, settings, launch_digest, pcrs, inputs))
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, Failure> {
@@ -141,6 +142,6 @@ fn remembered(
     let is_intact = |digest: &Digest| {
         crate::downloads::path(digest).and_then(|path| crate::memo::file_digest(&path)) == Ok(*digest)
     };
-    let store = || crate::downloads::store(&make()?[..]).map_err(|error| Failure::unavailable("cache", error));
+    let store = || crate::downloads::store(&make()?[..]).map_err(|error| Failure::unavailable(Check::Cache, error));
     read(&crate::downloads::path(&recipe.remember(is_intact, store)?)?)
 }

@@ -13,7 +13,7 @@ use strongroom_protocol::boot::files;
 use strongroom_protocol::{Digest, Failure};
 use uuid::Uuid;
 
-use crate::build::Output;
+use crate::output::Output;
 use crate::{disk, progress};
 
 const SECTOR: u64 = 512;

@@ -6,9 +6,9 @@ use std::fmt::Write;
 use strongroom_protocol::deployment::placeholder;
 use url::{Position, Url};
 
-use super::spotting::{attached_password, holds_credential, is_credential, names_credential, reference};
 use super::{list, quoted, services, unused_name};
 use crate::leaks::is_distinctive;
+use crate::leaks::spotting::{attached_password, holds_credential, is_credential, names_credential, reference};
 use crate::manifest::{is_variable_name, origin_of};
 
 #[derive(Default)]

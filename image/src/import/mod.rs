@@ -3,7 +3,6 @@
 mod credentials;
 mod launchers;
 mod services;
-mod spotting;
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -11,12 +10,12 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::Value;
-use strongroom_protocol::Failure;
+use strongroom_protocol::{Check, Failure};
 
 use crate::disk;
+use crate::leaks::spotting;
 use crate::manifest::is_variable_name;
 use credentials::Credentials;
-pub(crate) use spotting::sets_credential;
 
 const MAX_BYTES: u64 = 16 << 20;
 
@@ -94,7 +93,7 @@ pub fn import(path: &Path, project: &str) -> Result<Imported, Failure> {
     }
     if servers.is_empty() {
         let reasons: String = notes.iter().map(|note| format!("\n  {note}")).collect();
-        return Err(Failure::usage("input", format!("{} has no server to import{reasons}", path.display())));
+        return Err(Failure::usage(Check::Input, format!("{} has no server to import{reasons}", path.display())));
     }
     let manifest = format!("version = 1\nname = {}\n{}{sections}", quoted(project), credentials.sections);
     // Nothing is known of what a server that was left out holds.

@@ -5,6 +5,7 @@
 mod beside;
 mod keys;
 mod names;
+pub(crate) mod spotting;
 mod values;
 
 use std::collections::BTreeSet;
@@ -23,7 +24,7 @@ pub(crate) use values::is_distinctive;
 
 use crate::manifest::{self, Program, RootSource, Runs};
 use crate::memo::Recipe;
-use crate::{Manifest, archive, disk, import};
+use crate::{Manifest, archive, disk};
 
 const CHUNK_BYTES: u64 = 1 << 20;
 /// A smaller archive is searched again sooner than its result is remembered.
@@ -194,6 +195,6 @@ fn search_file(
 }
 
 fn holds_credentials(path: &Path, contents: &[u8]) -> bool {
-    let sets_one = || String::from_utf8_lossy(contents).lines().any(import::sets_credential);
+    let sets_one = || String::from_utf8_lossy(contents).lines().any(spotting::sets_credential);
     names::is_credential_file(path) || names::may_set_credentials(path) && sets_one()
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use strongroom_protocol::listing::{self, Definition};
-use strongroom_protocol::{Digest, Failure, from_versioned_json};
+use strongroom_protocol::{Check, Digest, Failure, from_versioned_json};
 
 use crate::{Manifest, disk};
 
@@ -79,7 +79,7 @@ impl Lock {
         let path = path_of(manifest);
         let damaged = |cause: String| {
             let remedy = "restore it, or delete it and run `strongroom lock`";
-            Failure::usage("lock", format!("{}; {remedy}", disk::unreadable(&path, cause)))
+            Failure::usage(Check::Lock, format!("{}; {remedy}", disk::unreadable(&path, cause)))
         };
         let before: Option<Stored> = match disk::read(&path, MAX_BYTES) {
             Ok(bytes) => Some(from_versioned_json(&bytes, VERSION).map_err(|error| damaged(error.to_string()))?),
@@ -136,8 +136,8 @@ impl Lock {
             Some(listing) => listing.clone(),
             None => {
                 self.may_add(&format!("the tools of {server}"))?;
-                let tools =
-                    listing::by_name(list()?).map_err(|fault| Failure::tool("server", format!("{server}: {fault}")))?;
+                let tools = listing::by_name(list()?)
+                    .map_err(|fault| Failure::tool(Check::Server, format!("{server}: {fault}")))?;
                 Listing { source, tools: tools.into_values().collect() }
             }
         };
@@ -153,7 +153,7 @@ impl Lock {
                 let lock = self.path.display();
                 let remedy = "if you meant to change it, run `strongroom lock`";
                 return Err(Failure::refused(
-                    "lock",
+                    Check::Lock,
                     format!("{name} is {actual}, and {lock} pins {pinned}; {remedy}"),
                 ));
             }
@@ -167,7 +167,7 @@ impl Lock {
     pub(crate) fn may_add(&self, what: &str) -> Result<(), Failure> {
         if self.changes == Changes::None {
             let lock = self.path.display();
-            return Err(Failure::refused("lock", format!("{lock} does not pin `{what}`; run `strongroom lock`")));
+            return Err(Failure::refused(Check::Lock, format!("{lock} does not pin `{what}`; run `strongroom lock`")));
         }
         Ok(())
     }

@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 
 use strongroom_attestation::Policy;
 use strongroom_protocol::deployment::Upstream;
-use strongroom_protocol::{Digest, Failure};
+use strongroom_protocol::{Check, Digest, Failure};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -82,7 +82,7 @@ impl Manifest {
         let bytes = disk::read(path, MAX_BYTES).map_err(|error| {
             let missing = error.kind() == std::io::ErrorKind::NotFound;
             let remedy = if missing { "; run `strongroom init`, or name a manifest with --manifest" } else { "" };
-            Failure::usage("manifest", format!("{}{remedy}", disk::unreadable(path, error)))
+            Failure::usage(Check::Manifest, format!("{}{remedy}", disk::unreadable(path, error)))
         })?;
         Self::parse(path, &bytes)
     }
@@ -146,7 +146,7 @@ impl Manifest {
 
     /// An error about the manifest as a whole.
     pub fn error(&self, message: impl std::fmt::Display) -> Failure {
-        Failure::usage("manifest", format!("{}: {message}", self.path.display()))
+        Failure::usage(Check::Manifest, format!("{}: {message}", self.path.display()))
     }
 }
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use serde::de::{DeserializeOwned, IntoDeserializer};
-use strongroom_protocol::{Failure, FailureKind};
+use strongroom_protocol::{Check, Failure, FailureKind};
 use toml::Spanned;
 use toml::de::DeValue;
 
@@ -46,7 +46,7 @@ pub struct Place(String);
 
 impl Place {
     pub fn error(&self, message: impl Display) -> Failure {
-        Failure::usage("manifest", format!("{self}: {message}"))
+        Failure::usage(Check::Manifest, format!("{self}: {message}"))
     }
 
     /// Adds this place to a failure that comes of what is written here.

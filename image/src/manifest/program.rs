@@ -10,7 +10,7 @@ use strongroom_protocol::deployment::{EnvValue, Kind, Limits, MAX_UPSTREAMS_PER_
 
 use super::node::{Node, Read, Table};
 use super::{Place, SecretSource, Server, ServerSource};
-use crate::packages::Interpreter;
+use crate::interpreter::Interpreter;
 
 pub(super) const KEYS: &[&str] = &["files", "root", "uses", "env", "limits", "warm"];
 /// Linux's limit on one argument or variable.

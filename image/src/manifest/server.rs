@@ -5,7 +5,7 @@ use strongroom_protocol::deployment::{Lifetime, Limits};
 use super::node::{Node, Read};
 use super::pattern::Pattern;
 use super::program::{self, Declared, Program, Runs};
-use crate::packages::npm;
+use crate::packages::npm::names;
 
 const SOURCES: &[&str] = &["pypi", "npm", "command"];
 const KEYS: &[&str] = &["bin", "args", "lifetime", "expose"];
@@ -80,7 +80,7 @@ pub(crate) fn is_requirement(text: &str) -> bool {
 }
 
 pub(crate) fn is_npm_package(text: &str) -> bool {
-    let (name, versions) = npm::split(text);
+    let (name, versions) = names::split(text);
     let is_range = |character: char| character.is_ascii_alphanumeric() || "-_.+^~<>=*| ".contains(character);
-    npm::is_name(name) && versions.chars().all(is_range) && !versions.starts_with('.')
+    names::is_name(name) && versions.chars().all(is_range) && !versions.starts_with('.')
 }

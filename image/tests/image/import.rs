@@ -132,6 +132,6 @@ fn says_which_servers_it_left_out() {
 fn an_unreadable_configuration_is_refused_without_quoting_it() {
     for text in ["", "[]", "{}", r#"{"mcpServers": {}}"#, r#"{"mcpServers": {"a": {"env": "canary"}}}"#] {
         let failure = import_text(text).err().unwrap();
-        assert!(failure.check == "input" && !failure.message.contains("canary"), "{failure}");
+        assert!(failure.check.name() == "input" && !failure.message.contains("canary"), "{failure}");
     }
 }

@@ -181,7 +181,7 @@ fn each_mistake_is_named_with_its_line() {
     for (right, wrong, expected) in mistakes {
         let line = 1 + FULL[..FULL.find(right).expect(right)].matches('\n').count();
         let failure = parse(FULL.replacen(right, wrong, 1)).err().unwrap_or_else(|| panic!("{wrong} was accepted"));
-        assert_eq!((failure.kind, failure.check.as_str()), (FailureKind::Usage, "manifest"));
+        assert_eq!((failure.kind, failure.check.name()), (FailureKind::Usage, "manifest"));
         let is_placed = failure.message.starts_with(&format!("project/strongroom.toml:{line}:"));
         assert!(is_placed && failure.message.contains(expected), "{wrong}, on line {line}: {failure}");
     }
@@ -207,7 +207,7 @@ fn a_credential_pasted_by_mistake_is_refused_and_not_repeated() {
 fn refuses_other_encodings_deep_nesting_and_endless_files() {
     let utf16: Vec<u8> = format!("\u{feff}{FULL}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert!(parse(utf16).err().unwrap().message.contains("save the file as UTF-8"));
-    assert_eq!(parse(format!("a = {}", "[".repeat(100_000))).err().unwrap().check, "manifest");
+    assert_eq!(parse(format!("a = {}", "[".repeat(100_000))).err().unwrap().check.name(), "manifest");
     assert!(Manifest::read(Path::new("/dev/zero")).err().unwrap().message.contains("larger than the limit"));
 }
 

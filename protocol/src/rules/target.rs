@@ -13,7 +13,7 @@ impl Path {
             return Err(Denied::TargetTooLong);
         }
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
-        let mut parameters = query.split(['&', ';']).flat_map(|pair| url::form_urlencoded::parse(pair.as_bytes()));
+        let mut parameters = query.split(['&', ';']).flat_map(|pair| form_urlencoded::parse(pair.as_bytes()));
         if let Some((name, _)) = parameters.find(|(name, _)| is_method_parameter(name)) {
             return Err(Denied::Override(name.into()));
         }

@@ -4,24 +4,25 @@ use futures_util::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use strongroom_protocol::deployment::{Origin, Service, Upstream};
-use strongroom_protocol::receipt::VerifiedReceipt;
+use strongroom_protocol::receipt::{self, VerifiedReceipt};
 use strongroom_protocol::rules::{self, Denied, Rule};
 use strongroom_protocol::token::Claims;
-use strongroom_protocol::{Blob, Digest, Failure, PublicKey, Secret, admission, call, evidence, receipt, relay, wire};
+use strongroom_protocol::{Blob, Check, Digest, Failure, PublicKey, Secret, admission, call, evidence, relay, wire};
 
 /// Sound messages of each conversation, to be damaged.
 pub(crate) fn messages() -> Vec<Vec<u8>> {
-    use admission::{ApprovalRequest, Attestation, Event, FromBroker, FromEnclave, Happening, Lease, Subject, Verdict};
+    use admission::{ApprovalRequest, Attestation, Event, EventKind, FromBroker, FromEnclave, Lease, Subject, Verdict};
     use call::{FromCaller, Notice, ToCaller, ToolStatus};
 
     let (text, blob) = (|| String::from("text"), || Blob(vec![7; 8]));
-    let failure = Failure::refused("check", "message");
+    let failure = Failure::refused(Check::Host, "message");
     let quote =
         evidence::Quote { attestation_key: blob(), attest: blob(), signature: blob(), pcrs: blob(), event_log: blob() };
     let attestation = Attestation {
         name: text(),
         deployment: Digest::ZERO,
         evidence: evidence::Evidence {
+            platform: strongroom_protocol::boot::Platform::Snp,
             report: evidence::Report { bytes: blob(), certificates: blob() },
             quote: Some(quote),
         },
@@ -50,7 +51,7 @@ pub(crate) fn messages() -> Vec<Vec<u8>> {
         revocation_marks: [(text(), 1)].into(),
         certificates: blob(),
     };
-    let denied = Happening::Denied(receipt::Denial { check: text(), subject: text(), message: text() });
+    let denied = EventKind::Denied(receipt::Denial { check: text(), subject: text(), message: text() });
     let progress = Notice::Progress { progress: 0.5, total: Some(1.0), message: Some(text()) };
     vec![
         wire::encode(&FromCaller::Call { id: 1, tool: text(), input: text() }),

@@ -1,9 +1,10 @@
 mod channels;
+mod checks;
 mod exercise;
 mod files;
+mod links;
 mod receipts;
 mod rules;
-mod tokens;
 mod wire;
 
 use proptest::test_runner::{Config, RngSeed};

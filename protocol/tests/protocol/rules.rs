@@ -9,7 +9,7 @@ fn decide(allow: &[&str], ask: &[&str], request: &str) -> &'static str {
     let [allow, ask] = [allow, ask].map(|rules| Vec::from_iter(rules.iter().map(|rule| rule.parse::<Rule>().unwrap())));
     let (method, target) = request.split_once(' ').unwrap();
     exercise::decide(&allow, &ask, method, target)
-        .map_or_else(|denied| denied.check(), |ask| if ask { "ask" } else { "ok" })
+        .map_or_else(|denied| denied.check().name(), |ask| if ask { "ask" } else { "ok" })
 }
 
 #[test]

@@ -13,16 +13,15 @@ use strongroom_attestation::snp::Roots;
 use strongroom_broker::kds::{self, KeyService};
 use strongroom_broker::store::{Location, PostgresAddress, StorageKey, StorageKeys, StoreSettings};
 use strongroom_broker::{Addresses, Identity, Limits, Owner, Settings, Trust};
-use strongroom_protocol::Failure;
+use strongroom_local::files;
+use strongroom_project::owner::secrets;
+use strongroom_protocol::{Check, Failure};
 use zeroize::Zeroizing;
-
-use crate::files;
-use crate::owner::secrets;
 
 pub(super) const VERSION: u32 = 1;
 const MAX_FILE_BYTES: usize = 1 << 20;
 /// An enclave waits 20 s for its verdict, and asks again.
-const KEY_SERVICE_PATIENCE: Duration = Duration::from_secs(15);
+const KEY_SERVICE_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -103,7 +102,7 @@ impl Config {
     }
 
     fn error(&self, message: impl std::fmt::Display) -> Failure {
-        Failure::usage("config", format!("{}: {message}", self.path.display()))
+        Failure::usage(Check::Config, format!("{}: {message}", self.path.display()))
     }
 
     fn beside(&self, path: impl AsRef<Path>) -> PathBuf {
@@ -210,7 +209,7 @@ impl Config {
         let url = url.clone().or_else(|| (!self.is_emulated()).then(|| kds::AMD_URL.into())).filter(|_| !offline);
         let cache = cache.as_ref().map(|folder| self.beside(folder));
         let wanted = url.is_some() || cache.is_some();
-        let settings = kds::Settings { url, cache, patience: KEY_SERVICE_PATIENCE };
+        let settings = kds::Settings { url, cache, patience: KEY_SERVICE_TIMEOUT };
         let key_service = wanted.then(|| KeyService::new(settings, roots.clone())).transpose();
         Ok(Trust::new(roots, key_service.map_err(|error| self.error(format!("[key_service]: {error}")))?))
     }

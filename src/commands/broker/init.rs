@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 use strongroom_attestation::snp::Roots;
 use strongroom_broker::store::{self, Location, PostgresAddress, StorageKey, StoreError};
-use strongroom_protocol::{Failure, PublicKey, SigningKey};
+use strongroom_local::{files, note};
+use strongroom_protocol::{Check, Failure, PublicKey, SigningKey};
 
 use super::config::{self, Config};
-use crate::files;
-use crate::outcome::{CommandResult, Outcome, note};
+use crate::outcome::{CommandResult, Outcome};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -57,7 +57,7 @@ pub(super) fn run(args: Args, path: &Path) -> CommandResult {
     }
     let exists = |taken: &Path| {
         let remedy = "a broker is never overwritten; give --config a path in another folder";
-        Failure::usage("exists", format!("{} exists, and {remedy}", taken.display()))
+        Failure::usage(Check::Exists, format!("{} exists, and {remedy}", taken.display()))
     };
     if let Some(taken) = [path.into(), beside(KEY), beside(PUBLIC_KEY), beside(STORAGE_KEY)].iter().find(|p| p.exists())
     {

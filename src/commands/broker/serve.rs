@@ -3,14 +3,14 @@ use std::path::Path;
 use rustix::process::{self, DumpableBehavior, Resource, Rlimit};
 use serde_json::json;
 use strongroom_broker::{Addresses, Broker};
-use strongroom_protocol::Failure;
+use strongroom_protocol::{Check, Failure};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::config::Config;
 use crate::outcome::{CommandResult, Outcome};
 
 pub(super) async fn run(path: &Path, json: bool) -> CommandResult {
-    let unavailable = |error: std::io::Error| Failure::unavailable("runtime", error);
+    let unavailable = |error: std::io::Error| Failure::unavailable(Check::Runtime, error);
     // A core dump would hold every secret.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable).map_err(|error| unavailable(error.into()))?;
     let files = process::getrlimit(Resource::Nofile).maximum;

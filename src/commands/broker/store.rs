@@ -6,11 +6,11 @@ use std::path::Path;
 
 use serde_json::json;
 use strongroom_broker::store::{self, Created};
-use strongroom_protocol::Failure;
+use strongroom_local::{files, note};
+use strongroom_protocol::{Check, Failure};
 
 use super::config::Config;
-use crate::files;
-use crate::outcome::{CommandResult, Outcome, note};
+use crate::outcome::{CommandResult, Outcome};
 
 const REVIEW: &str = "Pushes and revocations made since the backup are not in it, so nothing is released yet. Start the \
     broker, and have each deployment's owner review `strongroom status`, make them again, and run `strongroom resume`.";
@@ -36,7 +36,10 @@ pub(super) fn warn_of_loss(created: Created) {
 pub(super) fn backup(config: &Path, path: &Path) -> CommandResult {
     let config = Config::read(config)?;
     if path.exists() {
-        return Err(Failure::usage("exists", format!("{} exists, and a backup is never overwritten", path.display())));
+        return Err(Failure::usage(
+            Check::Exists,
+            format!("{} exists, and a backup is never overwritten", path.display()),
+        ));
     }
     files::keep_out_of_git(path)?;
     let unwritable = |error: std::io::Error| files::unwritable(path, error);

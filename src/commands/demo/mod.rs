@@ -9,14 +9,14 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use serde_json::json;
+use strongroom_client::{Answer, Client};
 use strongroom_emulator::Fault;
+use strongroom_project::project::{Project, Role};
+use strongroom_project::stack::Stack;
 use strongroom_protocol::boot::{Mode, Platform};
-use strongroom_protocol::{Failure, FailureKind, random};
+use strongroom_protocol::{Check, Failure, FailureKind, random};
 
-use crate::client::{Answer, Client};
 use crate::outcome::{CommandResult, Outcome};
-use crate::project::{Project, Role};
-use crate::stack::Stack;
 use api::Api;
 
 const LINE_WIDTH: usize = 100;
@@ -27,7 +27,7 @@ const LINE_WIDTH: usize = 100;
 pub(crate) struct Args {}
 
 fn failed(cause: impl ToString) -> Failure {
-    Failure::unavailable("demo", format!("the demo cannot go on: {}", cause.to_string()))
+    Failure::unavailable(Check::Demo, format!("the demo cannot go on: {}", cause.to_string()))
 }
 
 pub(crate) async fn run(Args {}: Args) -> CommandResult {
@@ -128,19 +128,19 @@ impl Story {
         .await?;
         self.show(client, "curl -s https://api.example.test/echo", containing("Bearer ****")).await?;
 
-        let denied = |check: &'static str| {
+        let denied = |check: Check| {
             move |answer: &Answer, _: &str| {
                 answer
                     .result
                     .denials
                     .iter()
-                    .any(|denial| denial.check == check)
+                    .any(|denial| denial.check == check.name())
                     .then(|| format!("denied by rule `{check}`"))
             }
         };
         self.step("It can reach nothing else");
-        self.show(client, "curl -s https://elsewhere.example.test/", denied("host")).await?;
-        self.show(client, "curl -s -X DELETE https://api.example.test/me", denied("allow")).await
+        self.show(client, "curl -s https://elsewhere.example.test/", denied(Check::Host)).await?;
+        self.show(client, "curl -s -X DELETE https://api.example.test/me", denied(Check::Allow)).await
     }
 
     async fn tampered_enclave(&mut self, project: &Project) -> Result<(), Failure> {

@@ -7,16 +7,16 @@ use strongroom_attestation::{Hex, Policy};
 use strongroom_emulator::Fault;
 use strongroom_host::{Event, Supervisor};
 use strongroom_image::manifest::Machine;
+use strongroom_local::note;
+use strongroom_project::launcher::Launch;
+use strongroom_project::signals;
 use strongroom_protocol::boot::Mode;
 use strongroom_protocol::relay::GuestStatus;
-use strongroom_protocol::{Failure, FailureKind};
+use strongroom_protocol::{Check, Failure};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::site::{Broker, HAS_THE_SECRET, Site};
-use crate::launcher::Launch;
-use crate::outcome::note;
-use crate::signals;
 
 /// In the order in which they are tried.
 pub(super) const LINKS: [&str; 9] =
@@ -52,7 +52,7 @@ impl Held {
 impl Trial {
     /// A failure belongs to the first link that is not in `held`. No process or file of the trial is left.
     pub(super) async fn run(&self, held: &mut Held) -> Result<(), Failure> {
-        let interrupted = || Err(Failure::unavailable("interrupted", "the trial was interrupted"));
+        let interrupted = || Err(Failure::unavailable(Check::Interrupted, "the trial was interrupted"));
         signals::stop_requested()?.run_until_cancelled(self.try_links(held)).await.unwrap_or_else(interrupted)
     }
 
@@ -68,7 +68,7 @@ impl Trial {
         held.add(format!("its launch digest should be {launch_digest}"));
 
         let supervisor = Launch::read(&site.path("dist"), self.fault)?.supervisor("127.0.0.1:0", Vec::new()).await?;
-        let address = supervisor.callers.local_addr().map_err(|error| Failure::unavailable("listen", error))?;
+        let address = supervisor.callers.local_addr().map_err(|error| Failure::unavailable(Check::Listen, error))?;
         held.add(format!("it has read the build, and listens on {address}"));
 
         site.run(&format!("push dist --address {address} --connection connection.json"), &broker.reach).await?;
@@ -88,7 +88,7 @@ impl Trial {
         held.add(format!("it verifies offline, under the {} of a {}", fact("signer"), fact("product")));
 
         let mut policy = self.policy.clone();
-        let Hex(launch_digest) = launch_digest.parse().map_err(|error| Failure::unavailable("doctor", error))?;
+        let Hex(launch_digest) = launch_digest.parse().map_err(|error| Failure::unavailable(Check::Doctor, error))?;
         policy.allow_measurement(launch_digest);
         site.write("policy.toml", policy.to_toml())?;
         let judged = site.run("verify receipt call.json --policy policy.toml", &site.root_option).await?;
@@ -128,7 +128,7 @@ async fn while_running(
 }
 
 async fn wait_for_admission(mut news: News, site: &Site, broker: &Broker, held: &mut Held) -> Result<(), Failure> {
-    let silent = || Failure::unavailable("enclave", "the guest runs, and has neither been admitted nor refused");
+    let silent = || Failure::unavailable(Check::Enclave, "the guest runs, and has neither been admitted nor refused");
     // The launcher has a time limit of its own for the boot.
     let mut status = news.recv().await.ok_or_else(silent)??;
     held.add("the guest's runtime has started, and called the host");
@@ -151,7 +151,7 @@ async fn explained(told: Failure, site: &Site, broker: &Broker) -> Failure {
     let status = site.run("status", &broker.reach).await.unwrap_or_default();
     let latest = &status["deployments"][0]["refusals"][0];
     match latest["message"].as_str() {
-        Some(message) if latest["check"] == *told.check => Failure { message: message.into(), ..told },
+        Some(message) if latest["check"] == told.check.name() => Failure { message: message.into(), ..told },
         _ => told,
     }
 }
@@ -160,7 +160,7 @@ async fn call(site: &Site, held: &mut Held) -> Result<(), Failure> {
     let input = ["--input".into(), json!({ "expected": site.secret }).to_string()];
     let called = site.run("call probe --connect connection.json --key keys/agent.key", &input).await?;
     if called["output"].as_str().map(str::trim) != Some(HAS_THE_SECRET) {
-        return Err(Failure::new(FailureKind::Tool, "doctor", "the tool ran, and did not have the secret"));
+        return Err(Failure::tool(Check::Doctor, "the tool ran, and did not have the secret"));
     }
     site.write("call.json", called)?;
     held.add("the caller verified the enclave, and a sandboxed tool had the secret");

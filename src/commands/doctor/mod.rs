@@ -7,12 +7,12 @@ use std::path::Path;
 
 use serde_json::json;
 use strongroom_emulator::Fault;
-use strongroom_enclave::Standalone;
 use strongroom_host::qemu::requirements::{self, Requirement};
 use strongroom_image::Manifest;
-use strongroom_protocol::Failure;
 use strongroom_protocol::boot::{Mode, Platform, Tpm};
 use strongroom_protocol::deployment::{Kind, Limits, Program, Root};
+use strongroom_protocol::{Check, Failure};
+use strongroom_runtime::Standalone;
 
 use crate::cli::Global;
 use crate::outcome::{CommandResult, Outcome};
@@ -57,17 +57,17 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
     let (mut text, mut modes, mut failure) = (String::new(), BTreeMap::new(), None);
     for mode in args.mode.map_or(vec![Mode::Process, Mode::Vm, Mode::Hardware], |mode| vec![mode]) {
         let found = requirements_of(mode, tpm).await;
-        let unmet = found.iter().find_map(|Requirement { name, outcome }| Some((name, outcome.as_ref().err()?)));
+        let unmet = found.iter().find_map(|Requirement { check, outcome }| Some((*check, outcome.as_ref().err()?)));
         let _ = writeln!(text, "{mode} mode: {}", if unmet.is_none() { "ready" } else { "not ready" });
         let mut checks = Vec::new();
-        for Requirement { name, outcome } in &found {
+        for Requirement { check: name, outcome } in &found {
             let (Ok(detail) | Err(detail)) = outcome;
             let _ = writeln!(text, "  {:<7} {name:<14} {detail}", if outcome.is_ok() { "ok" } else { "missing" });
             checks.push(json!({ "name": name, "ok": outcome.is_ok(), "detail": detail }));
         }
         modes.insert(mode.to_string(), json!({ "ready": unmet.is_none(), "checks": checks }));
-        if let Some((name, fix)) = unmet.filter(|_| mode == needed) {
-            failure = Some(Failure::unavailable(*name, format!("{mode} mode cannot run here: {fix}")));
+        if let Some((check, fix)) = unmet.filter(|_| mode == needed) {
+            failure = Some(Failure::unavailable(check, format!("{mode} mode cannot run here: {fix}")));
         }
     }
     let mut json = json!({ "modes": modes });
@@ -105,13 +105,13 @@ fn show_links(Held(held): &Held, failure: Option<&Failure>, text: &mut String) -
 
 async fn requirements_of(mode: Mode, tpm: Tpm) -> Vec<Requirement> {
     let mut found = match mode {
-        Mode::Process => vec![Requirement { name: "sandbox", outcome: try_sandbox().await }],
+        Mode::Process => vec![Requirement { check: Check::Sandbox, outcome: try_sandbox().await }],
         _ => requirements::of(mode, Platform::Snp, tpm),
     };
     if mode.is_emulated() {
         let root = strongroom_emulator::root_certificate().map_err(|error| error.to_string());
         found.push(Requirement {
-            name: "emulator",
+            check: Check::Emulator,
             outcome: root.map(|path| format!("its root is {}", path.display())),
         });
     }

@@ -6,13 +6,12 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 use strongroom_image::manifest::Machine;
+use strongroom_local::{files, user_cache};
 use strongroom_protocol::boot::{Mode, Platform};
-use strongroom_protocol::{Failure, FailureKind, random, user_cache};
+use strongroom_protocol::{Check, Failure, FailureKind, random};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
-
-use crate::files;
 
 const SECRET_VARIABLE: &str = "STRONGROOM_DOCTOR_SECRET";
 const BROKER_CONFIG: &str = "broker/broker.toml";
@@ -159,7 +158,7 @@ fn absolute(path: &Path) -> String {
 }
 
 fn failed(line: &str, cause: impl ToString) -> Failure {
-    Failure::unavailable("doctor", format!("`strongroom {line}` has failed: {}", cause.to_string()))
+    Failure::unavailable(Check::Doctor, format!("`strongroom {line}` has failed: {}", cause.to_string()))
 }
 
 /// A command's own failure keeps its check, its message and its exit code.
@@ -171,5 +170,5 @@ fn answer(line: &str, stdout: &[u8], stderr: &[u8], code: Option<i32>) -> Result
     let kinds = [FailureKind::Tool, FailureKind::Usage, FailureKind::Refused];
     let kind = kinds.into_iter().find(|&kind| code == Some(kind as i32)).unwrap_or(FailureKind::Unavailable);
     let text = |name: &str| answer[name].as_str().unwrap_or_default();
-    Err(Failure::new(kind, text("check"), text("message")))
+    Err(Failure::new(kind, Check::named(text("check")), text("message")))
 }

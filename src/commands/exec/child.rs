@@ -9,7 +9,7 @@ use std::process::Command;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
 use rustix::process::{self, Pid, Signal, WaitOptions};
-use strongroom_protocol::Failure;
+use strongroom_protocol::{Check, Failure};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// Finds the program now, so that a slip in its name costs no attestation, and emulation can measure it.
@@ -24,7 +24,10 @@ pub(super) fn command(words: &[OsString]) -> Result<Command, Failure> {
     let runs =
         |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
     let missing = || {
-        Failure::usage("command", format!("there is no program {}; check its name and PATH", Path::new(name).display()))
+        Failure::usage(
+            Check::Command,
+            format!("there is no program {}; check its name and PATH", Path::new(name).display()),
+        )
     };
     let mut command = Command::new(places.into_iter().find(runs).ok_or_else(missing)?);
     command.arg0(name).args(arguments);
@@ -54,7 +57,7 @@ impl Child {
             strongroom_host::die_with_parent(&mut command);
             Ok(Self { pid: Pid::from_child(&command.spawn()?), signals: stream::select_all(streams).boxed() })
         };
-        spawn().map_err(|error| Failure::usage("command", format!("cannot run {program}: {error}")))
+        spawn().map_err(|error| Failure::usage(Check::Command, format!("cannot run {program}: {error}")))
     }
 
     /// Passes signals on until the program ends, and gives its exit code as a shell would. Cancel-safe.

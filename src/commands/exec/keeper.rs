@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use rustix::process::{self, Pid, Signal};
-use strongroom_protocol::Failure;
+use strongroom_protocol::{Check, Failure};
 
 use super::child::Child;
 use crate::outcome::CommandResult;
@@ -41,7 +41,7 @@ pub(crate) async fn run(Args { parent, words }: Args) -> CommandResult {
     program.arg0(&words[1]).args(&words[2..]);
     // In place of the SIGKILL that it was started with, the end of `exec` now only wakes it.
     process::set_parent_process_death_signal(Some(Signal::CHILD))
-        .map_err(|error| Failure::unavailable("runtime", error))?;
+        .map_err(|error| Failure::unavailable(Check::Runtime, error))?;
     let mut child = Child::spawn(program)?;
     let code = child.exit_code(|| process::getppid() != Pid::from_raw(parent)).await;
     child.end_all();

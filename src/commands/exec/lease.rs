@@ -1,161 +1,116 @@
-//! Getting a workload's lease and keeping it, across brokers.
+//! A workload as the holder of a lease, and what ends its program.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
-use strongroom_protocol::admission::{Attestation, FromBroker, FromEnclave, Lease, MAX_FROM_BROKER_BYTES, Subject};
+use strongroom_client::lease::{Challenge, Event, Grant, Holder};
+use strongroom_protocol::admission::{Attestation, Lease, Subject};
+use strongroom_protocol::evidence::Proof;
 use strongroom_protocol::receipt::ChainHead;
-use strongroom_protocol::tls::{self, Peer, Purpose};
-use strongroom_protocol::wire::{self, WireError};
-use strongroom_protocol::{Digest, Failure, FailureKind, PublicKey, SigningKey};
-use tokio::io::WriteHalf;
+use strongroom_protocol::{Check, Digest, Failure, FailureKind};
 use tokio::net::TcpStream;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
-use tokio_rustls::TlsStream;
+use tokio::sync::mpsc;
 
 use super::source::Source;
 
-const PATIENCE: Duration = Duration::from_secs(20);
-const MIN_PATIENCE: Duration = Duration::from_secs(1);
-const RETRY: Duration = Duration::from_millis(250);
-
-pub(super) struct Leaseholder<'a> {
+pub(super) struct Workload<'a> {
     source: &'a Source,
-    client: tls::Client,
-    key: PublicKey,
+    attempts: AtomicUsize,
+    events: mpsc::UnboundedSender<Event>,
+}
+
+/// The lease, as the program depends on it.
+pub(super) struct Leases {
+    events: mpsc::UnboundedReceiver<Event>,
     /// The secrets that the program is given.
     used: BTreeSet<String>,
-    /// The revocation marks of the lease that gave the program its values.
-    marks: BTreeMap<String, u64>,
-    link: Option<Link>,
-    attempts: usize,
-    /// Short under a short lease, so that a stalled broker leaves time to try another.
-    patience: Duration,
-    renew: Instant,
-    expires: Instant,
+    brokers: usize,
 }
 
-struct Link {
-    incoming: BoxStream<'static, Result<FromBroker, WireError>>,
-    writer: WriteHalf<TlsStream<TcpStream>>,
-    exporter: [u8; 32],
+pub(super) fn hold(source: &Source, used: BTreeSet<String>) -> (Workload<'_>, Leases) {
+    let (sender, events) = mpsc::unbounded_channel();
+    let leases = Leases { events, used, brokers: source.addresses.len() };
+    (Workload { source, attempts: 0.into(), events: sender }, leases)
 }
 
-fn lost(cause: impl ToString) -> Failure {
-    Failure::unavailable("broker", format!("cannot reach a broker: {}; check [broker] urls", cause.to_string()))
+impl Holder for Workload<'_> {
+    type Stream = TcpStream;
+
+    async fn dial(&self) -> io::Result<TcpStream> {
+        let addresses = &self.source.addresses;
+        let address = &addresses[self.attempts.fetch_add(1, Ordering::Relaxed) % addresses.len()];
+        let stream = TcpStream::connect(address).await;
+        let stream = stream.map_err(|error| io::Error::other(format!("{address}: {error}")))?;
+        stream.set_nodelay(true).map(|()| stream)
+    }
+
+    async fn attest(&self, challenge: Challenge) -> Result<(Attestation, Proof), Failure> {
+        let proof = self.source.prove(challenge).await?;
+        let (name, evidence) = (self.source.name.clone(), proof.evidence.clone());
+        Ok((Attestation { name, deployment: Digest::ZERO, evidence, receipts: ChainHead::EMPTY }, proof))
+    }
+
+    fn on_event(&self, event: Event) {
+        let _ = self.events.send(event);
+    }
 }
 
-impl<'a> Leaseholder<'a> {
-    pub(super) fn new(source: &'a Source, key: &SigningKey, used: BTreeSet<String>) -> Self {
-        let client = tls::Client::new(Purpose::Admission, key, Peer::OneOf(source.broker_keys.clone()));
-        let (key, now) = (key.public(), Instant::now());
-        Self {
-            source,
-            client,
-            key,
-            used,
-            marks: BTreeMap::new(),
-            link: None,
-            attempts: 0,
-            patience: PATIENCE,
-            renew: now,
-            expires: now,
+impl Leases {
+    /// Gives each broker one try.
+    pub(super) async fn first(&mut self) -> Result<Lease, Failure> {
+        let mut untried = self.brokers;
+        loop {
+            match self.next().await? {
+                Ok(grant) => return Ok(grant.lease),
+                Err(failure) if failure.kind != FailureKind::Unavailable || untried == 1 => return Err(failure),
+                Err(_) => untried -= 1,
+            }
         }
     }
 
-    /// Tries each broker once.
-    pub(super) async fn first(&mut self) -> Result<Lease, Failure> {
+    /// Passes on each renewal, and gives the reason why the program must end.
+    pub(super) async fn keep(&mut self, mut renewed: impl FnMut(&Lease)) -> Failure {
         loop {
             match self.next().await {
-                Err(failure)
-                    if failure.kind == FailureKind::Unavailable && self.attempts < self.source.addresses.len() => {}
-                settled => return settled.inspect(|lease| self.marks = lease.revocation_marks.clone()),
-            }
-        }
-    }
-
-    /// Renews for as long as it can, and gives the reason why the lease has ended.
-    pub(super) async fn keep(&mut self, mut renewed: impl FnMut(&Lease)) -> Failure {
-        let expired = Failure::refused(
-            "lease",
-            "the lease has ended, so the program was killed; check that a broker is reachable",
-        );
-        loop {
-            match timeout_at(self.expires, self.next()).await {
-                Err(_) => return expired,
-                Ok(Ok(lease)) => match self.check_still_given(&lease) {
-                    Ok(()) => renewed(&lease),
+                Ok(Ok(grant)) => match self.check_still_given(&grant) {
+                    Ok(()) => renewed(&grant.lease),
                     Err(failure) => return failure,
                 },
-                // Anyone on the path can answer with another key, so that is no verdict.
-                Ok(Err(failure)) if failure.kind == FailureKind::Refused && failure.check != "broker_key" => {
-                    return failure;
-                }
-                Ok(Err(failure)) => {
-                    tracing::debug!("{failure}");
-                    let _ = timeout_at(self.expires, sleep(RETRY)).await;
-                }
+                Ok(Err(_setback)) => {}
+                Err(failure) => return failure,
             }
         }
     }
 
-    /// The next lease: when a renewal is due, or sooner if the broker challenges.
-    async fn next(&mut self) -> Result<Lease, Failure> {
-        let (mut link, mut is_owed) = match self.link.take() {
-            Some(link) => (link, false),
-            None => (self.connect().await?, true),
-        };
-        let mut asked = Instant::now();
+    /// The next lease, or the setback that came in its place. The outer error ends the program.
+    async fn next(&mut self) -> Result<Result<Box<Grant>, Failure>, Failure> {
         loop {
-            let deadline = if is_owed { Instant::now() + self.patience } else { self.renew };
-            let Ok(message) = timeout_at(deadline, link.incoming.next()).await else {
-                if std::mem::replace(&mut is_owed, true) {
-                    return Err(lost("it does not answer"));
+            match self.events.recv().await.unwrap_or(Event::Expired) {
+                Event::Granted(grant) => {
+                    grant.lease.revoked.iter().try_for_each(|subject| self.check_unaffected(subject))?;
+                    return Ok(Ok(grant));
                 }
-                wire::send(&mut link.writer, &FromEnclave::Renew).await.map_err(lost)?;
-                continue;
-            };
-            match message.unwrap_or(Err(WireError::Closed)).map_err(lost)? {
-                FromBroker::Challenge { nonce } => {
-                    let evidence = self.source.evidence(nonce, link.exporter, self.key).await?;
-                    let name = self.source.name.clone();
-                    let attestation =
-                        Attestation { name, deployment: Digest::ZERO, evidence, receipts: ChainHead::EMPTY };
-                    (asked, is_owed) = (Instant::now(), true);
-                    wire::send(&mut link.writer, &FromEnclave::Attest(Box::new(attestation))).await.map_err(lost)?;
+                Event::Setback(failure) => return Ok(Err(failure)),
+                Event::Revoked(subject) => self.check_unaffected(&subject)?,
+                Event::Refused(failure) => return Err(failure),
+                Event::Expired => {
+                    let message = "the lease has ended, so the program was killed; check that a broker is reachable";
+                    return Err(Failure::refused(Check::Lease, message));
                 }
-                FromBroker::Lease(lease) => {
-                    lease.revoked.iter().try_for_each(|subject| self.check_unaffected(subject))?;
-                    // It runs from when the evidence was sent, so that a host that delays it gains no time.
-                    let duration = Duration::from_millis(lease.duration_ms);
-                    (self.renew, self.expires) = (asked + duration / 2, asked + duration);
-                    self.patience = (duration / 5).clamp(MIN_PATIENCE, PATIENCE);
-                    self.link = wire::send(&mut link.writer, &FromEnclave::Applied).await.ok().map(|()| link);
-                    return Ok(*lease);
-                }
-                FromBroker::Refused { kind, check } => {
-                    let message = format!(
-                        "the broker did not admit this VM, by check `{check}`; `strongroom status` shows its owner why"
-                    );
-                    return Err(Failure::new(kind, check, message));
-                }
-                FromBroker::Revoked(subject) => self.check_unaffected(&subject)?,
-                _ => {}
             }
         }
     }
 
     /// The program keeps its first values, so a revocation that this VM never heard of must end it too.
-    fn check_still_given(&self, lease: &Lease) -> Result<(), Failure> {
+    fn check_still_given(&self, grant: &Grant) -> Result<(), Failure> {
         for name in &self.used {
-            if !lease.secrets.contains_key(name) {
-                return Err(Failure::refused("revoked", format!("the owner has withdrawn secret `{name}`")));
+            if !grant.lease.secrets.contains_key(name) {
+                return Err(Failure::refused(Check::Revoked, format!("the owner has withdrawn secret `{name}`")));
             }
-            if lease.revocation_marks.get(name) != self.marks.get(name) {
+            if grant.missed_revocations.contains(name) {
                 let message = format!("the owner has revoked secret `{name}` since the program got it");
-                return Err(Failure::refused("revoked", message));
+                return Err(Failure::refused(Check::Revoked, message));
             }
         }
         Ok(())
@@ -165,28 +120,7 @@ impl<'a> Leaseholder<'a> {
         match subject {
             Subject::Caller(_) | Subject::Tool(_) | Subject::Grant { .. } => Ok(()),
             Subject::Secret(name) if !self.used.contains(name) => Ok(()),
-            _ => Err(Failure::refused("revoked", format!("the owner has revoked {subject}"))),
+            _ => Err(Failure::refused(Check::Revoked, format!("the owner has revoked {subject}"))),
         }
-    }
-
-    async fn connect(&mut self) -> Result<Link, Failure> {
-        let address = &self.source.addresses[self.attempts % self.source.addresses.len()];
-        self.attempts += 1;
-        let connecting = async {
-            let stream = TcpStream::connect(address).await?;
-            stream.set_nodelay(true)?;
-            self.client.connect(stream).await
-        };
-        let channel = match timeout(self.patience, connecting).await.unwrap_or_else(|late| Err(late.into())) {
-            Err(error) if tls::is_unexpected_key(&error) => {
-                return Err(Failure::refused(
-                    "broker_key",
-                    format!("the server at {address} holds none of [broker] keys"),
-                ));
-            }
-            connected => connected.map_err(|error| lost(format!("{address}: {error}")))?,
-        };
-        let (reader, writer) = tokio::io::split(channel.stream);
-        Ok(Link { incoming: wire::incoming(reader, MAX_FROM_BROKER_BYTES), writer, exporter: channel.exporter })
     }
 }

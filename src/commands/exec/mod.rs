@@ -9,15 +9,15 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use strongroom_client::lease::Keeper;
 use strongroom_emulator::Fault;
+use strongroom_local::{files, note};
 use strongroom_protocol::admission::Lease;
-use strongroom_protocol::{Failure, SigningKey};
+use strongroom_protocol::{Check, Failure, Secret, SigningKey};
 
 use self::child::Child;
-use self::lease::Leaseholder;
 use crate::cli::Global;
-use crate::files;
-use crate::outcome::{CommandResult, note};
+use crate::outcome::CommandResult;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -65,8 +65,14 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
     };
     let key = SigningKey::generate();
     let used = args.secret.iter().map(|(_, name)| name.clone()).collect();
-    let mut holder = Leaseholder::new(&source, &key, used);
-    let first = match holder.first().await {
+    let (workload, mut leases) = lease::hold(&source, used);
+    let mut keeping = std::pin::pin!(Keeper::new(&workload, &key, source.broker_keys.clone()).run());
+    let first = tokio::select! {
+        biased;
+        first = leases.first() => first,
+        never = &mut keeping => never,
+    };
+    let first = match first {
         Ok(lease) => lease,
         Err(failure) => return Err(source.explain(failure).await),
     };
@@ -80,16 +86,21 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
     let mut child = Child::spawn(keeper::around(&command, &args.command[0], global.json))?;
     let mut given = first.secrets;
     given.retain(|name, _| args.secret.iter().any(|(_, used)| used == name));
+    let renewed = |lease: &Lease| {
+        let is_rotated =
+            |name: &String, old: &mut Secret| lease.secrets.get(name).is_some_and(|new| new.expose() != old.expose());
+        for (name, _) in given.extract_if(.., is_rotated) {
+            let effect = "the program has the old value until it is restarted";
+            note(format_args!("warning: secret `{name}` was rotated; {effect}"));
+        }
+        if let Some(Err(failure)) = args.token_dir.as_ref().map(|folder| keep_token(folder, lease)) {
+            note(format_args!("warning: {failure}"));
+        }
+    };
     let ended = tokio::select! {
         code = child.exit_code(|| false) => Ok(code),
-        failure = holder.keep(|lease| {
-            for (name, _) in given.extract_if(.., |name, old| lease.secrets.get(name).is_some_and(|new| new.expose() != old.expose())) {
-                note(format_args!("warning: secret `{name}` was rotated; the program has the old value until it is restarted"));
-            }
-            if let Some(Err(failure)) = args.token_dir.as_ref().map(|folder| keep_token(folder, lease)) {
-                note(format_args!("warning: {failure}"));
-            }
-        }) => Err(failure),
+        failure = leases.keep(renewed) => Err(failure),
+        never = keeping => never,
     };
     child.end_all();
     if let Some(folder) = &args.token_dir {
@@ -101,11 +112,11 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
 fn value<'a>(lease: &'a Lease, name: &str, workload: &str) -> Result<&'a OsStr, Failure> {
     let secret = lease.secrets.get(name).ok_or_else(|| {
         let remedy = "list it in the workload's `secrets`, and push";
-        Failure::refused("secret", format!("the broker does not give `{workload}` a secret `{name}`; {remedy}"))
+        Failure::refused(Check::Secret, format!("the broker does not give `{workload}` a secret `{name}`; {remedy}"))
     })?;
     if secret.expose().contains(&0) {
         return Err(Failure::usage(
-            "secret",
+            Check::Secret,
             format!("secret `{name}` has a NUL byte, which no variable can hold; encode it"),
         ));
     }

@@ -7,21 +7,21 @@ use std::sync::{Arc, Mutex};
 use serde::Deserialize;
 use strongroom_attestation::Policy;
 use strongroom_attestation::tpm::{Bank, Pcrs};
-use strongroom_broker::owner::Workload;
+use strongroom_client::lease::Challenge;
+use strongroom_client::owner::Workload;
 use strongroom_emulator::{Emulator, Fault};
-use strongroom_enclave::Hardware;
+use strongroom_guest::Hardware;
 use strongroom_image::Manifest;
 use strongroom_image::manifest::SecretSource;
+use strongroom_local::{files, note};
+use strongroom_project::owner::push;
+use strongroom_project::project::{Project, Role};
+use strongroom_project::stack::broker::LocalBroker;
 use strongroom_protocol::boot::{Mode, Platform, Tpm};
-use strongroom_protocol::evidence::{Binding, Evidence};
-use strongroom_protocol::{Blob, Digest, Failure, PublicKey};
+use strongroom_protocol::evidence::{Binding, Evidence, Proof};
+use strongroom_protocol::{Blob, Check, Digest, Failure, PublicKey};
 
 use crate::cli::Global;
-use crate::files;
-use crate::outcome::note;
-use crate::owner::push;
-use crate::project::{Project, Role};
-use crate::stack::broker::LocalBroker;
 
 const VERSION: u32 = 1;
 
@@ -67,7 +67,7 @@ pub(super) fn configured(path: &Path, command: &Command, fault: Option<Fault>) -
     }
     let signer = match (mode, fault) {
         (Mode::Hardware, None) => Signer::Hardware(Arc::new(Hardware::open(tpm)?.into())),
-        (Mode::Hardware, Some(_)) => return Err(Failure::usage("usage", "--fault applies only in emulation")),
+        (Mode::Hardware, Some(_)) => return Err(Failure::usage(Check::Usage, "--fault applies only in emulation")),
         (Mode::Process, _) => emulate(command, fault, tpm)?,
         (Mode::Vm, _) => return Err(files::unreadable(path, "`mode` is \"hardware\" or \"process\"")),
     };
@@ -126,7 +126,7 @@ fn choose<'a>(manifest: &'a Manifest, named: Option<&str>) -> Result<&'a str, Fa
         (_, []) => Err(manifest.error("`exec` needs a [workloads.NAME] table, with its `policy` and `secrets`")),
         (None, [only]) => Ok(only),
         _ => names.iter().copied().find(|name| Some(*name) == named).ok_or_else(|| {
-            Failure::usage("usage", format!("give --workload one of the manifest's: {}", names.join(", ")))
+            Failure::usage(Check::Usage, format!("give --workload one of the manifest's: {}", names.join(", ")))
         }),
     }
 }
@@ -142,7 +142,7 @@ fn emulate(command: &Command, fault: Option<Fault>, tpm: Tpm) -> Result<Signer, 
     if let Some(fault) = fault {
         let applies = Fault::applicable(Mode::Process, Platform::Snp, tpm).contains(&fault);
         if !applies || matches!(fault, Fault::OtherDeployment | Fault::SwappedDeployment) {
-            return Err(Failure::usage("usage", format!("fault `{fault}` does not apply to this workload")));
+            return Err(Failure::usage(Check::Usage, format!("fault `{fault}` does not apply to this workload")));
         }
         fault.tamper(&mut line, &mut Vec::new());
     }
@@ -153,12 +153,8 @@ fn emulate(command: &Command, fault: Option<Fault>, tpm: Tpm) -> Result<Signer, 
 }
 
 impl Source {
-    pub(super) async fn evidence(
-        &self,
-        nonce: [u8; 32],
-        exporter: [u8; 32],
-        key: PublicKey,
-    ) -> Result<Evidence, Failure> {
+    pub(super) async fn prove(&self, challenge: Challenge) -> Result<Proof, Failure> {
+        let Challenge { nonce, exporter, key } = challenge;
         let bind = move |attestation_key| Binding { nonce, exporter, enclave_key: key, attestation_key };
         match &self.signer {
             Signer::Hardware(hardware) => {
@@ -166,16 +162,16 @@ impl Source {
                 let gathered = tokio::task::spawn_blocking(move || {
                     let mut hardware = hardware.lock().expect("gathering evidence does not panic");
                     let binding = bind(hardware.attestation_key());
-                    hardware.evidence(&binding)
+                    Ok(Proof { evidence: hardware.evidence(&binding)?, binding })
                 });
-                gathered.await.map_err(|error| Failure::unavailable("evidence", error))?
+                gathered.await.map_err(|error| Failure::unavailable(Check::Evidence, error))?
             }
-            Signer::Emulated(emulator, Tpm::None) => {
-                Ok(Evidence { report: emulator.report(&bind(Blob::default()))?, quote: None })
-            }
-            Signer::Emulated(emulator, Tpm::Required) => {
-                let binding = bind(emulator.attestation_key()?);
-                Ok(Evidence { report: emulator.report(&binding)?, quote: Some(emulator.quote(&binding)?) })
+            Signer::Emulated(emulator, tpm) => {
+                let has_tpm = *tpm == Tpm::Required;
+                let binding = bind(if has_tpm { emulator.attestation_key()? } else { Blob::default() });
+                let quote = has_tpm.then(|| emulator.quote(&binding)).transpose()?;
+                let evidence = Evidence { platform: Platform::Snp, report: emulator.report(&binding)?, quote };
+                Ok(Proof { binding, evidence })
             }
         }
     }

@@ -2,12 +2,12 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 use strongroom_image::import::{Imported, import};
-use strongroom_protocol::Failure;
+use strongroom_local::files;
+use strongroom_project::project::keep_out_of_repository;
+use strongroom_protocol::{Check, Failure};
 
 use crate::cli::Global;
-use crate::files;
 use crate::outcome::{CommandResult, Outcome};
-use crate::project::keep_out_of_repository;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -73,7 +73,7 @@ fn starter(manifest: &Path) -> CommandResult {
 }
 
 fn exists(path: &Path) -> Failure {
-    Failure::usage("exists", format!("{} exists, and init never overwrites; use another folder", path.display()))
+    Failure::usage(Check::Exists, format!("{} exists, and init never overwrites; use another folder", path.display()))
 }
 
 /// The folder's name, as far as a deployment's name can spell it.

@@ -6,11 +6,12 @@ use std::time::Duration;
 use strongroom_attestation::InputError;
 use strongroom_attestation::snp::{Certificates, Report, Roots, Signer};
 use strongroom_broker::kds::{AMD_URL, KeyService, Settings};
-use strongroom_protocol::{Failure, user_cache};
+use strongroom_local::user_cache;
+use strongroom_protocol::{Check, Failure};
 
 use super::input;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Certificates")]
@@ -47,7 +48,7 @@ pub(super) struct CacheFolder {
 impl CacheFolder {
     pub(super) fn open(&self, url: Option<String>, roots: Roots) -> Result<KeyService, Failure> {
         let cache = self.kds_cache.clone().or_else(|| user_cache("kds").ok());
-        Ok(KeyService::new(Settings { url, cache, patience: PATIENCE }, roots)?)
+        Ok(KeyService::new(Settings { url, cache, patience: FETCH_TIMEOUT }, roots)?)
     }
 }
 
@@ -74,7 +75,7 @@ impl Sources {
     fn complete(&self, report: &Report, given: Certificates, roots: &Roots) -> Result<Certificates, Failure> {
         let service = self.cache.open((!self.offline).then(|| self.kds_url.to_string()), roots.clone())?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(|error| Failure::unavailable("runtime", error))?;
+        let runtime = runtime.map_err(|error| Failure::unavailable(Check::Runtime, error))?;
         let completed = runtime.block_on(service.complete(report, given))?;
         match completed.missing_crl {
             Some(error) if !self.offline => Err(error.into()),

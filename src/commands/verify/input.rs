@@ -3,9 +3,8 @@
 use std::path::Path;
 
 use strongroom_attestation::InputError;
+use strongroom_local::files;
 use strongroom_protocol::Failure;
-
-use crate::files;
 
 /// The largest of the parsers' own limits.
 const MAX_BYTES: usize = 4 << 20;
@@ -23,5 +22,5 @@ pub(super) fn parse<T>(
 }
 
 pub(super) fn unusable(option: &str, path: &Path, error: &InputError) -> Failure {
-    Failure::usage(error.check().name(), format!("{option} {}: {error}", path.display()).trim_start())
+    Failure::usage(error.check().into(), format!("{option} {}: {error}", path.display()).trim_start())
 }

@@ -115,7 +115,7 @@ pub(super) fn suggested(policy: &str, evidence: impl Serialize) -> Outcome {
 
 fn refused(outcome: Outcome, summary: &str, refusal: &Refusal) -> Outcome {
     let message = format!("{summary}{}", list(refusal.failures()));
-    outcome.with_json(refusal).with_failure(Failure::refused(refusal.check().name(), message))
+    outcome.with_json(refusal).with_failure(Failure::refused(refusal.check().into(), message))
 }
 
 fn list(failures: &[strongroom_attestation::Failure]) -> String {

@@ -102,7 +102,11 @@ fn an_upstream_that_fails_tls_gets_no_credential() {
 
 #[test]
 fn a_tool_that_speaks_no_tls_is_told_of() {
-    assert_eq!(denials(&run("sh", "curl -s http://api.test:443/")), ["tool_tls"]);
+    // The alert reaches the tool before the denial is recorded, so the tool stays until its connection is closed.
+    assert_eq!(
+        denials(&run("sh", "printf 'GET / HTTP/1.1\\r\\n\\r\\n' | curl -s telnet://api.test:443")),
+        ["tool_tls"]
+    );
 }
 
 #[test]

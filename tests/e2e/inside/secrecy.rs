@@ -134,7 +134,7 @@ fn the_secret_is_in_no_log_and_on_no_disk() {
     for text in [ran.stdout, ran.stderr, audit, LAB.stack.stderr()] {
         assert!(!contains(text.as_bytes(), TOKEN));
     }
-    let cache = strongroom_protocol::user_cache("emulator").unwrap();
+    let cache = strongroom_local::user_cache("emulator").unwrap();
     let found = Command::new("grep").args(["-rlF", TOKEN]).arg(LAB.project.folder()).arg(cache).output().unwrap();
     assert_eq!(String::from_utf8_lossy(&found.stdout), "");
 }

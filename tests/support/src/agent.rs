@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver};
 
 use serde_json::{Value, json};
 
-use crate::PATIENCE;
+use crate::{WAIT_TIMEOUT, receive};
 
 pub struct Agent {
     bridge: Child,
@@ -70,7 +70,7 @@ impl Agent {
             if let Some(at) = self.others.iter().position(&wanted) {
                 return self.others.remove(at);
             }
-            let line = self.lines.recv_timeout(PATIENCE).expect("the bridge answers");
+            let line = receive(&self.lines, WAIT_TIMEOUT).expect("the bridge answers");
             let message: Value = serde_json::from_str(&line).expect("the bridge writes only JSON");
             assert_eq!(message["jsonrpc"], "2.0");
             self.others.push(message);

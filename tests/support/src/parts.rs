@@ -1,13 +1,21 @@
 //! Finds what `scripts/setup` has installed, and skips tests that lack it.
 
-use std::env;
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::{env, thread};
 
 /// Says why a test does nothing, which is a failure where skips are forbidden.
+///
+/// A test runner takes such a test for passed, so `scripts/test` has it listed in the file `$STRONGROOM_SKIPS`.
 pub fn skip(reason: &str) {
     assert!(env::var_os("STRONGROOM_NO_SKIP").is_none(), "{reason}");
     eprintln!("skipped: {reason}");
+    if let Some(path) = env::var_os("STRONGROOM_SKIPS") {
+        let line = format!("{} {}\t{reason}\n", env::var("CARGO_PKG_NAME").unwrap(), thread::current().name().unwrap());
+        File::options().create(true).append(true).open(path).unwrap().write_all(line.as_bytes()).unwrap();
+    }
 }
 
 fn or_skip(found: Option<PathBuf>, what: &Path) -> Option<PathBuf> {

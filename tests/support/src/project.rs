@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{PATIENCE, binary, search_path, wait_up_to};
+use crate::{WAIT_TIMEOUT, binary, receive, search_path, wait_up_to};
 
 /// A folder in which to run `strongroom`.
 pub struct Project {
@@ -155,7 +155,7 @@ impl Pending {
     #[track_caller]
     pub fn finish(self) -> Ran {
         // The command may have to build an image before it boots one.
-        let output = self.ended.recv_timeout(2 * PATIENCE).unwrap_or_else(|_| panic!("{} did not end", self.command));
+        let output = receive(&self.ended, 2 * WAIT_TIMEOUT).unwrap_or_else(|| panic!("{} did not end", self.command));
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         Ran { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
     }
@@ -264,7 +264,7 @@ impl Daemon {
     #[track_caller]
     pub fn line_with(&self, word: &str) -> String {
         let lines = self.lines.lock().unwrap();
-        let found = std::iter::from_fn(|| lines.recv_timeout(PATIENCE).ok()).find(|line| line.contains(word));
+        let found = std::iter::from_fn(|| receive(&lines, WAIT_TIMEOUT)).find(|line| line.contains(word));
         found.unwrap_or_else(|| {
             thread::sleep(std::time::Duration::from_millis(200));
             panic!("no line with `{word}` came; stderr: {}", self.stderr())
@@ -291,7 +291,7 @@ impl Daemon {
             assert!(found.is_some() || !has_ended, "it ended without `{word}`:\n{text}");
             found
         };
-        wait_up_to(PATIENCE, || format!("`{word}` in:\n{}", self.stderr()), look)
+        wait_up_to(WAIT_TIMEOUT, || format!("`{word}` in:\n{}", self.stderr()), look)
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -303,7 +303,7 @@ impl Daemon {
     #[track_caller]
     pub fn wait(&self) -> ExitStatus {
         let what = || format!("the end of:\n{}", self.stderr());
-        wait_up_to(PATIENCE, what, || self.child.lock().unwrap().try_wait().unwrap())
+        wait_up_to(WAIT_TIMEOUT, what, || self.child.lock().unwrap().try_wait().unwrap())
     }
 
     /// Sends the signal, and returns the exit code.

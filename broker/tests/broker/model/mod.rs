@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use strongroom_attestation::Policy;
-use strongroom_broker::owner::{Push, Workload};
 use strongroom_broker::store::{self, Location, StoreSettings};
+use strongroom_client::owner::{Push, Workload};
 use strongroom_emulator::Fault;
 use strongroom_protocol::admission::Subject;
 use strongroom_protocol::{Digest, PublicKey, Secret};
@@ -145,7 +145,7 @@ impl World {
         println!("{push:?}");
         let (sent, mut client) = (self.on_the_wire(&push), self.rig.client().await);
         if !self.model.push(push) {
-            assert_eq!(client.push(sent).await.unwrap_err().check, "revoked");
+            assert_eq!(client.push(sent).await.unwrap_err().check.name(), "revoked");
             *self.tally.entry("stale push").or_default() += 1;
             return self.check().await;
         }

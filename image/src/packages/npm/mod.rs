@@ -1,5 +1,6 @@
 //! npm packages, laid out as npm would lay them out.
 
+pub(crate) mod names;
 mod registry;
 
 use std::collections::BTreeMap;
@@ -8,40 +9,19 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use strongroom_protocol::Failure;
 use strongroom_protocol::deployment::Root;
+use strongroom_protocol::{Check, Failure};
 
-use super::{Installed, Interpreter, MOUNT};
+use self::names::{is_name, split, unscoped};
 use crate::archive::{self, Entry, Overlay, Tree, decompressed};
+use crate::interpreter::Interpreter;
 use crate::lock::{Lock, Pin};
+use crate::packages::installed::{Installed, MOUNT};
 use crate::sandboxes::{Sandboxes, step};
 use crate::{disk, downloads, progress};
 
 const MAX_PACKAGE_JSON_BYTES: u64 = 4 << 20;
 const INSTALL_EVENTS: [&str; 3] = ["preinstall", "install", "postinstall"];
-
-/// `@scope/name@versions` as the name and the versions, which may be empty.
-pub(crate) fn split(package: &str) -> (&str, &str) {
-    match package.rfind('@') {
-        Some(at @ 1..) => (&package[..at], &package[at + 1..]),
-        _ => (package, ""),
-    }
-}
-
-pub(crate) fn is_name(name: &str) -> bool {
-    let is_part = |part: &str| {
-        part.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
-            && part.chars().all(|character| character.is_ascii_alphanumeric() || "-_.~".contains(character))
-    };
-    match name.strip_prefix('@') {
-        Some(scoped) => scoped.split_once('/').is_some_and(|(scope, name)| is_part(scope) && is_part(name)),
-        None => is_part(name),
-    }
-}
-
-pub(crate) fn unscoped(name: &str) -> &str {
-    name.rsplit('/').next().unwrap_or(name)
-}
 
 pub(crate) fn pin(lock: &mut Lock, package: &str) -> Result<Vec<Pin>, Failure> {
     lock.packages(&format!("npm: {package}"), || registry::resolve(package))
@@ -56,7 +36,7 @@ pub(crate) fn install(
     Installed::cached(Interpreter::Node.recipe(root, (package, pins)), || {
         registry::fetch(pins)?;
         let _progress = progress::begin(format!("installing {package}"), 0);
-        let mut tree = Tree::new().map_err(|error| Failure::unavailable("cache", error))?;
+        let mut tree = Tree::new().map_err(|error| Failure::unavailable(Check::Cache, error))?;
         let (mut programs, mut scripts) = (BTreeMap::new(), Vec::new());
         for pin in pins {
             let tarball = downloads::path(&pin.sha256)?;
@@ -132,7 +112,7 @@ fn after_scripts(sandboxes: &dyn Sandboxes, root: Root, tree: &Tree, scripts: Ve
     let argv = ["node", "--eval", include_str!("install-scripts.js"), &Value::from(scripts).to_string()];
     let (installed, warnings) = sandboxes.run(&step(root, Some(unpacked), &argv))?;
     warnings.lines().for_each(progress::warn);
-    let mut tree = Tree::new().map_err(|error| Failure::unavailable("cache", error))?;
-    tree.unpack(&installed[..], Overlay::Package).map_err(|error| Failure::usage("package", error))?;
+    let mut tree = Tree::new().map_err(|error| Failure::unavailable(Check::Cache, error))?;
+    tree.unpack(&installed[..], Overlay::Package).map_err(|error| Failure::usage(Check::Package, error))?;
     Ok(tree)
 }

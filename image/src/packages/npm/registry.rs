@@ -6,11 +6,11 @@ use std::process::Command;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use strongroom_protocol::{Digest, Failure};
+use strongroom_protocol::{Check, Digest, Failure};
 
-use super::{is_name, split};
+use super::names::{is_name, split};
 use crate::lock::Pin;
-use crate::packages::{outside_the_registry, scratch_folder, take_downloads};
+use crate::packages::fetching::{outside_the_registry, scratch_folder, take_downloads};
 use crate::{disk, downloads, external, progress};
 
 const MAX_LOCK_BYTES: u64 = 64 << 20;
@@ -145,7 +145,7 @@ pub(super) fn resolve(package: &str) -> Result<Vec<Pin>, Failure> {
     }
     let downloaded = download(resolved.iter().map(|(pin, _)| pin))?;
     let pins = resolved.into_iter().map(|(pin, integrity)| {
-        let missing = || Failure::unavailable("package_manager", format!("npm did not download {}", pin.name));
+        let missing = || Failure::unavailable(Check::PackageManager, format!("npm did not download {}", pin.name));
         let tarball = downloaded.get(&(pin.name.clone(), pin.version.clone())).ok_or_else(missing)?;
         // A package's shrinkwrap can name any tarball, which the registry's namesake must not stand in for.
         if integrity.contains("sha512-") && !integrity.contains(&tarball.integrity) {
@@ -174,7 +174,7 @@ fn download<'a>(pins: impl Iterator<Item = &'a Pin>) -> Result<BTreeMap<(String,
     let options = ["pack", "--json", "--prefer-offline", "--pack-destination=tarballs", "--"];
     let report = external::output(npm(folder.path(), json!({}))?.args(options).args(wanted), "download packages")?;
     let packed: Vec<Packed> = serde_json::from_str(&report)
-        .map_err(|error| Failure::unavailable("package_manager", format!("cannot read npm's report: {error}")))?;
+        .map_err(|error| Failure::unavailable(Check::PackageManager, format!("cannot read npm's report: {error}")))?;
     let files = take_downloads(&tarballs)?;
     let digests = packed.into_iter().filter_map(|Packed { name, version, filename, integrity }| {
         // npm 8 reports a scoped package's file under another name than it wrote.
@@ -191,5 +191,8 @@ fn exactly(pin: &Pin) -> Result<String, Failure> {
     if is_name(&pin.name) && is_version && is_from_registry(&pin.version) {
         return Ok(format!("{}@{}", pin.name, pin.version));
     }
-    Err(Failure::usage("lock", format!("`{} {}` in the lock is not a package and a version", pin.name, pin.version)))
+    Err(Failure::usage(
+        Check::Lock,
+        format!("`{} {}` in the lock is not a package and a version", pin.name, pin.version),
+    ))
 }

@@ -1,5 +1,6 @@
 //! Wheels, installed as a virtual environment for the root's own Python.
 
+pub(crate) mod names;
 mod pip;
 mod wheel;
 
@@ -7,12 +8,14 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use strongroom_protocol::deployment::Root;
-use strongroom_protocol::{Digest, Failure};
+use strongroom_protocol::{Check, Digest, Failure};
 
-use super::{Installed, Interpreter, MOUNT};
+use self::names::{name_in, normalised};
 use crate::archive::{self, Entry, Overlay, Tree};
+use crate::interpreter::Interpreter;
 use crate::lock::{Changes, Lock, Pin};
 use crate::memo::Recipe;
+use crate::packages::installed::{Installed, MOUNT};
 use crate::sandboxes::{Sandboxes, step};
 use crate::{downloads, progress};
 
@@ -56,7 +59,7 @@ impl Python {
             || {
                 let (answer, _) = sandboxes.run(&step(root, None, &["python3", "-I", "-c", PROBE]))?;
                 serde_json::from_slice(&answer)
-                    .map_err(|_| Failure::usage("package", "the root's `python3` is not Python"))
+                    .map_err(|_| Failure::usage(Check::Package, "the root's `python3` is not Python"))
             },
         )
     }
@@ -66,18 +69,6 @@ impl Python {
         let minor: u32 = self.glibc.split('.').nth(1)?.parse().ok()?;
         Some([34, 28].into_iter().find(|level| minor >= *level).unwrap_or(17))
     }
-}
-
-/// A package's name as PyPI compares it.
-pub(crate) fn normalised(name: &str) -> String {
-    name.to_ascii_lowercase().replace(['_', '.'], "-")
-}
-
-pub(crate) fn name_in(requirement: &str) -> &str {
-    requirement
-        .split(|character: char| !character.is_ascii_alphanumeric() && !"-_.".contains(character))
-        .next()
-        .unwrap_or_default()
 }
 
 /// Pins serve every patch release of a Python, unless one of the wheels tells those apart.
@@ -124,7 +115,7 @@ pub(crate) fn install(
     Installed::cached(Interpreter::Python.recipe(root, (python, requirements, pins)), || {
         pip::fetch(python, pins)?;
         let _progress = progress::begin(format!("installing {}", requirements.join(", ")), 0);
-        let mut tree = environment(python).map_err(|error| Failure::unavailable("cache", error))?;
+        let mut tree = environment(python).map_err(|error| Failure::unavailable(Check::Cache, error))?;
         let mut programs = std::collections::BTreeMap::new();
         for pin in pins {
             let installed = wheel::install(&mut tree, &downloads::path(&pin.sha256)?, &site_packages(python));
@@ -181,5 +172,5 @@ fn add_bytecode(
 ) -> Result<(), Failure> {
     let argv = ["python3", "-S", "-W", "ignore", "-c", include_str!("bytecode.py"), mounted_at, folder];
     let (compiled, _) = sandboxes.run(&step(root, packages, &argv))?;
-    tree.unpack(&compiled[..], Overlay::Package).map_err(|error| Failure::usage("package", error))
+    tree.unpack(&compiled[..], Overlay::Package).map_err(|error| Failure::usage(Check::Package, error))
 }

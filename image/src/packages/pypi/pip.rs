@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use strongroom_protocol::{Digest, Failure};
+use strongroom_protocol::{Check, Digest, Failure};
 
-use super::{Python, normalised};
+use super::Python;
+use super::names::normalised;
 use crate::lock::Pin;
-use crate::packages::{outside_the_registry, scratch_folder, take_downloads};
+use crate::packages::fetching::{outside_the_registry, scratch_folder, take_downloads};
 use crate::{disk, downloads, external, progress};
 
 /// What `pip_for.py` says before the name of a dependency that is given by URL, and of the package that has it.
@@ -22,7 +23,7 @@ pub(super) fn resolve(python: &Python, requirements: &[String], preferred: &[Pin
         [name, version, ..] if file.ends_with(".whl") => {
             Ok(Pin { name: normalised(name), version: version.into(), file: file.clone(), sha256 })
         }
-        _ => Err(Failure::usage("package", format!("{file} is not a wheel, and only wheels can be installed"))),
+        _ => Err(Failure::usage(Check::Package, format!("{file} is not a wheel, and only wheels can be installed"))),
     });
     pins.collect()
 }
@@ -54,7 +55,10 @@ fn exactly(pin: &Pin) -> Result<String, Failure> {
     if is_plain(&pin.name) && is_plain(&pin.version) {
         return Ok(format!("{}=={}", pin.name, pin.version));
     }
-    Err(Failure::usage("lock", format!("`{} {}` in the lock is not a package and a version", pin.name, pin.version)))
+    Err(Failure::usage(
+        Check::Lock,
+        format!("`{} {}` in the lock is not a package and a version", pin.name, pin.version),
+    ))
 }
 
 fn download(

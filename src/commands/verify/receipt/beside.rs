@@ -2,15 +2,15 @@
 
 use serde::Deserialize;
 use serde_json::Value;
-use strongroom_protocol::Failure;
 use strongroom_protocol::call::OutputFormat;
 use strongroom_protocol::receipt::Receipt;
+use strongroom_protocol::{Check, Failure};
 
 use super::Salted;
 use crate::output::{self, META_OUTPUT, Place};
 
 /// What `call` reports, whatever became of the call, if the stack that it started did not stop cleanly.
-const CHECKS_OF_A_STOP: [&str; 2] = ["receipts_lost", "launcher"];
+const CHECKS_OF_A_STOP: [Check; 2] = [Check::ReceiptsLost, Check::Launcher];
 
 /// Output that the receipt signs.
 pub(super) struct Checked {
@@ -54,7 +54,8 @@ pub(super) fn check(saved: &Value, receipt: &Receipt, signed: &Salted<'_>) -> Re
 
 fn check_ok(call: &Value, receipt: &Receipt) -> Result<(), Failure> {
     let check = call["check"].as_str();
-    let is_as_signed = check == receipt.failure.as_deref() || check.is_some_and(|it| CHECKS_OF_A_STOP.contains(&it));
+    let is_of_a_stop = CHECKS_OF_A_STOP.iter().any(|stop| check == Some(stop.name()));
+    let is_as_signed = check == receipt.failure.as_deref() || is_of_a_stop;
     match call.get("ok") {
         Some(ok) if *ok != check.is_none() || !is_as_signed => Err(other_ending("`ok` or `check`", receipt)),
         _ => Ok(()),
@@ -76,7 +77,7 @@ fn check_is_error(result: &Value, receipt: &Receipt) -> Result<(), Failure> {
 fn other_ending(members: &str, receipt: &Receipt) -> Failure {
     let ending = receipt.failure.as_ref().map_or("succeeded".into(), |check| format!("failed by `{check}`"));
     let message = format!("the receipt says that the call {ending}, and {members} in the file says otherwise");
-    Failure::refused("receipt_output", message)
+    Failure::refused(Check::ReceiptOutput, message)
 }
 
 fn check_call(call: &Value, receipt: &Receipt, signed: &Salted<'_>) -> Result<Option<Checked>, Failure> {
@@ -111,5 +112,5 @@ fn of_command(saved: &Value, first: usize, blocks: usize, signed: &Salted<'_>) -
 
 fn edited(members: &str) -> Failure {
     let message = format!("{members} in the file is not the output that the receipt signs; the file was changed");
-    Failure::refused("receipt_output", message)
+    Failure::refused(Check::ReceiptOutput, message)
 }

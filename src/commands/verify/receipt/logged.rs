@@ -5,12 +5,12 @@ use std::path::Path;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use strongroom_client::Bundle;
+use strongroom_local::files;
 use strongroom_protocol::evidence::Proof;
-use strongroom_protocol::receipt::Bundle;
 use strongroom_protocol::{Blob, Failure};
 
 use crate::commands::audit::each_line;
-use crate::files;
 
 #[derive(Deserialize)]
 struct Heading {

@@ -7,17 +7,17 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use strongroom_attestation::snp::Verifier;
-use strongroom_broker::evidence::Presented;
+use strongroom_attestation::{Admission, Expected, admit};
 use strongroom_broker::rfc3339;
+use strongroom_client::Bundle;
+use strongroom_client::receipt::{self, Rejection, Salted};
+use strongroom_local::files;
 use strongroom_protocol::call::{MAX_OUTPUT_BYTES, OutputFormat};
-use strongroom_protocol::connection::Connection;
-use strongroom_protocol::receipt::{self, Bundle, Receipt, ReceiptError, VerifiedReceipt, salted_digest};
-use strongroom_protocol::token::{Claims, TrustedEnclave};
-use strongroom_protocol::{Digest, Failure, PublicKey, from_versioned_json};
+use strongroom_protocol::receipt::Receipt;
+use strongroom_protocol::{Check, Failure, PublicKey, from_versioned_json};
 
 use super::snp;
 use super::verdict::{Genuine, Judging, Stop, row};
-use crate::files;
 use crate::outcome::Outcome;
 use crate::output::{self, META_RECEIPT};
 
@@ -54,34 +54,23 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(Args { file, entry, broker_key, input, output, judging }: Args) -> Result<Outcome, Stop> {
-    let (Bundle { signed, salt, token, proof, .. }, saved) = match entry {
+    let (bundle, saved) = match entry {
         Some(sequence) => logged::read(&file, sequence)?,
         None => read(&file)?,
     };
     let brokers =
         broker_key.iter().map(|given| files::public_key_at(given, Path::new(""))).collect::<Result<Vec<_>, _>>()?;
-    let (verifier, enclave) = (Verifier::new(judging.roots()?), proof.binding.enclave_key);
-    let evidence = Presented::parse(&proof.evidence, None)?.verify(&verifier, &proof.binding, judging.time());
-    let evidence = evidence.map_err(|not_genuine| not_genuine.refusal)?;
-    let verified = VerifiedReceipt::check(&signed, &enclave).map_err(|error| match error {
-        ReceiptError::Signature => Failure::refused("receipt_signature", error),
-        ReceiptError::Malformed => Failure::refused("receipt_format", error),
-        ReceiptError::Version(_) => Failure::usage("receipt_format", error),
-    })?;
-    let receipt = verified.receipt();
-    if receipt.mode.is_emulated() != evidence.report().is_emulated() {
-        let message = format!("the receipt claims {} mode, which its evidence's root contradicts", receipt.mode);
-        return Err(Failure::refused("receipt_mode", message).into());
-    }
+    let attested = receipt::check(bundle, &Verifier::new(judging.roots()?), judging.time())?;
+    let (receipt, evidence, enclave) = (attested.receipt(), attested.evidence(), attested.enclave());
     if !brokers.is_empty() {
-        check_token(&token, brokers.clone(), receipt, enclave)?;
+        attested.check_admitted_by(&brokers)?;
     }
     let (beside, unchecked_blocks) = match entry {
         Some(_) if saved == json!(receipt) => (None, 0),
-        Some(_) => return Err(Failure::refused("log_edited", "the entry's `receipt` is not what is signed").into()),
+        Some(_) => return Err(Failure::refused(Check::LogEdited, "the entry's `receipt` is not what is signed").into()),
         None => {
-            input.iter().try_for_each(|path| check_input(path, &Salted { salt: &salt, digest: receipt.input }))?;
-            check_output(&saved, output.as_deref(), receipt, &Salted { salt: &salt, digest: receipt.output })?
+            input.iter().try_for_each(|path| check_input(path, &attested.input()))?;
+            check_output(&saved, output.as_deref(), receipt, &attested.output())?
         }
     };
 
@@ -107,7 +96,17 @@ pub(super) fn run(Args { file, entry, broker_key, input, output, judging }: Args
     if admitted && !judging.has_policy() {
         return Ok(Outcome::text(text).with_json(json).with_json(json!({ "judged": true })));
     }
-    judging.conclude(Genuine { report: Some(report), quote, text, json: &json }, |policy| evidence.admit(policy))
+    let genuine = Genuine { report: Some(report), quote, text, json: &json };
+    judging.conclude(genuine, |policy| admit(evidence, Expected::Listed, policy).map(Admission::from))
+}
+
+impl From<Rejection> for Stop {
+    fn from(rejection: Rejection) -> Self {
+        match rejection {
+            Rejection::Evidence(refusal) => Self::Refused(refusal),
+            Rejection::Receipt(failure) => Self::Failed(failure),
+        }
+    }
 }
 
 /// Gives the receipt, and what it was saved in.
@@ -127,38 +126,18 @@ fn read(path: &Path) -> Result<(Bundle, Value), Failure> {
     Ok((bundle, saved))
 }
 
-/// A receipt outlives its token, so the token is held to the time at which it was issued.
-fn check_token(token: &str, broker_keys: Vec<PublicKey>, receipt: &Receipt, enclave: PublicKey) -> Result<(), Failure> {
-    let issued = Claims::signed_by(token, &broker_keys)?.iat;
-    let (name, mode, digest) = (receipt.name.clone(), receipt.mode, Some(receipt.deployment));
-    let expected = Connection { version: Connection::VERSION, addresses: Vec::new(), broker_keys, name, mode, digest };
-    TrustedEnclave::check(token, &expected, enclave, issued).map(drop)
-}
-
-/// A digest in a receipt, and the salt that opens it.
-struct Salted<'a> {
-    salt: &'a [u8],
-    digest: Digest,
-}
-
-impl Salted<'_> {
-    fn is(&self, data: &[u8]) -> bool {
-        // The salt is not signed, so one of another length could move bytes between it and the data.
-        self.salt.len() == receipt::SALT_BYTES && salted_digest(self.salt, data) == self.digest
-    }
-}
-
 fn is_the_calls(path: &Path) -> String {
     format!("checked: {} is the call's", path.display())
 }
 
-fn differs(what: &str, path: &Path, hint: &str) -> Failure {
+fn differs(check: Check, path: &Path, hint: &str) -> Failure {
+    let what = if check == Check::ReceiptInput { "input" } else { "output" };
     let message = format!("{} is not this call's {what}; every byte counts, a final line break too", path.display());
-    Failure::refused(format!("receipt_{what}"), message + hint)
+    Failure::refused(check, message + hint)
 }
 
 fn check_input(path: &Path, signed: &Salted<'_>) -> Result<(), Failure> {
-    if signed.is(&files::read(path, MAX_FILE_BYTES)?) { Ok(()) } else { Err(differs("input", path, "")) }
+    if signed.is(&files::read(path, MAX_FILE_BYTES)?) { Ok(()) } else { Err(differs(Check::ReceiptInput, path, "")) }
 }
 
 /// Checks the output beside the receipt and the one in `file`. Says what was checked, if anything was, and
@@ -176,8 +155,8 @@ fn check_output(
     let is_as_printed = beside.is_some_and(|beside| output::for_terminal(&beside.bytes, format).0 == given);
     match format {
         _ if is_as_printed || signed.is(&given) => Ok((Some(is_the_calls(path)), others)),
-        OutputFormat::Mcp => Err(differs("output", path, ". A server's receipt signs its whole `result`")),
-        OutputFormat::Bytes => Err(differs("output", path, "")),
+        OutputFormat::Mcp => Err(differs(Check::ReceiptOutput, path, ". A server's receipt signs its whole `result`")),
+        OutputFormat::Bytes => Err(differs(Check::ReceiptOutput, path, "")),
     }
 }
 

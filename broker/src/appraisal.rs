@@ -1,0 +1,205 @@
+//! Holding evidence to what the owner pushed.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use strongroom_attestation as attestation;
+use strongroom_attestation::snp::{Roots, Verifier};
+use strongroom_attestation::tpm::Pcrs;
+use strongroom_attestation::{Build, Expected, Fresh, Hex, Policy, Refusal, Timestamp, admit};
+use strongroom_protocol::boot::{Mode, Platform, Reference, Tpm};
+use strongroom_protocol::evidence::{Binding, Evidence};
+use strongroom_protocol::snp::GUEST_POLICY;
+use strongroom_protocol::token::{Admitted, Appraisal, Status};
+use strongroom_protocol::{Blob, Check, Digest, Failure};
+
+use crate::grants::Candidate;
+use crate::kds::KeyService;
+
+/// The report's fields that go into the token and the audit log.
+const FACTS: [&str; 10] = [
+    "product",
+    "signer",
+    "measurement",
+    "host_data",
+    "id_key_digest",
+    "chip_id",
+    "vmpl",
+    "debug",
+    "guest_policy",
+    "reported_tcb",
+];
+
+/// Whose signature a broker believes: AMD's, or one emulator's.
+pub struct Trust {
+    verifier: Verifier,
+    key_service: Option<KeyService>,
+}
+
+/// Evidence that is genuine, answers this connection's challenge, and is what the owner pushed.
+pub(crate) struct Appraised {
+    mode: Mode,
+    platform: Platform,
+    quoted: bool,
+    facts: Value,
+    waivers: Vec<String>,
+    certificates: Blob,
+}
+
+impl Trust {
+    /// Without a key service, hosts must send whole chains and current revocation lists.
+    pub fn new(roots: Roots, key_service: Option<KeyService>) -> Self {
+        Self { verifier: Verifier::new(roots), key_service }
+    }
+
+    pub(crate) fn is_emulated(&self) -> bool {
+        self.verifier.roots().is_emulated()
+    }
+
+    pub(crate) async fn appraise(
+        &self,
+        candidate: Candidate<'_>,
+        binding: &Binding,
+        evidence: &Evidence,
+    ) -> Result<Appraised, Failure> {
+        let build = candidate.reference.map(|reference| predicted(reference).expect("it was checked at its push"));
+        let mut presented = evidence.parse()?;
+        if let Some(key_service) = &self.key_service {
+            let completed = key_service.complete(presented.report(), presented.certificates.clone()).await;
+            let completed = completed.map_err(|error| self.foreign_root(evidence).unwrap_or_else(|| error.into()))?;
+            completed.missing_crl.inspect(|error| tracing::debug!(%error, "no revocation list"));
+            presented.certificates = completed.certificates;
+        }
+        let verified = presented.verify(&self.verifier, &evidence.challenge(binding), Timestamp::now());
+        let fresh = verified.map_err(|not_fresh| match &build {
+            Some(build) => not_fresh.explained_by(build, candidate.policy),
+            None => not_fresh.refusal,
+        })?;
+        let admitted = match (&build, candidate.outer_policy) {
+            (Some(build), _) => admit(&fresh, Expected::Build(build), candidate.policy),
+            (None, Some(outer)) => admit(&fresh, Expected::ListedIn(candidate.policy), outer),
+            (None, None) => admit(&fresh, Expected::Listed, candidate.policy),
+        };
+        let admission = admitted.map_err(undecided_without_crl)?;
+        let mut waivers = Vec::from_iter(admission.waived().iter().map(|failure| failure.check.name().into()));
+        waivers.dedup();
+        let of_workload = if self.is_emulated() { Mode::Process } else { Mode::Hardware };
+        Ok(Appraised {
+            mode: candidate.reference.map_or(of_workload, |reference| reference.mode),
+            platform: evidence.platform,
+            quoted: fresh.quote().is_some(),
+            facts: facts(&fresh),
+            waivers,
+            certificates: presented.certificates.to_pem().into_bytes().into(),
+        })
+    }
+
+    /// For evidence that matches no push. A production broker takes no emulated push, and should still say why.
+    pub(crate) fn foreign_root(&self, evidence: &Evidence) -> Option<Failure> {
+        let presented = evidence.parse().ok()?;
+        let refusal = self.verifier.roots().endorse(&presented.certificates, presented.report().signer()?).err()?;
+        (refusal.check() == attestation::Check::Root).then(|| refusal.into())
+    }
+}
+
+/// The lack of a current revocation list is an outage and no fault of the enclave's, which may keep its lease and ask
+/// again.
+fn undecided_without_crl(refusal: Refusal) -> Failure {
+    let is_undecided = refusal.failures().iter().all(|failure| failure.check == attestation::Check::CrlFreshness);
+    if !is_undecided {
+        return refusal.into();
+    }
+    let message = format!("no current list came from the key service or the host: {refusal}");
+    Failure::unavailable(Check::KeyService, message)
+}
+
+fn predicted(reference: &Reference) -> Result<Build, String> {
+    let launch = reference.launch_digest.as_deref().map(str::parse::<Hex<[u8; 48]>>).transpose();
+    let launch = launch.map_err(|error| error.to_string())?.map(|Hex(digest)| digest);
+    let mut pcrs = Pcrs::default();
+    for (bank, values) in &reference.pcrs {
+        let bank = serde_json::from_value(json!(bank)).map_err(|error| error.to_string())?;
+        for (index, value) in values {
+            pcrs.insert(bank, (*index).try_into().unwrap_or(u8::MAX), &value.0).map_err(|error| error.to_string())?;
+        }
+    }
+    Ok(match reference.platform {
+        Platform::Snp => {
+            let launch = launch.ok_or("its reference has no launch digest; build it again")?;
+            Build::Snp { launch, guest_policy: GUEST_POLICY, pcrs }
+        }
+        Platform::Azure => Build::Azure { paravisor: launch, pcrs },
+    })
+}
+
+/// Checks at push that the values pin what runs, so that neither a gap admits too much nor a slip admits nothing.
+pub(crate) fn check_pins(reference: Option<&Reference>, policy: &Policy) -> Result<(), String> {
+    const PIN_IT: &str = "list `measurements`, `id_keys` or `author_keys` in its policy";
+    let Some(reference) = reference else {
+        return if policy.pins_launch() { Ok(()) } else { Err(PIN_IT.into()) };
+    };
+    let lacks_pcrs = match predicted(reference)? {
+        // An emulated build pins the emulator's paravisor by itself.
+        Build::Azure { paravisor: None, .. } if !policy.pins_launch() => {
+            return Err(format!("for the paravisor, {PIN_IT}"));
+        }
+        Build::Azure { pcrs, .. } => pcrs.is_empty(),
+        Build::Snp { pcrs, .. } => pcrs.is_empty() && reference.tpm == Tpm::Required,
+    };
+    if lacks_pcrs { Err("its reference has no PCR values; build it again".into()) } else { Ok(()) }
+}
+
+fn facts(fresh: &Fresh) -> Value {
+    let report = json!(fresh.report());
+    let mut facts = Value::from_iter(FACTS.map(|name| (name, report[name].clone())));
+    if let Some(quote) = fresh.quote() {
+        facts["pcr_digest"] = hex::encode(quote.pcr_digest()).into();
+    }
+    if let Some(azure) = fresh.azure() {
+        facts["tpm_persisted"] = azure.tpm_persisted().into();
+    }
+    facts
+}
+
+impl Appraised {
+    pub(crate) fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    pub(crate) fn facts(&self) -> &Value {
+        &self.facts
+    }
+
+    pub(crate) fn waivers(&self) -> &[String] {
+        &self.waivers
+    }
+
+    /// The token's appraisal, and the certificates that it rests on.
+    pub(crate) fn into_verdict(self, name: &str, deployment: Digest) -> (Appraisal, Blob) {
+        let Self { mode, platform, quoted, facts, waivers, certificates } = self;
+        let (report, quote) = match platform {
+            Platform::Azure => (
+                "covers the paravisor and its vTPM, not the guest",
+                "covers the guest, under a key that the report vouches for",
+            ),
+            Platform::Snp if quoted => {
+                ("covers the guest's launch", "agrees, and is worth no more than the TPM's host")
+            }
+            Platform::Snp => ("covers the guest's launch", "none"),
+        };
+        let emulated = if mode.is_emulated() { "emulated: " } else { "" };
+        // In AR4SI 2 affirms, and 3 affirms for boot time. What is emulated or waived is not claimed at all.
+        let mut vector = BTreeMap::from([("instance-identity", 2), ("executables", 3)]);
+        if !mode.is_emulated() && waivers.is_empty() {
+            vector.extend([("hardware", 2), ("configuration", 2), ("runtime-opaque", 2)]);
+        }
+        let (name, report, quote) = (name.into(), format!("{emulated}{report}"), quote.into());
+        let appraisal = Appraisal {
+            ear_status: Status::Affirming,
+            ear_trustworthiness_vector: vector.into_iter().map(|(claim, value)| (claim.into(), value)).collect(),
+            ear_attester_claims: facts,
+            ear_verifier_claims: Admitted { name, deployment, mode, platform, report, quote, waivers },
+        };
+        (appraisal, certificates)
+    }
+}

@@ -1,0 +1,107 @@
+//! Checks a call's receipt back to the root, offline.
+
+use strongroom_attestation::snp::Verifier;
+use strongroom_attestation::{Fresh, Refusal, Timestamp};
+use strongroom_protocol::receipt::{Receipt, ReceiptError, SALT_BYTES, VerifiedReceipt, salted_digest};
+use strongroom_protocol::token::Claims;
+use strongroom_protocol::{Blob, Check, Digest, Failure, PublicKey};
+
+use crate::{Bundle, Connection, TrustedEnclave};
+
+/// A receipt that was signed by the key of a genuine enclave. Only [`check`] makes one.
+///
+/// It says nothing yet about what that enclave ran. Ask [`Attested::check_admitted_by`] your broker, or judge
+/// [`Attested::evidence`] by a policy.
+pub struct Attested {
+    receipt: VerifiedReceipt,
+    evidence: Fresh,
+    enclave: PublicKey,
+    token: String,
+    salt: Blob,
+}
+
+/// Why a receipt does not check.
+#[derive(Debug)]
+pub enum Rejection {
+    /// Its evidence is not genuine, or does not vouch for the enclave's key.
+    Evidence(Refusal),
+    Receipt(Failure),
+}
+
+/// Certificates are checked as of `at`.
+pub fn check(bundle: Bundle, verifier: &Verifier, at: Timestamp) -> Result<Attested, Rejection> {
+    let Bundle { signed, salt, token, proof, .. } = bundle;
+    let presented = proof.evidence.parse().map_err(Rejection::Evidence)?;
+    let verified = presented.verify(verifier, &proof.evidence.challenge(&proof.binding), at);
+    let evidence = verified.map_err(|not_fresh| Rejection::Evidence(not_fresh.refusal))?;
+
+    let enclave = proof.binding.enclave_key;
+    let receipt = VerifiedReceipt::check(&signed, &enclave).map_err(unreadable)?;
+    let mode = receipt.receipt().mode;
+    if mode.is_emulated() != evidence.report().is_emulated() {
+        let message = format!("the receipt claims {mode} mode, which its evidence's root contradicts");
+        return Err(Rejection::Receipt(Failure::refused(Check::ReceiptMode, message)));
+    }
+    Ok(Attested { receipt, evidence, enclave, token, salt })
+}
+
+fn unreadable(error: ReceiptError) -> Rejection {
+    Rejection::Receipt(match error {
+        ReceiptError::Signature => Failure::refused(Check::ReceiptSignature, error),
+        ReceiptError::Malformed => Failure::refused(Check::ReceiptFormat, error),
+        ReceiptError::Version(_) => Failure::usage(Check::ReceiptFormat, error),
+    })
+}
+
+impl Attested {
+    pub fn receipt(&self) -> &Receipt {
+        self.receipt.receipt()
+    }
+
+    /// It was fresh when the broker asked for it. It does not show that the enclave still runs.
+    pub fn evidence(&self) -> &Fresh {
+        &self.evidence
+    }
+
+    pub fn enclave(&self) -> PublicKey {
+        self.enclave
+    }
+
+    /// Checks that one of these brokers admitted the enclave as the receipt's deployment.
+    pub fn check_admitted_by(&self, brokers: &[PublicKey]) -> Result<(), Failure> {
+        let receipt = self.receipt();
+        let expected = Connection {
+            version: Connection::VERSION,
+            addresses: Vec::new(),
+            broker_keys: brokers.to_vec(),
+            name: receipt.name.clone(),
+            mode: receipt.mode,
+            digest: Some(receipt.deployment),
+        };
+        // A receipt outlives its token, so the token is held to the time at which it was issued.
+        let issued = Claims::signed_by(&self.token, brokers)?.iat;
+        TrustedEnclave::check(&self.token, &expected, self.enclave, issued).map(drop)
+    }
+
+    pub fn input(&self) -> Salted<'_> {
+        Salted { salt: &self.salt, digest: self.receipt().input }
+    }
+
+    pub fn output(&self) -> Salted<'_> {
+        Salted { salt: &self.salt, digest: self.receipt().output }
+    }
+}
+
+/// A digest in a receipt, and the salt that opens it.
+pub struct Salted<'a> {
+    salt: &'a [u8],
+    digest: Digest,
+}
+
+impl Salted<'_> {
+    /// Whether these are the bytes that the receipt signs.
+    pub fn is(&self, data: &[u8]) -> bool {
+        // The salt is not signed, so one of another length could move bytes between it and the data.
+        self.salt.len() == SALT_BYTES && salted_digest(self.salt, data) == self.digest
+    }
+}

@@ -1,0 +1,30 @@
+//! The gateway: all that a sandbox can reach. It answers on loopback addresses inside each sandbox's own network.
+//!
+//! It sees the runtime through [`Account`], and takes each request through the steps that begin with [`Parsed`].
+//! A wire protocol is one module here, and a kind of credential is one module in `credential`.
+//!
+//! This crate is internal to Strongroom. Its API may change in any release.
+
+mod account;
+mod authority;
+mod credential;
+mod dial;
+mod gateway;
+mod https;
+mod names;
+mod postgres;
+mod proxy;
+mod scrub;
+mod stream;
+#[cfg(test)]
+mod testing;
+
+pub use account::{Account, Actor, Entry, Note, Outgoing, Tenant, no_call};
+pub use credential::Credential;
+pub use credential::keyring::{Keyring, LeasedSecret, Secrets};
+pub use credential::steps::{Approved, Parsed, Permit, Permitted, Recorded, Request};
+pub use dial::Uplink;
+pub use gateway::{Gateway, Routes};
+pub use proxy::Handler;
+pub use scrub::{Masked, Scrubber};
+pub use stream::{Duplex, Stream};

@@ -1,0 +1,124 @@
+//! Masks secrets, and their common encodings, in what leaves the gateway or the enclave.
+//!
+//! This is a second line of defence, against an API that echoes a credential. It matches real values, never shapes.
+//! A mask is as long as what it covers, so lengths and offsets in the text around it stay true.
+
+mod matcher;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::{Bytes, BytesMut};
+
+pub(crate) use matcher::Matcher;
+
+const MASK: u8 = b'*';
+
+/// How often each secret was masked. Whoever gets masked data must be told.
+#[derive(Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Masked(pub BTreeMap<String, u64>);
+
+impl Masked {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Scrubber(Vec<Arc<Matcher>>);
+
+impl Extend<Arc<Matcher>> for Scrubber {
+    fn extend<T: IntoIterator<Item = Arc<Matcher>>>(&mut self, matchers: T) {
+        self.0.extend(matchers);
+    }
+}
+
+impl Scrubber {
+    pub(crate) fn new(matchers: impl IntoIterator<Item = Arc<Matcher>>) -> Self {
+        Self(matchers.into_iter().collect())
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// How far a match can reach past any one of its bytes.
+    pub(crate) fn reach(&self) -> usize {
+        self.0.iter().map(|matcher| matcher.longest_match().saturating_sub(1)).max().unwrap_or(0)
+    }
+
+    pub fn scrub(&self, bytes: &mut [u8]) -> Masked {
+        self.mask_before(bytes.len(), bytes, &mut vec![0; self.0.len()])
+    }
+
+    /// For our own messages and records. What a tool wrote for its caller goes through [`Self::scrub`].
+    pub fn scrub_text(&self, text: &str) -> String {
+        let mut bytes = text.as_bytes().to_vec();
+        let _ = self.scrub(&mut bytes);
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    /// Masks up to `limit`, and leaves the rest as it is, since secrets may overlap. `overhangs` has, for each matcher,
+    /// how much of `bytes` its last match covers, and is left with how far its last match runs past `limit`.
+    fn mask_before(&self, limit: usize, bytes: &mut [u8], overhangs: &mut [usize]) -> Masked {
+        let (mut masked, mut covered) = (Masked::default(), Vec::new());
+        for (matcher, overhang) in self.0.iter().zip(overhangs) {
+            let mut end = *overhang;
+            covered.extend((end > 0).then_some(0..end));
+            for found in matcher.find(bytes, end).take_while(|found| found.start < limit) {
+                *masked.0.entry(matcher.name.clone()).or_default() += 1;
+                end = found.end;
+                covered.push(found);
+            }
+            *overhang = end.saturating_sub(limit);
+        }
+        for range in covered {
+            bytes[range.start..range.end.min(limit)].fill(MASK);
+        }
+        masked
+    }
+
+    /// Where a match that runs on into the next chunk could begin.
+    ///
+    /// The answer does not depend on whether the tail looks like a secret, or a tool could guess one byte by byte from
+    /// what is held back. Whole lines pass at once, so event streams are not delayed.
+    fn undecided_from(&self, bytes: &[u8]) -> usize {
+        let window = bytes.len().saturating_sub(self.reach());
+        if self.0.iter().any(|matcher| matcher.spans_lines) {
+            return window;
+        }
+        let last_line = bytes[window..].iter().rposition(|byte| *byte == b'\n');
+        last_line.map_or(window, |newline| window + newline + 1)
+    }
+}
+
+/// Scrubs a stream, wherever its chunks' borders fall.
+pub(crate) struct StreamScrubber {
+    scrubber: Scrubber,
+    held: BytesMut,
+    overhangs: Vec<usize>,
+}
+
+impl StreamScrubber {
+    pub(crate) fn new(scrubber: Scrubber) -> Self {
+        Self { overhangs: vec![0; scrubber.0.len()], scrubber, held: BytesMut::new() }
+    }
+
+    /// What can be passed on now.
+    pub(crate) fn push(&mut self, chunk: &[u8]) -> (Bytes, Masked) {
+        self.held.extend_from_slice(chunk);
+        self.release(self.scrubber.undecided_from(&self.held))
+    }
+
+    pub(crate) fn finish(&mut self) -> (Bytes, Masked) {
+        self.release(self.held.len())
+    }
+
+    fn release(&mut self, length: usize) -> (Bytes, Masked) {
+        let masked = self.scrubber.mask_before(length, &mut self.held, &mut self.overhangs);
+        (self.held.split_to(length).freeze(), masked)
+    }
+}

@@ -1,0 +1,175 @@
+//! The calls that answer for a sandbox's requests: asking for their approvals, and putting requests on their record.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, FutureExt, select_all};
+use strongroom_gateway::{Account, Actor, Entry, Note, Outgoing, no_call};
+use strongroom_protocol::admission::{ApprovalRequest, Verdict, Write};
+use strongroom_protocol::deployment::Record;
+use strongroom_protocol::receipt::UpstreamRequest;
+use strongroom_protocol::{Check, Failure};
+
+use crate::call::{AwaitingApproval, Call, Listing};
+use crate::lease::Dependant;
+use crate::services::Services;
+
+/// How long a request that may write waits for a broker.
+const RECORDING_TIME: Duration = Duration::from_secs(10);
+/// Keeps a receipt small however many calls a caller may make at once.
+const MAX_SHARERS_LISTED: usize = 64;
+
+/// The calls that a sandbox was working on when it began a request, oldest first. There is at least one.
+///
+/// Only a `session` server has several, all of one caller. Nothing shows which of them a request is for, so it goes on
+/// the record of each, and may go on until the last of them is over.
+pub(crate) struct CallAccount {
+    calls: Vec<Arc<Call>>,
+    /// The numbers of calls that were cut short, and that the server may still be working on.
+    lingering: Vec<u64>,
+}
+
+impl Account for CallAccount {
+    fn actor(&self) -> Option<Arc<Actor>> {
+        Some(self.newest().actor.clone())
+    }
+
+    fn closed(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {
+            for call in &self.calls {
+                call.over.cancelled().await;
+            }
+        })
+    }
+
+    fn approve(&self, request: ApprovalRequest) -> BoxFuture<'_, Result<(), Failure>> {
+        Box::pin(self.ask(ApprovalRequest { tool: self.tool().into(), ..request }))
+    }
+
+    /// Charges the request to the lease and lists it for the receipts. One that may write goes to the broker's log first.
+    fn record<'a>(&'a self, request: Outgoing<'a>) -> BoxFuture<'a, Result<Entry, Failure>> {
+        Box::pin(async move {
+            self.services().lease.charge_request().inspect_err(|failure| self.note(Note::Fatal(failure)))?;
+            if request.may_write {
+                self.log(&request).await?;
+            }
+            self.list(&request)
+        })
+    }
+
+    fn note(&self, note: Note<'_>) {
+        for call in &self.calls {
+            match note {
+                Note::Denied { check, subject, message } => call.record_denial(check, subject, message),
+                Note::Masked(masked) => call.record_masked(masked),
+                Note::Fatal(failure) => call.abort(failure.clone()),
+            }
+        }
+    }
+}
+
+impl CallAccount {
+    pub(crate) fn new(calls: Vec<Arc<Call>>, lingering: impl Iterator<Item = u64>) -> Option<Self> {
+        (!calls.is_empty()).then(|| Self { calls, lingering: lingering.take(MAX_SHARERS_LISTED).collect() })
+    }
+
+    pub(crate) fn calls(&self) -> &[Arc<Call>] {
+        &self.calls
+    }
+
+    fn newest(&self) -> &Call {
+        &self.calls[self.calls.len() - 1]
+    }
+
+    fn services(&self) -> &Services {
+        &self.newest().services
+    }
+
+    /// The server's name, if the calls are of different tools.
+    fn tool(&self) -> &str {
+        let Call { tool, actor, .. } = self.newest();
+        if self.calls.iter().all(|call| call.tool == *tool) { tool } else { &actor.program }
+    }
+
+    async fn ask(&self, request: ApprovalRequest) -> Result<(), Failure> {
+        let rule = request.rule.clone();
+        let refusal =
+            |check, outcome| Err(Failure::refused(check, format!("\"{rule}\" in `ask` needs approval, and {outcome}")));
+        let pauses = Vec::from_iter(self.calls.iter().filter_map(|call| call.await_approval()));
+        if pauses.is_empty() {
+            return refusal(Check::ApprovalTimeout, "no answer came in time for an earlier request of this call");
+        }
+        let verdict = tokio::select! {
+            biased;
+            // It may be that very call's request, and nobody who cancels a payment expects it to be approved later.
+            _ = select_all(self.calls.iter().map(|call| call.cut_short.cancelled().boxed())) => {
+                return refusal(Check::ApprovalWithdrawn, "a call that it may belong to was cut short; send it again");
+            }
+            verdict = self.services().approvals.ask(request) => verdict,
+        };
+        if matches!(verdict, Some(Verdict::Approved | Verdict::Denied)) {
+            pauses.into_iter().for_each(AwaitingApproval::answered);
+        }
+        match verdict {
+            Some(Verdict::Approved) => Ok(()),
+            Some(Verdict::Denied) => refusal(Check::ApprovalDenied, "the owner denied it"),
+            Some(Verdict::TimedOut) => refusal(Check::ApprovalTimeout, "no answer came in time"),
+            None => refusal(Check::ApprovalQueue, "too many of this caller's requests wait already"),
+        }
+    }
+
+    async fn log(&self, request: &Outgoing<'_>) -> Result<(), Failure> {
+        let Services { deployment, outbox, .. } = self.services();
+        let (upstream, oldest) = (&deployment.upstreams[request.upstream], &self.calls[0]);
+        let write = Write {
+            sequence: 0,
+            call: oldest.number,
+            shared_with: self.numbers_but(oldest),
+            caller: oldest.actor.caller.clone(),
+            tool: self.tool().into(),
+            upstream: request.upstream.into(),
+            method: self.newest().recordable(request.method),
+            host: upstream.origin.host.clone(),
+            path: self.newest().actor.keyring.scrubber.scrub_text(request.path),
+            secret: upstream.secret().map(str::to_owned),
+        };
+        let logged = async {
+            match upstream.record {
+                Record::Before => outbox.log_write(write).await,
+                Record::After => outbox.log_write_later(write).await,
+            }
+        };
+        tokio::time::timeout(RECORDING_TIME, logged).await.map_err(|_| {
+            let message = format!(
+                "it may change something, and no broker has logged it within {RECORDING_TIME:?}, so it was not sent; \
+                 check that the enclave reaches a broker"
+            );
+            Failure::unavailable(Check::Record, message)
+        })
+    }
+
+    fn list(&self, request: &Outgoing<'_>) -> Result<Entry, Failure> {
+        let upstream = &self.services().deployment.upstreams[request.upstream];
+        let mut listings = Vec::new();
+        for call in &self.calls {
+            let listed = UpstreamRequest {
+                upstream: request.upstream.into(),
+                method: request.method.into(),
+                host: upstream.origin.host.clone(),
+                path: request.path.into(),
+                status: None,
+                shared_with: self.numbers_but(call),
+            };
+            listings.push((call.clone(), call.list_request(listed, request.may_write, upstream.secret())));
+        }
+        if listings.iter().all(|(_, listing)| *listing == Listing::TooLate) {
+            return Err(no_call());
+        }
+        Ok(Box::new(move |status| listings.iter().for_each(|(call, listing)| call.record_status(*listing, status))))
+    }
+
+    fn numbers_but(&self, own: &Call) -> Vec<u64> {
+        let others = self.calls.iter().map(|call| call.number).chain(self.lingering.iter().copied());
+        others.filter(|number| *number != own.number).take(MAX_SHARERS_LISTED).collect()
+    }
+}

@@ -1,0 +1,90 @@
+//! The kinds of program. Each has a step that can be done ahead of a call, and a step that is the call.
+
+pub(crate) mod command;
+mod produced;
+mod runner;
+pub(crate) mod server;
+
+use std::sync::Arc;
+
+use strongroom_protocol::Failure;
+use strongroom_protocol::deployment::{Kind, Lifetime, Program};
+use tokio::sync::Semaphore;
+
+use crate::call::Call;
+use crate::instance::InstanceFactory;
+use crate::pool::Pool;
+use command::Command;
+pub(crate) use produced::Produced;
+use runner::Runner;
+use server::{Server, Sessions};
+
+/// What the program's sandboxes execute.
+pub(crate) fn argv(program: &Program) -> Vec<String> {
+    match &program.kind {
+        Kind::Command { argv } | Kind::Server { argv, .. } => argv.clone(),
+        Kind::Python { interpreter, deny_imports } => runner::python(interpreter, deny_imports),
+        Kind::Postgres { origin, user, database, max_rows } => runner::postgres(origin, user, database, *max_rows),
+        Kind::Wasm { args } => runner::wasm(program, args),
+    }
+}
+
+/// The pool of a program of any kind.
+pub(crate) enum AnyPool {
+    Command(Pool<Command>),
+    Runner(Pool<Runner>),
+    Server(Pool<Server>, Lifetime),
+}
+
+macro_rules! with_pool {
+    ($any:expr, |$pool:ident| $body:expr) => {
+        match $any {
+            AnyPool::Command($pool) => $body,
+            AnyPool::Runner($pool) => $body,
+            AnyPool::Server($pool, _) => $body,
+        }
+    };
+}
+
+impl AnyPool {
+    pub(crate) fn new(factory: InstanceFactory, budget: Arc<Semaphore>) -> Self {
+        match factory.program().kind {
+            Kind::Command { .. } => Self::Command(Pool::new(factory, budget)),
+            Kind::Python { .. } | Kind::Postgres { .. } | Kind::Wasm { .. } => Self::Runner(Pool::new(factory, budget)),
+            Kind::Server { lifetime, .. } => Self::Server(Pool::new(factory, budget), lifetime),
+        }
+    }
+
+    /// Runs a call whose input has been validated. The time limit, aborts and scrubbing are the dispatcher's.
+    pub(crate) async fn run(
+        &self,
+        call: &Arc<Call>,
+        sessions: &Sessions,
+        input: &str,
+        produced: &mut Produced,
+    ) -> Result<(), Failure> {
+        match self {
+            Self::Command(pool) => pool.take(call).await?.run(call, input, produced).await,
+            Self::Runner(pool) => pool.take(call).await?.run(&call.actor.grants().kind, input, produced).await,
+            Self::Server(pool, lifetime) => {
+                let server = match lifetime {
+                    Lifetime::Call => pool.take(call).await?.into(),
+                    Lifetime::Session => sessions.join(pool, call).await?,
+                };
+                server.run(call, *lifetime, input, produced).await
+            }
+        }
+    }
+
+    pub(crate) async fn maintain(self: Arc<Self>) {
+        with_pool!(&*self, |pool| pool.maintain().await);
+    }
+
+    pub(crate) fn call_ended(&self) {
+        with_pool!(self, |pool| pool.call_ended());
+    }
+
+    pub(crate) fn forget_retired(&self) {
+        with_pool!(self, |pool| pool.forget_retired());
+    }
+}

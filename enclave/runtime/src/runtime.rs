@@ -1,0 +1,230 @@
+//! The runtime's life: boot from the measured settings, serve, and tell the host how it stands.
+
+use std::collections::BTreeMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::FusedFuture;
+use rustix::process::{DumpableBehavior, Resource, Rlimit};
+use strongroom_gateway::{Gateway, Stream, Uplink};
+use strongroom_protocol::boot::{BootSettings, Mode};
+use strongroom_protocol::deployment::{self, Deployment, Root};
+use strongroom_protocol::relay::{GuestRequest, GuestStatus};
+use strongroom_protocol::{Check, Digest, Failure, wire};
+use strongroom_sandbox::{Blueprint, Network, Spawner};
+use tokio::io::AsyncReadExt;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use crate::broker::Outbox;
+use crate::dispatch::Dispatcher;
+use crate::instance::InstanceFactory;
+use crate::kinds::{self, AnyPool};
+use crate::machine::Machine;
+use crate::schema::Validation;
+use crate::services::Services;
+use crate::{callers, link, pool};
+
+/// How long a stopping enclave waits for a broker to store its last receipts.
+const HAND_OVER_TIME: Duration = Duration::from_secs(10);
+/// How long it waits for anything else.
+const FAREWELL: Duration = Duration::from_secs(2);
+const NO_CGROUPS: &str =
+    "no cgroups: memory, processes and CPU time are sampled, and a tool can briefly overshoot them";
+
+/// Returns `Ok` when the host has asked the guest to stop, and no receipt is lost. The host is told either way.
+pub async fn run(settings: BootSettings, machine: Arc<dyn Machine>) -> Result<(), Failure> {
+    let host = machine.request(&GuestRequest::Status).await.map_err(host_failed)?;
+    let (mut from_host, mut to_host) = tokio::io::split(host);
+    let (status, statuses) = watch::channel(GuestStatus::Starting);
+    let stop = async {
+        tokio::select! {
+            _ = from_host.read_u8() => {}
+            () = machine.terminated() => {}
+        }
+    };
+    let result = tokio::select! {
+        result = boot_and_serve(settings, machine.clone(), &status, stop) => result,
+        never = report(&mut to_host, statuses) => never,
+    };
+    let last_word = result.clone().map_or_else(GuestStatus::Failed, |()| GuestStatus::Stopped);
+    let told = timeout(FAREWELL, wire::send(&mut to_host, &last_word)).await;
+    // A machine that powers off loses what it has not sent yet. A host that has heard ends it sooner.
+    if settings.mode != Mode::Process && matches!(told, Ok(Ok(()))) {
+        tokio::time::sleep(FAREWELL).await;
+    }
+    result
+}
+
+fn host_failed(cause: impl ToString) -> Failure {
+    Failure::unavailable(Check::HostLink, format!("the host did not serve the guest: {}", cause.to_string()))
+}
+
+async fn report(host: &mut tokio::io::WriteHalf<Stream>, mut statuses: watch::Receiver<GuestStatus>) -> ! {
+    loop {
+        let status = statuses.borrow_and_update().clone();
+        let _ = wire::send(host, &status).await;
+        let _ = timeout(GuestStatus::HEARTBEAT, statuses.changed()).await;
+    }
+}
+
+async fn boot_and_serve(
+    settings: BootSettings,
+    machine: Arc<dyn Machine>,
+    status: &watch::Sender<GuestStatus>,
+    stop: impl Future<Output = ()>,
+) -> Result<(), Failure> {
+    tokio::pin!(stop);
+    let booted = tokio::select! {
+        booted = boot(settings, machine) => booted?,
+        () = &mut stop => return Ok(()),
+    };
+    let Booted { dispatcher, gateway, spawner } = &booted;
+    let services = &dispatcher.services;
+    let mut pools = JoinSet::new();
+    for pool in dispatcher.pools.values() {
+        pools.spawn(pool.clone().maintain());
+    }
+    let warming = dispatcher.clone();
+    pools.spawn(async move { warming.validation.warm_up().await });
+    let serve_until_stopped = async {
+        let mut serving = pin!(callers::serve(dispatcher.clone()).fuse());
+        let ended = tokio::select! {
+            () = &mut serving => Ok(()),
+            () = &mut stop => Ok(()),
+            failure = spawner.exited() => Err(failure),
+        };
+        services.lease.close();
+        // Without the host no broker can be reached. Until it goes, callers are told that the enclave is stopping.
+        if !serving.is_terminated() {
+            tokio::select! {
+                () = serving => {}
+                () = hand_over(&services.outbox) => {}
+            }
+        }
+        // What stops the runtime may have reached the spawner first.
+        let ended = ended.or_else(|failure| stop.now_or_never().ok_or(failure));
+        ended.and_then(|()| check_no_receipt_is_lost(&services.outbox))
+    };
+    let ended = tokio::select! {
+        ended = serve_until_stopped => ended,
+        never = link::maintain(services) => never,
+        never = follow_lease(dispatcher, gateway, status) => never,
+    };
+    pools.abort_all();
+    let _ = timeout(FAREWELL, spawner.stop()).await;
+    ended
+}
+
+async fn hand_over(outbox: &Outbox) {
+    if timeout(FAREWELL, outbox.settled()).await.is_err() && outbox.missing_receipts() > 0 {
+        let _ = timeout(HAND_OVER_TIME - FAREWELL, outbox.settled()).await;
+    }
+}
+
+fn check_no_receipt_is_lost(outbox: &Outbox) -> Result<(), Failure> {
+    let lost @ 1.. = outbox.missing_receipts() else { return Ok(()) };
+    let message = format!(
+        "the enclave stopped before a broker had stored the receipts of {lost} of its calls; \
+         `strongroom audit verify` shows what the log has of them"
+    );
+    Err(Failure::unavailable(Check::ReceiptsLost, message))
+}
+
+/// At each change in the lease, drops what held an old secret and tells the host.
+async fn follow_lease(dispatcher: &Dispatcher, gateway: &Gateway, status: &watch::Sender<GuestStatus>) -> ! {
+    let services = &dispatcher.services;
+    let notes = Vec::from_iter(services.machine.cgroups().is_none().then(|| NO_CGROUPS.to_owned()));
+    let mut standing = services.lease.standing();
+    loop {
+        let now = match standing.borrow_and_update().clone() {
+            None => GuestStatus::Starting,
+            Some(Ok(_)) => GuestStatus::Ready { enclave: services.key.public().id(), notes: notes.clone() },
+            Some(Err(failure)) => GuestStatus::Waiting(failure),
+        };
+        status.send_if_modified(|before| std::mem::replace(before, now.clone()) != now);
+        dispatcher.pools.values().for_each(|pool| pool.forget_retired());
+        gateway.forget_retired();
+        let _ = standing.changed().await;
+    }
+}
+
+struct Booted {
+    dispatcher: Arc<Dispatcher>,
+    gateway: Gateway,
+    spawner: Arc<Spawner>,
+}
+
+/// No secret has arrived yet: the broker is not contacted until this is done.
+async fn boot(settings: BootSettings, machine: Arc<dyn Machine>) -> Result<Booted, Failure> {
+    harden();
+    let (mut spawner, deployment) =
+        tokio::try_join!(Spawner::start(machine.cgroups()), fetch_deployment(settings, &*machine))?;
+    if settings.mode != Mode::Process
+        && (machine.cgroups().is_none() || deployment.programs.values().any(|p| p.root == Root::Host))
+    {
+        return Err(Failure::refused(
+            Check::Sandbox,
+            "outside `process` mode every tool needs cgroups and a `root` of its own",
+        ));
+    }
+    for digest in deployment.archives() {
+        spawner.unpack(digest, machine.request(&GuestRequest::Archive(digest)).await.map_err(host_failed)?).await?;
+    }
+    let services = Arc::new(Services::new(settings, deployment, machine));
+    let gateway = Gateway::new(services.deployment.clone(), &uplink(&services))?;
+    let mut defined = Vec::new();
+    for (name, program) in &services.deployment.programs {
+        let routes = gateway.routes(program);
+        let network = Network {
+            authority: gateway.authority().into(),
+            names: routes.names.clone(),
+            listeners: routes.addresses(),
+        };
+        let blueprint = spawner.define(&Blueprint::new(program, kinds::argv(program), &network)).await?;
+        defined.push((name.clone(), blueprint, Arc::new(routes)));
+    }
+    let spawner = Arc::new(spawner);
+    let budget = pool::memory_budget();
+    let mut pools = BTreeMap::new();
+    for (name, blueprint, routes) in defined {
+        let factory = InstanceFactory { name, services: services.clone(), spawner: spawner.clone(), blueprint, routes };
+        pools.insert(factory.name.clone(), Arc::new(AnyPool::new(factory, budget.clone())));
+    }
+    let validation = Validation::new(&services.deployment, services.machine.validator());
+    Ok(Booted { dispatcher: Dispatcher { services, pools, validation }.into(), gateway, spawner })
+}
+
+fn uplink(services: &Services) -> Uplink {
+    let machine = services.machine.clone();
+    let connect = move |upstream| {
+        let machine = machine.clone();
+        async move { machine.request(&GuestRequest::Upstream(upstream)).await }.boxed()
+    };
+    Uplink { connect: Arc::new(connect), clock: services.clock.clone() }
+}
+
+/// Keeps secrets out of core dumps and debuggers, and makes room for many sandboxes' descriptors.
+fn harden() {
+    let _ = rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable);
+    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
+
+async fn fetch_deployment(settings: BootSettings, machine: &dyn Machine) -> Result<Deployment, Failure> {
+    let mut bytes = Vec::new();
+    let stream = machine.request(&GuestRequest::Deployment).await.map_err(host_failed)?;
+    stream.take(deployment::MAX_BYTES as u64 + 1).read_to_end(&mut bytes).await.map_err(host_failed)?;
+    let (expected, actual) = (settings.deployment, Digest::of(&bytes));
+    if actual != expected {
+        let message = format!(
+            "the host served a deployment with digest {actual}, and the measured command line names {expected}; \
+             launch the build's folder unchanged"
+        );
+        return Err(Failure::refused(Check::DeploymentDigest, message));
+    }
+    Deployment::parse(&bytes).map_err(|error| Failure::usage(Check::Deployment, error))
+}

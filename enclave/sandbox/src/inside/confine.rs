@@ -1,0 +1,209 @@
+//! One sandbox: its init, and the process that confines itself and then waits to become the tool.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, PipeReader, Read};
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+
+use landlock::{ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus, Scope};
+use rustix::io::Errno;
+use rustix::mount::MountFlags;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::process::{DumpableBehavior, Pid, PidfdFlags, Resource, Rlimit, WaitId, WaitIdOptions, WaitOptions};
+use rustix::thread::{self, CapabilitySet, CapabilitySets, UnshareFlags};
+use seccompiler::sock_filter;
+use strongroom_protocol::deployment::Limits;
+use strongroom_protocol::{descriptors, wire};
+
+use super::filesystem::{mount_proc, mount_tmpfs};
+use super::{During, map_ids};
+use crate::interfaces;
+use crate::messages::{Blueprint, Descriptors, Report, Start, TOOL_ID};
+use crate::sys::{self, SingleThreaded};
+
+const PAGE_BYTES: u64 = 4096;
+
+pub(super) fn spawn(
+    process: SingleThreaded,
+    blueprint: &Blueprint,
+    filter: &[sock_filter],
+    control: BorrowedFd<'_>,
+    cgroup: Option<BorrowedFd<'_>>,
+) -> io::Result<()> {
+    let namespaces = UnshareFlags::NEWUSER
+        | UnshareFlags::NEWNS
+        | UnshareFlags::NEWPID
+        | UnshareFlags::NEWNET
+        | UnshareFlags::NEWIPC
+        | UnshareFlags::NEWUTS;
+    let init = || {
+        // The control socket and the cgroup move to standard input and output, and nothing else of the spawner's stays.
+        let kept =
+            rustix::stdio::dup2_stdin(control).and_then(|()| rustix::stdio::dup2_stdout(cgroup.unwrap_or(control)));
+        let tool = || match become_tool(process, blueprint, filter, cgroup.is_some()) {
+            Ok(()) => 127,
+            Err(error) => report_unavailable(error),
+        };
+        let ran = kept.map_err(io::Error::from).and_then(|()| run_init(process, &blueprint.limits, tool));
+        ran.map_or_else(report_unavailable, |()| 0)
+    };
+    process.fork(namespaces, init).map(drop).during("making a sandbox's namespaces")
+}
+
+fn report_unavailable(error: io::Error) -> i32 {
+    let _ = descriptors::send(io::stdin(), &Report::Unavailable(error.to_string()), &[]);
+    1
+}
+
+/// The tool is not process 1 itself, as that one ignores signals and inherits orphans.
+fn run_init(process: SingleThreaded, limits: &Limits, tool: impl FnOnce() -> i32) -> io::Result<()> {
+    process.close_all_but_stdio()?;
+    sys::reap_children_automatically(false);
+    rustix::process::setsid()?;
+    map_ids(TOOL_ID, TOOL_ID)?;
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    mount_proc(Path::new("/proc"), MountFlags::RDONLY)?;
+    // One page and one inode more than the limit, so that a full file system means that the limit was passed.
+    let (size, inodes) = (limits.scratch.saturating_add(PAGE_BYTES), limits.scratch / PAGE_BYTES + 1024);
+    mount_tmpfs("/tmp", &format!("mode=1777,size={size},nr_inodes={inodes}"))?;
+    let tool = process.fork(UnshareFlags::empty(), tool)?;
+    clear_capabilities()?;
+
+    let status = loop {
+        match rustix::io::retry_on_intr(|| rustix::process::wait(WaitOptions::empty()))? {
+            Some((pid, status)) if pid == tool => break status.as_raw(),
+            _ => {}
+        }
+    };
+    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    let stragglers = rustix::process::waitid(WaitId::All, peek).is_ok();
+    descriptors::send(io::stdin(), &Report::Exited { status, stragglers }, &[])?;
+    // The runtime decides when the namespaces go.
+    let _ = descriptors::receive::<()>(io::stdin());
+    Ok(())
+}
+
+/// Returns only if the tool was not executed.
+fn become_tool(process: SingleThreaded, blueprint: &Blueprint, filter: &[sock_filter], cgroup: bool) -> io::Result<()> {
+    if cgroup {
+        rustix::io::write(io::stdout(), b"0").during("joining a cgroup")?;
+    }
+    process.unshare(UnshareFlags::NEWCGROUP).during("making a cgroup namespace")?;
+    let control = io::stdin().as_fd().try_clone_to_owned()?;
+    let (start, start_writer) = io::pipe()?;
+    // Made here so that the tool owns them, and can open them again as /dev/stdout and the like.
+    let ((stdin, stdin_writer), (stdout_reader, stdout), (stderr_reader, stderr)) =
+        (io::pipe()?, io::pipe()?, io::pipe()?);
+    let init = rustix::process::pidfd_open(Pid::INIT, PidfdFlags::empty())?;
+    let proc = File::open("/proc")?;
+    let mountinfo = File::open("/proc/self/mountinfo")?;
+    let scratch = File::open("/tmp")?;
+    let (names, listeners) = open_sockets(blueprint).during("setting up the sandbox's network")?;
+    rustix::process::chdir("/tmp")?;
+    restrict_files().during("applying Landlock")?;
+    drop_capabilities().during("dropping capabilities")?;
+    let passed = Descriptors {
+        held_calls: sys::install_notifying_filter(filter).during("installing a seccomp filter")?,
+        init,
+        proc: proc.into(),
+        mountinfo: mountinfo.into(),
+        scratch: scratch.into(),
+        start: start_writer.into(),
+        stdin: stdin_writer.into(),
+        stdout: stdout_reader.into(),
+        stderr: stderr_reader.into(),
+        names,
+        listeners,
+    };
+    let passed = passed.into_list();
+    set_limits(&blueprint.limits).during("setting limits")?;
+    descriptors::send(&control, &Report::Ready, &passed.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
+    drop(passed);
+
+    rustix::stdio::dup2_stdin(stdin)?;
+    rustix::stdio::dup2_stdout(stdout)?;
+    rustix::stdio::dup2_stderr(stderr)?;
+    let error = execute(blueprint, start);
+    descriptors::send(&control, &Report::NotExecutable(error.to_string()), &[])
+}
+
+/// The name server's socket and then the gateway's listeners. They are served from outside the sandbox.
+/// The name server's socket, and the gateway's listeners.
+fn open_sockets(blueprint: &Blueprint) -> io::Result<(OwnedFd, Vec<OwnedFd>)> {
+    let names = rustix::net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
+    interfaces::raise(names.as_fd(), "lo")?;
+    rustix::net::bind(&names, &std::net::SocketAddrV4::new(Ipv4Addr::LOCALHOST, 53))?;
+    let mut aliases: Vec<_> = blueprint.listeners.iter().map(|at| *at.ip()).filter(|ip| !ip.is_loopback()).collect();
+    aliases.sort();
+    aliases.dedup();
+    for (index, address) in aliases.into_iter().enumerate() {
+        interfaces::set_address(names.as_fd(), &format!("lo:{index}"), address, Ipv4Addr::BROADCAST)?;
+    }
+    let listeners = blueprint.listeners.iter().map(|address| TcpListener::bind(address).map(OwnedFd::from));
+    Ok((names, listeners.collect::<io::Result<_>>()?))
+}
+
+fn restrict_files() -> io::Result<()> {
+    const WANTED: ABI = ABI::V6;
+    let restricted = (|| {
+        Ruleset::default()
+            .handle_access(AccessFs::from_all(WANTED))?
+            .scope(Scope::from_all(WANTED))?
+            .create()?
+            .add_rules(landlock::path_beneath_rules(["/"], AccessFs::from_read(WANTED)))?
+            .add_rules(landlock::path_beneath_rules(["/dev"], AccessFs::from_file(WANTED)))?
+            .add_rules(landlock::path_beneath_rules(["/tmp"], AccessFs::from_all(WANTED)))?
+            .restrict_self()
+    })();
+    match restricted.map_err(io::Error::other)?.ruleset {
+        RulesetStatus::NotEnforced => Err(io::Error::other("this kernel lacks it; boot with `landlock` in `lsm=`")),
+        _ => Ok(()),
+    }
+}
+
+fn drop_capabilities() -> io::Result<()> {
+    for bit in 0..u64::BITS {
+        match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)) {
+            Err(Errno::INVAL) => break,
+            result => result?,
+        }
+    }
+    clear_capabilities()
+}
+
+fn clear_capabilities() -> io::Result<()> {
+    let none = CapabilitySet::empty();
+    Ok(thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?)
+}
+
+fn set_limits(limits: &Limits) -> io::Result<()> {
+    // Init counts too, and one more task is let through so that passing the limit can be seen.
+    lower(Resource::Nproc, u64::from(limits.processes) + 2)?;
+    lower(Resource::Core, 0)
+}
+
+fn lower(resource: Resource, to: u64) -> io::Result<()> {
+    let to = Some(rustix::process::getrlimit(resource).maximum.map_or(to, |ceiling| ceiling.min(to)));
+    Ok(rustix::process::setrlimit(resource, Rlimit { current: to, maximum: to })?)
+}
+
+fn execute(blueprint: &Blueprint, mut start: PipeReader) -> io::Error {
+    let Some((program, arguments)) = blueprint.argv.split_first() else { return io::ErrorKind::NotFound.into() };
+    let mut command = std::process::Command::new(program);
+    command.args(arguments).env_clear().envs(&blueprint.env);
+    let mut bytes = Vec::new();
+    // Set only now: the kernel counts descriptors in flight, those of other sandboxes too, against this limit.
+    let started = lower(Resource::Nofile, blueprint.limits.open_files.into())
+        .and_then(|()| start.read_to_end(&mut bytes))
+        .and_then(|_| wire::decode(&bytes).map_err(io::Error::other));
+    match started {
+        Ok(Start { revealed }) => {
+            command.envs(revealed.iter().map(|(name, secret)| (name, OsStr::from_bytes(secret.expose())))).exec()
+        }
+        Err(error) => error,
+    }
+}

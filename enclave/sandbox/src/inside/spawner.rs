@@ -1,0 +1,125 @@
+//! The spawner's life: give up privilege, enter its own namespaces, and carry out the runtime's orders.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::io::Errno;
+use rustix::process::{DumpableBehavior, Gid, Signal, Uid, WaitOptions};
+use rustix::thread::{self, CapabilitySets, UnshareFlags};
+use strongroom_protocol::{descriptors, wire};
+
+use super::filesystem::{Store, Template};
+use super::{During, confine, map_ids};
+use crate::messages::{Blueprint, Done, Order, Report};
+use crate::sys::{self, SingleThreaded};
+use crate::syscalls;
+
+/// Limits on processes do not bind the real root, so root's sandboxes belong to this user.
+const NOBODY: u32 = 65534;
+
+/// Serves the socket on standard input until it closes.
+pub fn run() -> io::Result<()> {
+    let (Order::Begin { cgroups }, mut attached) = descriptors::receive(io::stdin())? else {
+        return Err(io::Error::other("the spawner's first order must be to begin"));
+    };
+    let answer = attached.pop().ok_or(io::ErrorKind::InvalidData)?;
+    let process = SingleThreaded::check()?;
+    let inner = enter_namespaces(process).and_then(|()| {
+        process.fork(UnshareFlags::NEWPID, || match Spawner::new(process, cgroups) {
+            Ok(spawner) => reply(&answer, Ok(())).and_then(|()| spawner.serve()).is_err().into(),
+            Err(error) => reply(&answer, Err(error)).is_err().into(),
+        })
+    });
+    match inner {
+        Ok(inner) => Ok(rustix::process::waitpid(Some(inner), WaitOptions::empty()).map(drop)?),
+        Err(error) => reply(&answer, Err(error)),
+    }
+}
+
+fn reply(socket: &OwnedFd, result: io::Result<()>) -> io::Result<()> {
+    descriptors::send::<Done>(socket, &result.map_err(|error| error.to_string()), &[])
+}
+
+fn enter_namespaces(process: SingleThreaded) -> io::Result<()> {
+    rustix::process::setsid().during("leaving the terminal")?;
+    if rustix::process::geteuid().is_root() {
+        become_nobody().during("giving up root")?;
+    }
+    let (uid, gid) = (rustix::process::geteuid(), rustix::process::getegid());
+    let namespaces = UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWUTS | UnshareFlags::NEWIPC;
+    process.unshare(namespaces).during("making a user namespace")?;
+    map_ids(uid.as_raw(), gid.as_raw())?;
+    rustix::system::sethostname(crate::messages::HOSTNAME.as_bytes()).during("naming the host")
+}
+
+/// Keeps root's capabilities until the user namespace is made, as some systems let only root make one.
+fn become_nobody() -> rustix::io::Result<()> {
+    let (uid, gid) = (Uid::from_raw(NOBODY), Gid::from_raw(NOBODY));
+    match thread::set_thread_res_gid(gid, gid, gid) {
+        // The id is not mapped: this is a container's root and not the real one.
+        Err(Errno::INVAL) => return Ok(()),
+        result => result?,
+    }
+    thread::set_thread_groups(&[])?;
+    thread::set_keep_capabilities(true)?;
+    thread::set_thread_res_uid(uid, uid, uid)?;
+    let held = thread::capabilities(None)?;
+    thread::set_capabilities(None, CapabilitySets { effective: held.permitted, ..held })?;
+    // Changing user gave /proc/self to root, and the id maps are written there.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)
+}
+
+struct Spawner {
+    process: SingleThreaded,
+    store: Store,
+    programs: Vec<(Blueprint, Template)>,
+    blocking_filter: seccompiler::BpfProgram,
+}
+
+impl Spawner {
+    fn new(process: SingleThreaded, cgroups: bool) -> io::Result<Self> {
+        rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        sys::reap_children_automatically(true);
+        rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+        let store = Store::new().during("mounting in a user namespace")?;
+        seccompiler::apply_filter(&syscalls::allow_list(cgroups)?).during("installing a seccomp filter")?;
+        Ok(Self { process, store, programs: Vec::new(), blocking_filter: syscalls::blocking_filter()? })
+    }
+
+    fn serve(mut self) -> io::Result<()> {
+        loop {
+            let (order, attached) = match descriptors::receive(io::stdin()) {
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
+                received => received?,
+            };
+            let mut attached = attached.into_iter();
+            let (Some(answer), file) = (attached.next(), attached.next().map(File::from)) else { continue };
+            // Whoever ordered may have given up, and then needs no answer.
+            let _ = match (order, file) {
+                (Order::Spawn { blueprint }, cgroup) => self.spawn(blueprint, &answer, cgroup),
+                (Order::Unpack(digest), Some(file)) => reply(&answer, self.store.unpack(&digest, file)),
+                (Order::Define, Some(file)) => reply(&answer, self.define(file)),
+                _ => reply(&answer, Err(io::ErrorKind::InvalidInput.into())),
+            };
+        }
+    }
+
+    fn define(&mut self, mut file: File) -> io::Result<()> {
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes)?;
+        let blueprint = wire::decode(&bytes).map_err(io::Error::other)?;
+        let template = self.store.template(self.process, &blueprint)?;
+        self.programs.push((blueprint, template));
+        Ok(())
+    }
+
+    fn spawn(&self, blueprint: usize, control: &OwnedFd, cgroup: Option<File>) -> io::Result<()> {
+        let (blueprint, template) = &self.programs[blueprint];
+        let cgroup = cgroup.as_ref().map(File::as_fd);
+        let spawned = template
+            .enter()
+            .and_then(|()| confine::spawn(self.process, blueprint, &self.blocking_filter, control.as_fd(), cgroup));
+        spawned.or_else(|error| descriptors::send(control, &Report::Unavailable(error.to_string()), &[]))
+    }
+}

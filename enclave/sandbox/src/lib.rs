@@ -1,0 +1,24 @@
+//! Single-use sandboxes: seven namespaces, a read-only root, no capabilities, seccomp, Landlock and limits.
+//!
+//! This crate is internal to Strongroom. Its API may change in any release.
+
+pub mod interfaces;
+
+mod blueprint;
+mod census;
+mod cgroup;
+mod ending;
+mod inside;
+mod messages;
+mod monitor;
+mod sandbox;
+mod spawner;
+mod sys;
+mod syscalls;
+
+pub use blueprint::Network;
+pub use ending::{Ending, Limit};
+pub use inside::run as run_spawner;
+pub use messages::{Blueprint, SPAWNER_ARGUMENT};
+pub use sandbox::{Observer, RESULT_TIME, Sandbox, Sockets, Stdio};
+pub use spawner::{BlueprintId, Spawner};

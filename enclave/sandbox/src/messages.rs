@@ -1,0 +1,102 @@
+//! What the runtime, the spawner and a new sandbox say to each other.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::SocketAddrV4;
+use std::os::fd::OwnedFd;
+
+use serde::{Deserialize, Serialize};
+use strongroom_protocol::deployment::{Limits, Root};
+use strongroom_protocol::{Digest, Secret};
+
+/// The first argument with which the runtime's executable becomes the spawner.
+pub const SPAWNER_ARGUMENT: &str = "__spawner";
+pub(crate) const HOSTNAME: &str = "strongroom";
+/// The user and group that a tool sees itself as.
+pub(crate) const TOOL_ID: u32 = 1000;
+
+/// Everything that the sandboxes of one program have in common. It holds no secret.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Blueprint {
+    pub argv: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub root: Root,
+    /// Archives, by the name of their folder under `/`.
+    pub mounts: BTreeMap<String, Digest>,
+    /// Generated files, by their path under `/etc`.
+    pub etc: BTreeMap<String, String>,
+    /// Where the gateway listens inside the sandbox.
+    pub listeners: Vec<SocketAddrV4>,
+    pub limits: Limits,
+}
+
+/// To the spawner. Each comes with a socket for its answer, and then with the descriptor named here.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Order {
+    /// Answered with [`Done`] once the spawner has shown that every layer works here.
+    Begin { cgroups: bool },
+    /// With the archive. Answered with [`Done`].
+    Unpack(Digest),
+    /// With a file that holds a [`Blueprint`]. Answered with [`Done`]. Blueprints are numbered as they arrive.
+    Define,
+    /// With the `cgroup.procs` to join, if any. Answered with [`Report`]s.
+    Spawn { blueprint: usize },
+}
+
+pub(crate) type Done = Result<(), String>;
+
+/// From a sandbox.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Report {
+    /// Confined and waiting for [`Start`]. Comes with [`Descriptors`].
+    Ready,
+    /// A layer could not be set up.
+    Unavailable(String),
+    NotExecutable(String),
+    /// `stragglers`: other processes live on, and the sandbox waits to be counted and killed.
+    Exited {
+        status: i32,
+        stragglers: bool,
+    },
+}
+
+/// Written to the sandbox's start pipe. The spawner never sees it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Start {
+    pub(crate) revealed: Vec<(String, Secret)>,
+}
+
+/// What a new sandbox hands to the runtime. A socket passes descriptors as a list, and only this knows its order.
+pub(crate) struct Descriptors {
+    /// Where seccomp holds the system calls that it does not allow.
+    pub(crate) held_calls: OwnedFd,
+    /// A pidfd of the sandbox's process 1.
+    pub(crate) init: OwnedFd,
+    pub(crate) proc: OwnedFd,
+    pub(crate) mountinfo: OwnedFd,
+    pub(crate) scratch: OwnedFd,
+    /// Takes [`Start`].
+    pub(crate) start: OwnedFd,
+    pub(crate) stdin: OwnedFd,
+    pub(crate) stdout: OwnedFd,
+    pub(crate) stderr: OwnedFd,
+    /// The name server's socket.
+    pub(crate) names: OwnedFd,
+    pub(crate) listeners: Vec<OwnedFd>,
+}
+
+impl Descriptors {
+    pub(crate) fn into_list(self) -> Vec<OwnedFd> {
+        let Self { held_calls, init, proc, mountinfo, scratch, start, stdin, stdout, stderr, names, listeners } = self;
+        let fixed = [held_calls, init, proc, mountinfo, scratch, start, stdin, stdout, stderr, names];
+        fixed.into_iter().chain(listeners).collect()
+    }
+
+    pub(crate) fn from_list(mut list: Vec<OwnedFd>) -> io::Result<Self> {
+        let listeners = list.split_off(list.len().min(10));
+        // The kernel leaves out those that the receiver has no room for.
+        let [held_calls, init, proc, mountinfo, scratch, start, stdin, stdout, stderr, names] =
+            list.try_into().map_err(|_| io::Error::other("the runtime is out of file descriptors"))?;
+        Ok(Self { held_calls, init, proc, mountinfo, scratch, start, stdin, stdout, stderr, names, listeners })
+    }
+}

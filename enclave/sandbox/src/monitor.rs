@@ -1,0 +1,168 @@
+//! Watches one sandbox until it ends: its reports, its blocked system calls, its limits and its drift.
+
+use std::os::fd::OwnedFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::process::Signal;
+use strongroom_protocol::deployment::Limits;
+use strongroom_protocol::descriptors::AsyncPackets;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use crate::census::Window;
+use crate::cgroup::Cgroup;
+use crate::ending::{Ending, Limit};
+use crate::messages::Report;
+use crate::sandbox::{Observer, RESULT_TIME};
+use crate::{sys, syscalls};
+
+/// Without cgroups this bounds how far a tool can overshoot its memory. Most calls end before the first look.
+const BUSY_WITHOUT_CGROUPS: Duration = Duration::from_millis(15);
+const BUSY: Duration = Duration::from_millis(100);
+const IDLE: Duration = Duration::from_secs(1);
+
+/// What a sandbox's handle and its monitor share.
+pub(crate) struct Shared {
+    pub(crate) init: OwnedFd,
+    pub(crate) window: Window,
+    pub(crate) busy: watch::Sender<bool>,
+    pub(crate) ending: watch::Sender<Option<Ending>>,
+    /// Processor time, in milliseconds, that does not count against the present call.
+    pub(crate) cpu_spent_before: AtomicU64,
+}
+
+impl Shared {
+    /// The first ending stands, and whoever gave it kills the sandbox.
+    pub(crate) fn end(&self, ending: Ending) {
+        if self.record(ending) {
+            self.kill();
+        }
+    }
+
+    fn record(&self, ending: Ending) -> bool {
+        self.ending.send_if_modified(|slot| slot.is_none() && slot.replace(ending).is_none())
+    }
+
+    /// Killing a PID namespace's first process kills all of it.
+    fn kill(&self) {
+        let _ = rustix::process::pidfd_send_signal(&self.init, Signal::KILL);
+    }
+}
+
+pub(crate) struct Monitor {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) control: AsyncPackets,
+    pub(crate) held_calls: AsyncFd<OwnedFd>,
+    pub(crate) cgroup: Option<Cgroup>,
+    pub(crate) limits: Limits,
+    pub(crate) observer: Arc<dyn Observer>,
+}
+
+impl Monitor {
+    pub(crate) async fn run(self) {
+        let mut busy = self.shared.busy.subscribe();
+        let mut next_look = Instant::now() + self.interval(*busy.borrow_and_update());
+        let mut is_empty = false;
+        let ending = loop {
+            tokio::select! {
+                report = self.control.receive() => {
+                    let report = report.ok().map(|(report, _)| report);
+                    is_empty = matches!(report, Some(Report::Exited { stragglers: false, .. }));
+                    break self.conclude(report);
+                }
+                name = self.next_blocked_call() => self.observer.blocked(name),
+                _ = busy.changed() => next_look = next_look.min(Instant::now() + self.interval(*busy.borrow())),
+                () = tokio::time::sleep_until(next_look) => {
+                    if let Some(ending) = self.inspect(0) {
+                        break ending;
+                    }
+                    next_look = Instant::now() + self.interval(*busy.borrow());
+                }
+            }
+        };
+        if let Ending::Drift(what) = &ending {
+            self.observer.drifted(what);
+        }
+        self.shared.record(ending);
+        if is_empty {
+            tokio::time::sleep(RESULT_TIME).await;
+        }
+        self.shared.kill();
+    }
+
+    fn interval(&self, busy: bool) -> Duration {
+        match (busy, &self.cgroup) {
+            (true, None) => BUSY_WITHOUT_CGROUPS,
+            (true, Some(_)) => BUSY,
+            (false, _) => IDLE,
+        }
+    }
+
+    fn conclude(&self, report: Option<Report>) -> Ending {
+        match report {
+            Some(Report::Exited { status, stragglers }) => {
+                // The tool itself has gone, and counted while it ran.
+                let overrun = if stragglers { self.inspect(1) } else { self.limit_recorded() };
+                overrun.unwrap_or(Ending::Exited(ExitStatus::from_raw(status)))
+            }
+            Some(Report::NotExecutable(cause)) => Ending::NotExecutable(cause),
+            _ => self.limit_recorded().unwrap_or(Ending::Killed),
+        }
+    }
+
+    /// The limits whose passing leaves a mark.
+    fn limit_recorded(&self) -> Option<Ending> {
+        let scratch = self.shared.window.scratch_is_full().then_some(Limit::Scratch);
+        scratch.or_else(|| self.cgroup.as_ref()?.limit_hit()).map(Ending::Limit)
+    }
+
+    fn inspect(&self, uncounted_tasks: u32) -> Option<Ending> {
+        if let Some(ending) = self.limit_recorded() {
+            return Some(ending);
+        }
+        let Shared { window, cpu_spent_before, .. } = &*self.shared;
+        let census = window.census().ok()?;
+        if let Some(what) = census.drift {
+            return Some(Ending::Drift(what));
+        }
+        if self.cgroup.is_some() {
+            return None;
+        }
+        let Limits { memory, processes, time_ms, cpu_millis, .. } = self.limits;
+        let cpu = (census.cpu.as_millis() as u64).saturating_sub(cpu_spent_before.load(Ordering::Relaxed));
+        let limit = if census.tasks + uncounted_tasks > processes {
+            Limit::Processes
+        } else if census.resident > memory && window.exact_memory(&census) > memory {
+            Limit::Memory
+        } else if cpu > time_ms.saturating_mul(cpu_millis.into()) / 1000 + BUSY.as_millis() as u64 {
+            // Nothing can slow a tool down here, so it gets what its rate would add up to in its time.
+            Limit::Cpu
+        } else {
+            return None;
+        };
+        Some(Ending::Limit(limit))
+    }
+
+    async fn next_blocked_call(&self) -> &'static str {
+        while let Ok(mut ready) = self.held_calls.readable().await {
+            let mut listener = [PollFd::new(self.held_calls.get_ref(), PollFlags::IN)];
+            let _ = rustix::event::poll(&mut listener, Some(&Default::default()));
+            if listener[0].revents().contains(PollFlags::IN) {
+                if let Ok(number) = sys::refuse_held_call(self.held_calls.get_ref()) {
+                    return syscalls::name(number);
+                }
+            } else if ready.ready().is_read_closed() {
+                break;
+            } else {
+                ready.clear_ready();
+            }
+        }
+        std::future::pending().await
+    }
+}

@@ -1,0 +1,140 @@
+//! One sandbox, as the runtime holds it.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use strongroom_protocol::deployment::Limits;
+use strongroom_protocol::descriptors::AsyncPackets;
+use strongroom_protocol::{Check, Failure, Secret, wire};
+use tokio::io::AsyncWriteExt;
+use tokio::net::unix::pipe;
+use tokio::net::{TcpListener, UdpSocket};
+use tokio::sync::watch;
+use zeroize::Zeroizing;
+
+use crate::census::Window;
+use crate::cgroup::Cgroup;
+use crate::ending::Ending;
+use crate::messages::{Descriptors, Start};
+use crate::monitor::{Monitor, Shared};
+use crate::sys;
+
+/// Taking an empty sandbox down, and making the next, wait this long after a call, so that its result leaves first.
+pub const RESULT_TIME: Duration = Duration::from_millis(1);
+/// Hears of what happens in a sandbox, for the record.
+pub trait Observer: Send + Sync {
+    fn blocked(&self, system_call: &'static str);
+    fn drifted(&self, what: &str);
+}
+
+/// A sandbox whose program waits to be started, or runs. Dropping it kills all that is in it.
+pub struct Sandbox {
+    shared: Arc<Shared>,
+    unstarted: Option<(pipe::Sender, Stdio)>,
+    limits: Limits,
+}
+
+/// The program's standard streams.
+pub struct Stdio {
+    pub stdin: pipe::Sender,
+    pub stdout: pipe::Receiver,
+    pub stderr: pipe::Receiver,
+}
+
+/// Sockets in the sandbox's network namespace, for the gateway to serve.
+pub struct Sockets {
+    pub names: UdpSocket,
+    /// In the blueprint's order.
+    pub listeners: Vec<TcpListener>,
+}
+
+impl Sandbox {
+    pub(crate) fn new(
+        control: AsyncPackets,
+        passed: Vec<OwnedFd>,
+        cgroup: Option<Cgroup>,
+        limits: Limits,
+        observer: Arc<dyn Observer>,
+    ) -> io::Result<(Self, Sockets)> {
+        let passed = Descriptors::from_list(passed)?;
+        let nonblocking = |descriptor: OwnedFd| rustix::io::ioctl_fionbio(&descriptor, true).map(|()| descriptor);
+        let held_calls = sys::watch_readable(passed.held_calls)?;
+        let shared = Arc::new(Shared {
+            init: passed.init,
+            window: Window { proc: passed.proc, mountinfo: passed.mountinfo, scratch: passed.scratch },
+            busy: watch::Sender::new(false),
+            ending: watch::Sender::new(None),
+            cpu_spent_before: 0.into(),
+        });
+        let start = pipe::Sender::from_owned_fd_unchecked(nonblocking(passed.start)?)?;
+        let stdio = Stdio {
+            stdin: pipe::Sender::from_owned_fd_unchecked(nonblocking(passed.stdin)?)?,
+            stdout: pipe::Receiver::from_owned_fd_unchecked(nonblocking(passed.stdout)?)?,
+            stderr: pipe::Receiver::from_owned_fd_unchecked(nonblocking(passed.stderr)?)?,
+        };
+        let names = UdpSocket::from_std(nonblocking(passed.names)?.into())?;
+        let listen = |socket| TcpListener::from_std(nonblocking(socket)?.into());
+        let listeners = passed.listeners.into_iter().map(listen).collect::<io::Result<_>>()?;
+        tokio::spawn(Monitor { shared: shared.clone(), control, held_calls, cgroup, limits, observer }.run());
+        Ok((Self { shared, unstarted: Some((start, stdio)), limits }, Sockets { names, listeners }))
+    }
+
+    /// Executes the program, with `revealed` added to its environment. A sandbox starts once.
+    pub async fn start(&mut self, revealed: Vec<(String, Secret)>) -> Result<Stdio, Failure> {
+        let (mut start, stdio) = self.unstarted.take().expect("a sandbox is started once");
+        self.shared.busy.send_replace(true);
+        match start.write_all(&Zeroizing::new(wire::encode(&Start { revealed }))).await {
+            Ok(()) => Ok(stdio),
+            Err(_) => Err(self.failure().await),
+        }
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    pub async fn ended(&self) -> Ending {
+        let mut ending = self.shared.ending.subscribe();
+        let ended = ending.wait_for(Option::is_some).await;
+        ended.ok().and_then(|ending| ending.clone()).unwrap_or(Ending::Killed)
+    }
+
+    /// Waits for the end of a program that should have gone on running, and says what became of it.
+    pub async fn failure(&self) -> Failure {
+        let early = || Failure::tool(Check::ExitStatus, "the tool exited before it answered");
+        self.ended().await.failure(&self.limits).unwrap_or_else(early)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.shared.ending.borrow().is_some()
+    }
+
+    /// Kills all that is in the sandbox. `ending` stands unless it had ended already.
+    pub fn end(&self, ending: Ending) {
+        self.shared.end(ending);
+    }
+
+    /// A running program that waits for a call is looked at less often, and starts that call with a full CPU budget.
+    /// Returns the memory that it holds.
+    pub fn rest(&self) -> u64 {
+        self.shared.busy.send_replace(false);
+        let Some(census) = self.unstarted.is_none().then(|| self.shared.window.census().ok()).flatten() else {
+            return 0;
+        };
+        self.shared.cpu_spent_before.store(census.cpu.as_millis() as u64, Ordering::Relaxed);
+        census.resident
+    }
+
+    pub fn wake(&self) {
+        self.shared.busy.send_replace(true);
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        self.end(Ending::Killed);
+    }
+}

@@ -1,0 +1,127 @@
+//! The runtime's handle on the spawner.
+
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::Arc;
+
+use rustix::fs::MemfdFlags;
+use strongroom_protocol::deployment::Limits;
+use strongroom_protocol::descriptors::{self, AsyncPackets};
+use strongroom_protocol::{Check, Digest, Failure, wire};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::{Child, Command};
+use tokio::sync::Mutex;
+
+use crate::cgroup::Cgroup;
+use crate::messages::{Blueprint, Done, Order, Report, SPAWNER_ARGUMENT};
+use crate::sandbox::{Observer, Sandbox, Sockets};
+
+const MAX_ARCHIVE_BYTES: u64 = 8 << 30;
+
+pub struct Spawner {
+    orders: AsyncPackets,
+    process: Mutex<Child>,
+    cgroups: Option<PathBuf>,
+    blueprints: Vec<Limits>,
+}
+
+#[derive(Clone, Copy)]
+pub struct BlueprintId(usize);
+
+fn unavailable(cause: impl ToString) -> Failure {
+    let message = format!("sandboxes cannot be made: {}; `strongroom doctor` shows the fix", cause.to_string());
+    Failure::unavailable(Check::Sandbox, message)
+}
+
+impl Spawner {
+    /// Runs this same executable afresh, with an empty environment. Sandboxes' cgroups are made under `cgroups`.
+    pub async fn start(cgroups: Option<PathBuf>) -> Result<Self, Failure> {
+        let (ours, theirs) = descriptors::packet_pair().map_err(unavailable)?;
+        let process = Command::new("/proc/self/exe")
+            .arg0("strongroom")
+            .arg(SPAWNER_ARGUMENT)
+            .env_clear()
+            .current_dir("/")
+            .stdin(theirs)
+            .stdout(Stdio::null())
+            .kill_on_drop(true)
+            .spawn()
+            .map_err(unavailable)?;
+        let orders = AsyncPackets::new(ours).map_err(unavailable)?;
+        let spawner = Self { orders, process: process.into(), cgroups, blueprints: Vec::new() };
+        spawner.carry_out(Order::Begin { cgroups: spawner.cgroups.is_some() }, None).await?;
+        Ok(spawner)
+    }
+
+    pub async fn exited(&self) -> Failure {
+        let _ = self.process.lock().await.wait().await;
+        Failure::unavailable(Check::Sandbox, "the sandbox spawner has died")
+    }
+
+    /// Ends the spawner and, with it, every sandbox, and waits until they have gone.
+    pub async fn stop(&self) {
+        self.orders.close();
+        self.exited().await;
+    }
+
+    /// Takes the whole archive into RAM and checks that copy, so that only checked bytes are ever parsed.
+    pub async fn unpack(&self, digest: Digest, source: impl AsyncRead + Unpin) -> Result<(), Failure> {
+        let unreadable =
+            |error: io::Error| Failure::unavailable(Check::Archive, format!("cannot read archive {digest}: {error}"));
+        let mut copy = memory_file().map_err(unreadable)?;
+        let (mut source, mut buffer) = (source.take(MAX_ARCHIVE_BYTES), vec![0; 256 << 10]);
+        while let read @ 1.. = source.read(&mut buffer).await.map_err(unreadable)? {
+            copy.write_all(&buffer[..read]).map_err(unreadable)?;
+        }
+        let actual = copy.rewind().and_then(|()| Digest::of_reader(&copy)).map_err(unreadable)?;
+        if actual != digest {
+            let message =
+                format!("tool archive {digest} arrived with digest {actual}; launch the build's folder unchanged");
+            return Err(Failure::refused(Check::ArchiveDigest, message));
+        }
+        copy.rewind().map_err(unreadable)?;
+        self.carry_out(Order::Unpack(digest), Some(copy.as_fd())).await
+    }
+
+    /// The blueprint's archives must have been unpacked.
+    pub async fn define(&mut self, blueprint: &Blueprint) -> Result<BlueprintId, Failure> {
+        let mut file = memory_file().map_err(unavailable)?;
+        file.write_all(&wire::encode(blueprint)).and_then(|()| file.rewind()).map_err(unavailable)?;
+        self.carry_out(Order::Define, Some(file.as_fd())).await?;
+        self.blueprints.push(blueprint.limits);
+        Ok(BlueprintId(self.blueprints.len() - 1))
+    }
+
+    pub async fn spawn(&self, id: BlueprintId, observer: Arc<dyn Observer>) -> Result<(Sandbox, Sockets), Failure> {
+        let limits = self.blueprints[id.0];
+        let spawned = async {
+            let cgroup = self.cgroups.as_deref().map(|parent| Cgroup::new(parent, &limits)).transpose()?;
+            let entrance = cgroup.as_ref().map(Cgroup::entrance).transpose()?;
+            let control = self.order(Order::Spawn { blueprint: id.0 }, entrance.as_ref().map(File::as_fd)).await?;
+            match control.receive().await? {
+                (Report::Ready, passed) => Sandbox::new(control, passed, cgroup, limits, observer),
+                (Report::Unavailable(cause), _) => Err(io::Error::other(cause)),
+                _ => Err(io::Error::other("a sandbox ended while it was being made")),
+            }
+        };
+        spawned.await.map_err(unavailable)
+    }
+
+    async fn order(&self, order: Order, file: Option<BorrowedFd<'_>>) -> io::Result<AsyncPackets> {
+        let (ours, theirs) = descriptors::packet_pair()?;
+        self.orders.send(&order, &[theirs.as_fd()].into_iter().chain(file).collect::<Vec<_>>()).await?;
+        AsyncPackets::new(ours)
+    }
+
+    async fn carry_out(&self, order: Order, file: Option<BorrowedFd<'_>>) -> Result<(), Failure> {
+        let answer = self.order(order, file).await.map_err(unavailable)?;
+        answer.receive::<Done>().await.map_err(unavailable)?.0.map_err(unavailable)
+    }
+}
+
+fn memory_file() -> io::Result<File> {
+    Ok(rustix::fs::memfd_create("strongroom", MemfdFlags::CLOEXEC)?.into())
+}

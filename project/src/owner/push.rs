@@ -1,0 +1,120 @@
+//! From a manifest and a build to a push.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use strongroom_client::owner::{Build, Client, Push, Terms, Workload};
+use strongroom_image::Manifest;
+use strongroom_local::{files, note};
+use strongroom_protocol::boot::{Reference, files as built};
+use strongroom_protocol::deployment::{self, Deployment};
+use strongroom_protocol::{Check, Digest, Failure};
+
+use super::secrets;
+
+pub fn read_build(manifest: &Manifest, folder: &Path) -> Result<(Build, Deployment), Failure> {
+    let (reference_path, deployment_path) = (folder.join(built::REFERENCE), folder.join(built::DEPLOYMENT));
+    if !reference_path.exists() {
+        return Err(Failure::usage(
+            Check::Input,
+            format!("there is no build in {}; run `strongroom build`", folder.display()),
+        ));
+    }
+    let reference: Reference = files::read_versioned(&reference_path, Reference::VERSION)?;
+    let bytes = files::read(&deployment_path, deployment::MAX_BYTES)?;
+    if Digest::of(&bytes) != reference.deployment_digest {
+        return Err(files::unreadable(&deployment_path, "it was changed after the build; build again"));
+    }
+    let deployment = Deployment::parse(&bytes).map_err(|error| files::unreadable(&deployment_path, error))?;
+    if deployment.name != manifest.name {
+        let (folder, name) = (folder.display(), &deployment.name);
+        return Err(
+            manifest.error(format!("this is deployment `{}`, and {folder} is a build of `{name}`", manifest.name))
+        );
+    }
+    let build = Build {
+        reference,
+        secrets: deployment.secrets().into_iter().map(String::from).collect(),
+        masked: deployment.masked_secrets().into_iter().map(String::from).collect(),
+        callers: deployment.callers.iter().map(|(name, caller)| (name.clone(), caller.key)).collect(),
+        granted: deployment.callers.iter().map(|(name, caller)| (name.clone(), caller.tools.clone())).collect(),
+        tools: deployment.tools.keys().chain(deployment.programs.keys()).cloned().collect(),
+    };
+    Ok((build, deployment))
+}
+
+/// Refuses a build that would still allow what the manifest has since taken away.
+pub fn read_current_build(manifest: &Manifest, folder: &Path) -> Result<(Build, Deployment), Failure> {
+    let (build, deployment) = read_build(manifest, folder)?;
+    let Some(table) = strongroom_image::build::changed_since(manifest, folder, &build.reference, &deployment)? else {
+        return Ok((build, deployment));
+    };
+    Err(stale(manifest, folder, &table))
+}
+
+/// Not for the builds of `up`, which list its own broker.
+pub fn check_broker_keys(manifest: &Manifest, folder: &Path, built: &Deployment) -> Result<(), Failure> {
+    let listed = &manifest.broker.keys;
+    if !listed.iter().all(|key| built.broker_keys.contains(key)) {
+        return Err(stale(manifest, folder, "broker"));
+    }
+    // Allowed, as that is how a rotation takes the old key out of the connection file.
+    for key in built.broker_keys.iter().filter(|key| !listed.is_empty() && !listed.contains(key)) {
+        note(format_args!(
+            "warning: this build's enclaves still believe the broker key {key}; build again to end that"
+        ));
+    }
+    Ok(())
+}
+
+fn stale(manifest: &Manifest, folder: &Path, table: &str) -> Failure {
+    let (folder, path) = (folder.display(), manifest.path.display());
+    let remedy = "build again, or give --manifest the one that it was built from";
+    Failure::usage(Check::StaleBuild, format!("[{table}] in {path} is not as in the build in {folder}; {remedy}"))
+}
+
+/// The manifest's workloads.
+pub fn workloads(manifest: &Manifest) -> BTreeMap<String, Arc<Workload>> {
+    let pushed = manifest.workloads.iter().map(|(name, workload)| {
+        (name.clone(), Arc::new(Workload { policy: workload.policy.clone(), secrets: workload.secrets.clone() }))
+    });
+    pushed.collect()
+}
+
+/// Reads the secrets that `build` and `workloads` use, and no others. The serial, the overlap and the manifest's age are
+/// left at 0.
+pub async fn prepare(
+    manifest: &Manifest,
+    build: Option<Build>,
+    workloads: BTreeMap<String, Arc<Workload>>,
+) -> Result<Push, Failure> {
+    prepare_with(manifest, build, workloads, &secrets::Values::new()).await
+}
+
+/// As [`prepare`], without reading the secrets that are `known`.
+pub async fn prepare_with(
+    manifest: &Manifest,
+    build: Option<Build>,
+    workloads: BTreeMap<String, Arc<Workload>>,
+    known: &secrets::Values,
+) -> Result<Push, Failure> {
+    let of_workloads = workloads.values().flat_map(|workload| &workload.secrets);
+    let used = BTreeSet::from_iter(build.iter().flat_map(|build| &build.secrets).chain(of_workloads));
+    let secrets = secrets::read(manifest, used, known).await?;
+    let (broker, usual) = (&manifest.broker, Terms::default());
+    let terms = Terms {
+        lease_ms: broker.lease.map_or(usual.lease_ms, |time| time.as_millis() as u64),
+        approval_timeout_ms: broker.approval_timeout.map_or(usual.approval_timeout_ms, |time| time.as_millis() as u64),
+        max_calls: broker.lease_calls.map_or(usual.max_calls, u64::from),
+        max_requests: broker.lease_requests.map_or(usual.max_requests, u64::from),
+    };
+    let (name, policy) = (manifest.name.clone(), manifest.policy.clone());
+    let build = build.map(Arc::new);
+    Ok(Push { name, serial: 0, overlap_ms: 0, manifest_age_ms: 0, build, policy, workloads, secrets, terms })
+}
+
+/// The one after the broker's. Of two pushes that race for it, one is refused.
+pub async fn next_serial(client: &mut Client, name: &str) -> Result<u64, Failure> {
+    Ok(client.list().await?.get(name).map_or(1, |newest| newest + 1))
+}

@@ -1,0 +1,288 @@
+//! What an owner and a broker say to each other, over [`crate::tls::Purpose::Owner`].
+//!
+//! The broker speaks first: `Ok(())`, or a failure for a key that is no owner's. Then each [`Request`] gets a
+//! `Result<Response, Failure>`. No response has a place for a secret.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use strongroom_attestation::Policy;
+
+use crate::admission::{ApprovalRequest, Subject, Verdict};
+use crate::boot::{Mode, Reference};
+use crate::call::ToolStatus;
+use crate::checkpoint::Checkpoint;
+use crate::{Digest, PublicKey, Secret};
+
+pub const MAX_REQUEST_BYTES: usize = 24 << 20;
+pub const MAX_RESPONSE_BYTES: usize = 128 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// The names of this owner's deployments, each with the serial of its newest push.
+    List,
+    Status {
+        deployment: String,
+    },
+    Push(Box<Push>),
+    Revoke {
+        deployment: String,
+        subject: Subject,
+        undo: bool,
+    },
+    /// Lets a restored deployment release again.
+    Resume {
+        deployment: String,
+    },
+    Settle {
+        id: String,
+        approve: bool,
+    },
+    /// With `wait`, the answer is held back for a while if there is no new entry.
+    Log {
+        after: u64,
+        wait: bool,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Response {
+    List(BTreeMap<String, u64>),
+    Status(Box<Status>),
+    Pushed(Pushed),
+    /// False if it stood so already.
+    Revoked(bool),
+    /// False if it did not wait for that.
+    Resumed(bool),
+    Settled(Box<Approval>),
+    Log(Box<Page>),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Push {
+    pub name: String,
+    pub serial: u64,
+    /// How long the builds of earlier pushes are still admitted.
+    pub overlap_ms: u64,
+    /// How long ago the manifest was last edited, so that the two clocks need not agree. With 0 the push may give back
+    /// anything that earlier ones removed.
+    pub manifest_age_ms: u64,
+    pub build: Option<Arc<Build>>,
+    /// The manifest's `[policy]`.
+    pub policy: Option<Policy>,
+    pub workloads: BTreeMap<String, Arc<Workload>>,
+    pub secrets: BTreeMap<String, Arc<Secret>>,
+    pub terms: Terms,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Build {
+    pub reference: Reference,
+    pub secrets: BTreeSet<String>,
+    /// Those of `secrets` that its gateway masks.
+    pub masked: BTreeSet<String>,
+    pub callers: BTreeMap<String, PublicKey>,
+    /// Each caller's tools.
+    pub granted: BTreeMap<String, BTreeSet<String>>,
+    /// With its servers.
+    pub tools: BTreeSet<String>,
+}
+
+impl Build {
+    pub fn caller_with(&self, key: &PublicKey) -> Option<&String> {
+        self.callers.iter().find_map(|(name, own)| (own == key).then_some(name))
+    }
+
+    pub fn tools_of(&self, caller: &str) -> &BTreeSet<String> {
+        static NONE: BTreeSet<String> = BTreeSet::new();
+        self.granted.get(caller).unwrap_or(&NONE)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Workload {
+    pub policy: Policy,
+    pub secrets: BTreeSet<String>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Terms {
+    pub lease_ms: u64,
+    pub max_calls: u64,
+    pub max_requests: u64,
+    pub approval_timeout_ms: u64,
+}
+
+impl Default for Terms {
+    fn default() -> Self {
+        Self { lease_ms: 300_000, max_calls: 100_000, max_requests: 1_000_000, approval_timeout_ms: 300_000 }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Pushed {
+    pub changed_secrets: BTreeSet<String>,
+    /// What an earlier push had removed, in words.
+    pub given_back: BTreeSet<String>,
+    /// Connected enclaves that had not taken the push when the broker stopped waiting for them.
+    pub behind: Vec<String>,
+    /// See [`Status::restored`].
+    pub restored: bool,
+    pub revoked: BTreeSet<Subject>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub name: String,
+    /// Who first pushed it.
+    pub owner: Option<String>,
+    /// The store was restored, and nothing is released until an owner resumes this deployment.
+    pub restored: bool,
+    pub emulated: bool,
+    pub serial: u64,
+    pub pushed: String,
+    pub releases: Vec<ReleaseStatus>,
+    pub secrets: BTreeSet<String>,
+    pub revoked: BTreeSet<Subject>,
+    pub enclaves: Vec<EnclaveStatus>,
+    /// The latest enclaves whose record is not whole.
+    #[serde(default)]
+    pub unfinished: Vec<Unfinished>,
+    #[serde(default)]
+    pub unlisted_unfinished: u64,
+    /// Those that will time out first.
+    pub approvals: Vec<Approval>,
+    pub unlisted_approvals: usize,
+    /// The latest, newest first.
+    pub refusals: Vec<TimedRefusal>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ReleaseStatus {
+    pub serial: u64,
+    pub digest: Option<Digest>,
+    pub launch_digest: Option<String>,
+    pub mode: Option<Mode>,
+    pub workloads: BTreeSet<String>,
+    pub retires: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct EnclaveStatus {
+    pub id: String,
+    pub state: EnclaveState,
+    pub workload: Option<String>,
+    pub digest: Digest,
+    pub mode: Mode,
+    pub serial: u64,
+    /// The broker that it is connected to.
+    pub broker: Option<String>,
+    pub admitted: String,
+    pub lease_end: String,
+    pub receipts: u64,
+    pub tools: BTreeMap<String, ToolStatus>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EnclaveState {
+    Connected,
+    /// Its lease still runs.
+    Disconnected,
+    Revoked,
+    Expired,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TimedRefusal {
+    pub time: String,
+    /// Absent if the enclave named no deployment that the broker knows.
+    pub deployment: Option<String>,
+    #[serde(flatten)]
+    pub refusal: Refusal,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Page {
+    pub entries: Vec<(u64, String)>,
+    /// Of the newest entry in the log, which may be on a later page.
+    pub checkpoint: Checkpoint,
+}
+
+/// Why an enclave was not admitted, in full. The enclave itself learns only `check`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Refusal {
+    pub enclave: String,
+    pub address: String,
+    pub check: String,
+    pub message: String,
+    /// Refusals since the last one logged that came too fast to be logged themselves.
+    pub unlogged: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Settlement {
+    Approved,
+    Denied,
+    TimedOut,
+    Withdrawn,
+}
+
+/// A request that waits for the owner, or did.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Approval {
+    pub deployment: String,
+    pub enclave: PublicKey,
+    pub request: ApprovalRequest,
+    pub deadline_ms: u64,
+    pub settlement: Option<Settlement>,
+}
+
+impl Approval {
+    /// What the owner types. It follows from the enclave and the exact request, so it can approve nothing else.
+    pub fn id(&self) -> String {
+        hex::encode(&Digest::of_parts([&self.enclave.0[..], &self.request.digest().0]).0[..12])
+    }
+
+    pub fn verdict(&self) -> Option<Verdict> {
+        self.settlement.map(|settlement| match settlement {
+            Settlement::Approved => Verdict::Approved,
+            Settlement::Denied | Settlement::Withdrawn => Verdict::Denied,
+            Settlement::TimedOut => Verdict::TimedOut,
+        })
+    }
+}
+
+/// An enclave whose record is not whole.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Unfinished {
+    pub enclave: String,
+    pub deployment: String,
+    pub ending: Ending,
+    pub lease_end: String,
+    pub calls_without_receipt: Vec<LostCalls>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    /// It lost its connection without finishing. Its lease still runs, so it may come back.
+    CutOff,
+    /// Its lease is over, and it never finished.
+    Unclean,
+    /// It finished, and the log lacks receipts all the same, as after a restore.
+    Finished,
+}
+
+/// One call, or a run of calls of which only the numbers are known.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LostCalls {
+    pub call: u64,
+    pub last_call: u64,
+    pub caller: Option<String>,
+    pub tool: Option<String>,
+    /// How many `write` entries the call has.
+    pub writes: Option<u64>,
+}
