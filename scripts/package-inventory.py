@@ -137,9 +137,9 @@ def licences(components: list[Component]) -> str:
 
 def main(mirror: str, image: str, folder: str) -> None:
     by_purl: dict[str, Component] = {}
-    product, runner = (add_crates(by_purl, *program) for program in PROGRAMS)
+    product, *programs = (add_crates(by_purl, *program) for program in PROGRAMS)
     others = [firmware(mirror, Path(image)), standard_library()]
-    product.needs |= {component.purl for component in [runner, *others]}
+    product.needs |= {component.purl for component in [*programs, *others]}
     components = sorted([*by_purl.values(), *others], key=lambda component: component.purl)
 
     Path(folder, "sbom.cdx.json").write_text(bill_of_materials(product, components))

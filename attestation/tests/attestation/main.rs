@@ -1,5 +1,6 @@
 //! Real evidence, and evidence from OpenSSL and swtpm with one thing changed.
 
+mod admission;
 mod azure;
 mod chain;
 mod corpus;
