@@ -28,7 +28,8 @@ struct Part(&'static str, &'static str);
 
 const BROKER: Part = Part("the broker", "upgrade the broker");
 const ENCLAVE: Part = Part("the enclave", "build it again with the newer release, then push and launch that build");
-const ATTESTER: Part = Part("the enclave", "build, push and launch it again with the newer release, or upgrade `exec`");
+const ATTESTER: Part =
+    Part("the enclave or `exec`", "build, push and launch the enclave again with the newer release, or upgrade `exec`");
 const OWNER: Part = Part("the owner's command", "upgrade `strongroom` on the owner's machine");
 const CALLER: Part = Part("the caller", "upgrade `strongroom` on the caller's machine");
 const LAUNCHER: Part = Part("the launcher", "upgrade `strongroom` on the host");

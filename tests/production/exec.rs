@@ -82,6 +82,17 @@ fn start(site: &Site, exec: &str, marker: &str) -> Daemon {
 }
 
 #[test]
+fn a_broker_that_cannot_be_used_is_named() {
+    let site = site("5m");
+    let exec = || site.run("exec --config vm.toml -- true");
+    let address = site.at(ADMISSION).to_string();
+    assert!(exec().reported(4, "broker").contains(&address));
+    let _broker = site.serve();
+    site.replace("vm.toml", &site.broker_key.to_string(), &site.key("agent.key").public().to_string());
+    assert!(exec().reported(3, "broker_key").contains(&address));
+}
+
+#[test]
 fn a_revocation_ends_the_program_and_all_that_it_started() {
     let site = site("1h");
     let (_broker, (exec, marker)) = (site.serve(), daemonising(&site));

@@ -60,6 +60,17 @@ fn a_guest_without_a_tpm_serves_and_stops_when_asked() {
 }
 
 #[test]
+fn a_guest_whose_clock_is_behind_keeps_its_first_lease() {
+    let Some(owner) = Owner::new() else { return };
+    owner.build("vm");
+    let broker = owner.push();
+    let launcher = Daemon::start(owner.with_qemu(owner.launch(&broker), ":", "-rtc base=2020-01-01"));
+    assert_eq!(owner.call(&launcher.line_with("ready: ")), "has the secret\n");
+    let log = owner.log(&broker);
+    assert_eq!(log.iter().filter(|entry| entry["kind"] == "admission").count(), 1, "{log:?}");
+}
+
+#[test]
 fn a_missing_program_is_named_with_its_fix() {
     let Some(owner) = Owner::new() else { return };
     owner.build("vm");

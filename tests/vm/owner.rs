@@ -107,6 +107,12 @@ impl Owner {
         self.ok(&format!("status --broker {} --key owner.key", broker.owners))["deployments"][0].clone()
     }
 
+    pub(crate) fn log(&self, broker: &Broker) -> Vec<Value> {
+        let export = format!("audit export --broker {} --key owner.key", broker.owners);
+        let exported = Ran::of(&mut self.line(&export)).succeeded();
+        exported.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
     pub(crate) fn launch(&self, broker: &Broker) -> Command {
         self.line(&format!("launch dist --listen 127.0.0.1:0 --broker {}", broker.admission))
     }

@@ -24,6 +24,8 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 const MIN_ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(3);
+/// The pause between tries shrinks to this as a lease runs out.
+const URGENT_RETRY: Duration = Duration::from_millis(100);
 /// After a refusal, for the broker to take the last reports.
 const HAND_IN_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -80,6 +82,11 @@ fn not_connected(error: io::Error) -> Ended {
     Mismatch::behind(&error).map_or_else(|| unreachable(error), |mismatch| Ended::Setback(mismatch.into()))
 }
 
+/// Backing off must not cost a lease that a broker is back in time to renew.
+fn pause(retry: Duration, time_left: Option<Duration>) -> Duration {
+    time_left.map_or(retry, |left| retry.min(URGENT_RETRY.max(left / 20)))
+}
+
 impl<'a, H: Holder> Keeper<'a, H> {
     /// The lease is for `key`, and must come from one of `brokers`.
     pub fn new(holder: &'a H, key: &SigningKey, brokers: Vec<PublicKey>) -> Self {
@@ -104,7 +111,8 @@ impl<'a, H: Holder> Keeper<'a, H> {
                     tracing::debug!(check = %failure.check, "{failure}");
                     holder.on_event(Event::Setback(failure));
                 }
-                sleep(self.retry).await;
+                let time_left = self.term.borrow().as_ref().map(Term::time_left);
+                sleep(pause(self.retry, time_left)).await;
                 self.retry = (self.retry * 2).min(LAST_RETRY);
             }
         };
@@ -214,6 +222,8 @@ impl<'a, H: Holder> Keeper<'a, H> {
         let duration = Duration::from_millis(lease.duration_ms);
         self.retry = FIRST_RETRY;
         self.answer_timeout = (duration / 5).clamp(MIN_ANSWER_TIMEOUT, ANSWER_TIMEOUT);
+        // A term reads the wall clock, so that is set first.
+        self.holder.set_clock(lease.now_ms);
         let term = Term::until(sent + duration);
         let missed_revocations = self.marks.update(&lease);
         self.term.send_replace(Some(term));
@@ -287,5 +297,20 @@ async fn speak(
             },
         };
         wire::send(&mut writer, &message).await.map_err(unreachable)?;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_second_of_a_lease_has_tries_for_several_brokers() {
+        for lease in [1, 12, 300].map(Duration::from_secs) {
+            let tries = std::iter::successors(Some(lease), |left| left.checked_sub(pause(LAST_RETRY, Some(*left))));
+            assert!(tries.filter(|left| *left < Duration::from_secs(1)).count() >= 8, "{lease:?}");
+        }
+        assert_eq!(pause(LAST_RETRY, Some(Duration::from_secs(150))), LAST_RETRY);
+        assert_eq!(pause(LAST_RETRY, None), LAST_RETRY);
     }
 }

@@ -27,6 +27,9 @@ pub trait Holder: Sync {
     /// The holder must stop using what an event takes away before this returns.
     fn on_event(&self, event: Event);
 
+    /// Gives the broker's time, before each lease, to a holder that has no clock that it can trust.
+    fn set_clock(&self, _now_ms: u64) {}
+
     /// Returns when the lease should be renewed ahead of its time.
     fn running_low(&self) -> impl Future<Output = ()> + Send {
         std::future::pending()

@@ -22,6 +22,10 @@ impl Term {
         self.ends <= Instant::now() || self.ends_by_wall_clock <= SystemTime::now()
     }
 
+    pub(super) fn time_left(&self) -> Duration {
+        self.ends.saturating_duration_since(Instant::now())
+    }
+
     pub(super) async fn ended(self) {
         while !self.has_ended() {
             sleep_until(self.ends.min(Instant::now() + WAKE_UP_TIME)).await;

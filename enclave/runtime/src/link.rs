@@ -51,8 +51,6 @@ impl Link<'_> {
         let services = self.services;
         let Grant { lease, proof, .. } = &mut grant;
         services.approvals.set_timeout(Duration::from_millis(lease.approval_timeout_ms));
-        services.clock.set(lease.now_ms);
-        services.machine.set_time(lease.now_ms);
         proof.evidence.report.certificates = std::mem::take(&mut lease.certificates);
         // The log only explains the PCRs, and would make every receipt large.
         if let Some(quote) = &mut proof.evidence.quote {
@@ -91,6 +89,11 @@ impl Holder for Link<'_> {
             Event::Setback(failure) => lease.note_setback(failure),
             Event::Expired => lease.expire(),
         }
+    }
+
+    fn set_clock(&self, now_ms: u64) {
+        self.services.clock.set(now_ms);
+        self.services.machine.set_time(now_ms);
     }
 
     async fn running_low(&self) {

@@ -34,14 +34,17 @@ pub(super) fn hold(source: &Source, used: BTreeSet<String>) -> (Workload<'_>, Le
     (Workload { source, attempts: 0.into(), events: sender }, leases)
 }
 
+impl Workload<'_> {
+    fn address(&self, attempt: usize) -> &str {
+        &self.source.addresses[attempt % self.source.addresses.len()]
+    }
+}
+
 impl Holder for Workload<'_> {
     type Stream = TcpStream;
 
     async fn dial(&self) -> io::Result<TcpStream> {
-        let addresses = &self.source.addresses;
-        let address = &addresses[self.attempts.fetch_add(1, Ordering::Relaxed) % addresses.len()];
-        let stream = TcpStream::connect(address).await;
-        let stream = stream.map_err(|error| io::Error::other(format!("{address}: {error}")))?;
+        let stream = TcpStream::connect(self.address(self.attempts.fetch_add(1, Ordering::Relaxed))).await?;
         stream.set_nodelay(true).map(|()| stream)
     }
 
@@ -51,7 +54,13 @@ impl Holder for Workload<'_> {
         Ok((Attestation { name, deployment: Digest::ZERO, evidence, receipts: ChainHead::EMPTY }, proof))
     }
 
-    fn on_event(&self, event: Event) {
+    fn on_event(&self, mut event: Event) {
+        if let Event::Setback(failure) = &mut event
+            && matches!(failure.check, Check::Broker | Check::BrokerKey | Check::Version)
+        {
+            let address = self.address(self.attempts.load(Ordering::Relaxed).saturating_sub(1));
+            failure.message = format!("{address}: {}", failure.message);
+        }
         let _ = self.events.send(event);
     }
 }
