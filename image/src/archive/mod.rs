@@ -22,7 +22,6 @@ use crate::{disk, progress};
 
 /// Smaller archives are not worth a wait for the disk. One that a crash cut short no longer matches its stamp.
 const SYNCED_FROM_BYTES: u64 = 1 << 20;
-/// The check that an enclave, and a sandbox of the build, give for an archive that is not the one named.
 
 /// Where the cache keeps this archive.
 pub fn path(digest: &Digest) -> Result<PathBuf, Failure> {

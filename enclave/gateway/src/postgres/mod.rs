@@ -139,7 +139,7 @@ impl PostgresProxy {
         let is_its_own = self.open().iter().any(|(opener, progress)| {
             opener.as_ptr() == Arc::as_ptr(tenant) && progress.upgrade().is_some_and(|open| open.key() == Some(key))
         });
-        if is_its_own && (Ledger { proxy: self, tenant: tenant }).list("CANCEL").await.is_ok() {
+        if is_its_own && (Ledger { proxy: self, tenant }).list("CANCEL").await.is_ok() {
             server::cancel(self.dialer.clone(), key).await;
         }
     }

@@ -107,7 +107,7 @@ async fn upstream(stream: tokio::io::DuplexStream, acceptor: TlsAcceptor, steps:
         Ok::<_, Infallible>(Response::new(Full::new(Bytes::from(credentials))))
     };
     let Ok(stream) = acceptor.accept(stream).await else { return };
-    let service = hyper::service::service_fn(|request| answer(request));
+    let service = hyper::service::service_fn(answer);
     let _ = hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
 }
 
