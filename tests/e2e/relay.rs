@@ -50,7 +50,9 @@ fn a_spoilt_link_to_the_caller_is_an_error_until_it_mends() {
 
 #[test]
 fn a_spoilt_link_to_the_broker_is_an_error_until_it_mends() {
-    errs_and_recovers(|hosted| &hosted.to_broker, ALL.map(|mischief| (mischief, &["lease", "token_expired"][..])));
+    // Once the lease has ended, the enclave gives the reason why its latest try failed.
+    let checks = &["lease", "token_expired", "broker"][..];
+    errs_and_recovers(|hosted| &hosted.to_broker, ALL.map(|mischief| (mischief, checks)));
 }
 
 #[test]
