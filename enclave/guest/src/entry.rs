@@ -15,7 +15,7 @@ pub(crate) const LAST_WORDS_TIME: Duration = Duration::from_secs(2);
 
 pub type Allocator = ZeroAlloc<System>;
 
-/// Wipes all memory that is freed. Libraries copy secrets into buffers of their own, such as the scrubber's automaton.
+/// Wipes all memory that is freed. Libraries copy secrets into buffers of their own, such as the scrubber's patterns.
 pub const WIPING_ALLOCATOR: Allocator = ZeroAlloc(System);
 
 /// Runs the platform's `run` as process 1, with the kernel's command line, and then ends the machine.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind, packed};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
@@ -19,34 +19,63 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 pub(crate) struct Matcher {
     /// What its matches are reported as.
     pub(super) name: String,
-    automaton: AhoCorasick,
+    search: Search,
+    pub(super) longest_match: usize,
     pub(super) spans_lines: bool,
 }
 
 impl Matcher {
     pub(crate) fn new(name: &str, secret: &[u8]) -> Self {
-        let mut patterns = Zeroizing::new(Vec::from_iter(secret_parts(secret).into_iter().flat_map(spellings)));
-        patterns.sort();
-        patterns.dedup();
-        // The default, a DFA, takes about 10 KiB for each byte of the secret. The prefilter gives the speed.
-        let built = AhoCorasick::builder()
-            .kind(Some(AhoCorasickKind::ContiguousNFA))
-            .match_kind(MatchKind::LeftmostLongest)
-            .build(patterns.iter());
+        let patterns = patterns(secret);
         Self {
             name: name.into(),
-            automaton: built.expect("secrets are far smaller than an automaton's limits"),
+            search: Search::packed(&patterns).unwrap_or_else(|| Search::automaton(&patterns)),
+            longest_match: patterns.iter().map(Vec::len).max().unwrap_or(0),
             spans_lines: patterns.iter().any(|pattern| pattern.contains(&b'\n')),
         }
     }
 
-    pub(super) fn longest_match(&self) -> usize {
-        self.automaton.max_pattern_len()
+    pub(super) fn find<'a>(&'a self, bytes: &'a [u8], from: usize) -> impl Iterator<Item = Range<usize>> + 'a {
+        std::iter::successors(self.search.first(bytes, from), |last| self.search.first(bytes, last.end))
+    }
+}
+
+/// Left to choose, the library searches for some secrets by single letters, which is a hundred times slower.
+enum Search {
+    Packed(packed::Searcher),
+    Automaton(AhoCorasick),
+}
+
+impl Search {
+    /// Needs a processor with SSSE3 or NEON.
+    fn packed(patterns: &[Vec<u8>]) -> Option<Self> {
+        let mut builder = packed::Config::new().match_kind(packed::MatchKind::LeftmostLongest).builder();
+        builder.extend(patterns).build().map(Self::Packed)
     }
 
-    pub(super) fn find<'a>(&'a self, bytes: &'a [u8], from: usize) -> impl Iterator<Item = Range<usize>> + 'a {
-        self.automaton.find_iter(Input::new(bytes).range(from..)).map(|found| found.range())
+    fn automaton(patterns: &[Vec<u8>]) -> Self {
+        // The default, a DFA, takes about 10 KiB for each byte of the secret.
+        let built = AhoCorasick::builder()
+            .kind(Some(AhoCorasickKind::ContiguousNFA))
+            .match_kind(MatchKind::LeftmostLongest)
+            .build(patterns);
+        Self::Automaton(built.expect("secrets are far smaller than an automaton's limits"))
     }
+
+    fn first(&self, bytes: &[u8], from: usize) -> Option<Range<usize>> {
+        let found = match self {
+            Self::Packed(searcher) => searcher.find_in(bytes, (from..bytes.len()).into()),
+            Self::Automaton(automaton) => automaton.find(Input::new(bytes).range(from..)),
+        };
+        found.map(|found| found.range())
+    }
+}
+
+fn patterns(secret: &[u8]) -> Zeroizing<Vec<Vec<u8>>> {
+    let mut patterns = Zeroizing::new(Vec::from_iter(secret_parts(secret).into_iter().flat_map(spellings)));
+    patterns.sort();
+    patterns.dedup();
+    patterns
 }
 
 /// The whole value, and the parts that an API would quote alone: it drops the `Token` of `Token X`.
@@ -90,4 +119,33 @@ fn spellings(secret: &[u8]) -> Vec<Vec<u8>> {
     }
     let encoded = encoded.into_iter().map(String::into_bytes).filter(|spelling| spelling.len() >= MIN_ENCODED_BYTES);
     encoded.chain((!secret.is_empty()).then(|| secret.to_vec())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(11), ..Default::default() })]
+
+        #[test]
+        fn every_secret_gets_the_fast_search_and_it_finds_what_the_slow_one_does(
+            secret in "(Token )?(id:)?[a-f0-9+/ü]{1,60}",
+            before in "[a-f0-9 ]{0,80}",
+            after in "[a-f0-9 ]{0,80}",
+        ) {
+            let (matcher, patterns) = (Matcher::new("key", secret.as_bytes()), patterns(secret.as_bytes()));
+            prop_assert!(matches!(matcher.search, Search::Packed(_)));
+            let slow = Search::automaton(&patterns);
+            for pattern in patterns.iter() {
+                let text = [before.as_bytes(), pattern, after.as_bytes()].concat();
+                prop_assert!(slow.first(&text, before.len()).is_some());
+                for from in [0, before.len(), before.len() + 1, text.len()] {
+                    prop_assert_eq!(matcher.search.first(&text, from), slow.first(&text, from));
+                }
+            }
+        }
+    }
 }

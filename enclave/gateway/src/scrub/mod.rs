@@ -47,7 +47,7 @@ impl Scrubber {
 
     /// How far a match can reach past any one of its bytes.
     pub(crate) fn reach(&self) -> usize {
-        self.0.iter().map(|matcher| matcher.longest_match().saturating_sub(1)).max().unwrap_or(0)
+        self.0.iter().map(|matcher| matcher.longest_match.saturating_sub(1)).max().unwrap_or(0)
     }
 
     pub fn scrub(&self, bytes: &mut [u8]) -> Masked {
