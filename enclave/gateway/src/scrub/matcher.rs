@@ -128,7 +128,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(11), ..Default::default() })]
+        #![proptest_config(crate::testing::seeded())]
 
         #[test]
         fn every_secret_gets_the_fast_search_and_it_finds_what_the_slow_one_does(
