@@ -97,3 +97,13 @@ place() {
         mv "$2.$$" "$2"
     fi
 }
+
+# Exports STRONGROOM as the full path of the binary to measure: the one that it names, or else a release build.
+release_binary() {
+    if [ -z "${STRONGROOM:-}" ]; then
+        cargo build --quiet --locked --release --bin strongroom
+        STRONGROOM=${CARGO_TARGET_DIR:-target}/release/strongroom
+    fi
+    STRONGROOM=$(realpath "$STRONGROOM")
+    export STRONGROOM
+}
