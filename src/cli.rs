@@ -51,6 +51,7 @@ pub(crate) struct Global {
 enum Command {
     Demo(commands::demo::Args),
     Init(commands::init::Args),
+    Add(commands::add::Args),
     Doctor(commands::doctor::Args),
     Call(commands::call::Args),
     Mcp(commands::mcp::Args),
@@ -115,6 +116,7 @@ fn dispatch(command: Command, global: &Global) -> CommandResult {
         Command::Up(args) => block_on(commands::up::run(args, global)),
         Command::Launch(args) => block_on(commands::launch::run(args, global)),
         Command::Init(args) => commands::init::run(args, global),
+        Command::Add(args) => commands::add::run(args, global),
         Command::Explain(args) => commands::explain::run(args, global),
         Command::Faults(args) => commands::faults::run(args, global),
         Command::Lock(args) => commands::lock::run(args, global),

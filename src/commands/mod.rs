@@ -1,5 +1,6 @@
 //! One module for each command: its arguments, and a `run` that returns a [`crate::outcome::CommandResult`].
 
+pub(crate) mod add;
 pub(crate) mod audit;
 pub(crate) mod broker;
 pub(crate) mod build;

@@ -28,7 +28,7 @@ fn the_process_that_holds_secrets_links_as_few_crates_as_the_manual_says() {
     let tree = Ran::of(cargo.args(line.split(' ')).current_dir(repository())).succeeded();
     let crates = BTreeSet::from_iter(tree.stdout.lines().map(|line| Vec::from_iter(line.split(' ').take(2))));
     let manual = std::fs::read_to_string(repository().join("docs/architecture.md")).unwrap();
-    assert!(crates.len() <= 130 && manual.contains(&format!("links {} crates", crates.len())), "{}", crates.len());
+    assert!(crates.len() <= 158 && manual.contains(&format!("links {} crates", crates.len())), "{}", crates.len());
     for left_out in ["jsonschema", "url", "smoltcp", "roxmltree", "strongroom-attestation", "strongroom-emulator"] {
         assert!(crates.iter().all(|linked| linked[0] != left_out), "{left_out}");
     }

@@ -95,6 +95,7 @@ checks! {
         Version = "version",
             "The two ends of a link run releases that cannot talk to each other. The message says what to upgrade";
         Running = "running", "`strongroom up` already runs for this project";
+        Service = "service", "`add` does not know the service";
         Mcp = "mcp", "The agent's MCP connection to the bridge fails";
         Demo = "demo", "A step of `demo` does not give what it should";
         Doctor = "doctor", "A step of `doctor --boot` fails";
@@ -137,6 +138,11 @@ checks! {
         WeakSecret = "weak_secret", "A value is too short or too plain to be masked safely";
         CallerIsOwner = "caller_is_owner", "A caller has an owner's key, and so could approve its own requests";
         Secret = "secret", "A secret cannot be read from its source, or the broker does not give it";
+        Mint = "mint", "A token service cannot be reached, or gives no token for a minted secret";
+        MintAddress = "mint_address", "The broker's configuration does not let it dial that token service";
+        Login = "login", "`login` fails, or the secret has had no login yet";
+        LoginLost = "login_lost", "The secret's refresh token is spent or withdrawn, so it needs a new login";
+        Federation = "federation", "The broker is not set up to issue federated tokens";
         Settled = "settled", "The request no longer waits for approval";
         Deployment = "deployment", "The broker admits no build with the enclave's name and digest";
         Revoked = "revoked", "The owner has revoked the secret, caller, tool, enclave or deployment";
@@ -216,12 +222,18 @@ checks! {
     "The gateway" {
         Host = "host", "The name is not the host of an upstream that the tool uses";
         Port = "port", "The upstream is granted on another port";
-        Scheme = "scheme", "The URL given to `explain` is neither HTTPS nor PostgreSQL";
+        Scheme = "scheme", "The upstream is granted with another scheme, or the gateway has no such scheme";
         Allow = "allow", "No rule in `allow` or `ask` matches the request";
         AmbiguousPath = "ambiguous_path", "Servers read the path in different ways";
+        AmbiguousFields = "ambiguous_fields", "Servers read the query or the body in different ways, and a rule looks at it";
+        BodySize = "body_size", "The gateway must read the whole body, and it is too large";
+        CredentialAction = "credential_action", "The request asks AWS for credentials, and no rule names its action";
+        CredentialPlace = "credential_place", "The request does not have the place that `auth` declares";
+        AwsSignature = "aws_signature", "The request has no AWS signature that the gateway can make again";
+        WebSocket = "websocket", "A WebSocket breaks its protocol, or passes a limit";
         PathLength = "path_length", "The path and the query are too long";
         HostHeader = "host_header", "The request names another host than the one that it came to";
-        Tunnel = "tunnel", "The request is a `CONNECT`, or has an `Upgrade` header";
+        Tunnel = "tunnel", "The request is a `CONNECT`, or asks to upgrade to something other than a WebSocket";
         Trace = "trace", "The request is a `TRACE`, which would echo the credential";
         Override = "override", "A header, the query or the body names another method, path or host";
         ToolTls = "tool_tls", "The tool does not speak TLS, or does not trust the gateway's certificate";
@@ -242,15 +254,16 @@ checks! {
         UpstreamUnreachable = "upstream_unreachable", "The upstream cannot be dialled";
         UpstreamTls = "upstream_tls", "TLS to the upstream fails";
         UpstreamFailed = "upstream_failed", "The connection to the upstream breaks before the answer";
-        UpstreamLogin = "upstream_login", "The database refuses the login, or asks for another method than SCRAM";
+        UpstreamLogin = "upstream_login", "The database refuses the login, or asks for a method that the gateway does not use";
         ResponseHead = "response_head", "The response's headers are too many or too large";
         ResponseEncoding = "response_encoding", "The response is encoded in a way that cannot be searched for secrets";
         ResponseRange = "response_range", "A partial response cannot be searched for secrets";
         ResponseSecret = "response_secret", "A secret turns up far into a compressed response";
-        Startup = "startup", "The tool's PostgreSQL startup packet is malformed";
-        User = "user", "The PostgreSQL login names another user than the one that is granted";
-        Database = "database", "The PostgreSQL login names another database than the one that is granted";
-        Replication = "replication", "The PostgreSQL login asks for replication";
+        Startup = "startup", "The tool's first message to a database is malformed";
+        User = "user", "The database login names another user than the one that is granted";
+        Database = "database", "The login names another database than the one that is granted";
+        Replication = "replication", "The login asks for replication";
+        DatabaseCommand = "database_command", "The command could show or change a login, or cannot be checked";
     }
     "Tokens, receipts and the log" {
         TokenFormat = "token_format", "The enclave's token is not a Strongroom attestation result";
