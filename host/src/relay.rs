@@ -1,4 +1,5 @@
-//! Serves a guest its files, and connects it to its brokers and upstreams. The guest names what it wants, never an address.
+//! Serves a guest its files, and connects it to its brokers and upstreams. The guest names what it wants, and never
+//! an address: at most one of the hosts that a wildcard stands for.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -7,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use strongroom_protocol::boot::files;
-use strongroom_protocol::deployment::Deployment;
+use strongroom_protocol::deployment::{Deployment, Upstream};
 use strongroom_protocol::relay::{self, GuestRequest, HostReply};
 use strongroom_protocol::wire;
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
@@ -23,7 +24,7 @@ pub struct Relay {
     folder: PathBuf,
     deployment: Vec<u8>,
     brokers: Vec<String>,
-    upstreams: BTreeMap<String, String>,
+    upstreams: BTreeMap<String, Upstream>,
     next_broker: AtomicUsize,
 }
 
@@ -37,7 +38,7 @@ impl Relay {
             folder,
             deployment,
             brokers: if brokers.is_empty() { named } else { brokers },
-            upstreams: upstreams.into_iter().map(|(name, upstream)| (name, upstream.address())).collect(),
+            upstreams,
             next_broker: 0.into(),
         }
     }
@@ -58,15 +59,26 @@ impl Relay {
                 send_file(guest, file.map(|file| BufReader::with_capacity(1 << 20, file)).map_err(missing)).await?;
             }
             GuestRequest::Broker => connect(guest, self.dial_broker().await).await?,
-            GuestRequest::Upstream(name) => {
-                let dialled = match self.upstreams.get(&name) {
-                    Some(address) => dial(address, UPSTREAM_DIAL_TIME).await,
-                    None => Err("the deployment has no such upstream".into()),
-                };
-                connect(guest, dialled).await?;
-            }
+            GuestRequest::Upstream(name) => self.connect_upstream(guest, &name).await?,
         }
         Ok(None)
+    }
+
+    async fn connect_upstream(&self, mut guest: impl AsyncRead + AsyncWrite + Unpin, name: &str) -> io::Result<()> {
+        let Some(upstream) = self.upstreams.get(name) else {
+            return connect(guest, Err("the deployment has no such upstream".into())).await;
+        };
+        let mut host = upstream.origin.host.clone();
+        if upstream.origin.is_wildcard() {
+            reply(&mut guest, Ok(())).await?;
+            let named = timeout(REQUEST_TIME, wire::receive(&mut guest, relay::MAX_MESSAGE_BYTES)).await?;
+            host = named.map_err(io::Error::other)?;
+        }
+        let dialled = match upstream.address_of(&host) {
+            Some(address) => dial(&address, upstream.needs_public_address(), UPSTREAM_DIAL_TIME).await,
+            None => Err("the upstream does not stand for that host".into()),
+        };
+        connect(guest, dialled).await
     }
 
     /// A guest asks again when a broker has failed it, so each request begins with the next one.
@@ -74,7 +86,7 @@ impl Relay {
         let mut errors = Vec::new();
         for _ in &self.brokers {
             let address = &self.brokers[self.next_broker.fetch_add(1, Ordering::Relaxed) % self.brokers.len()];
-            match dial(address, BROKER_DIAL_TIME).await {
+            match dial(address, false, BROKER_DIAL_TIME).await {
                 Ok(stream) => return Ok(stream),
                 Err(error) => errors.push(error),
             }
@@ -83,8 +95,16 @@ impl Relay {
     }
 }
 
-async fn dial(address: &str, patience: Duration) -> Result<TcpStream, String> {
-    let dialled = async { timeout(patience, TcpStream::connect(address)).await? };
+async fn dial(address: &str, only_public: bool, patience: Duration) -> Result<TcpStream, String> {
+    let dialling = async {
+        // The addresses that are checked are the ones that are dialled: a second look-up could give others.
+        let found = Vec::from_iter(tokio::net::lookup_host(address).await?);
+        if only_public {
+            relay::check_public(&found)?;
+        }
+        TcpStream::connect(&found[..]).await
+    };
+    let dialled = async { timeout(patience, dialling).await? };
     dialled.await.map_err(|error: io::Error| format!("{address}: {error}"))
 }
 
@@ -129,7 +149,42 @@ async fn pass(from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> 
 
 #[cfg(test)]
 mod tests {
+    use strongroom_protocol::deployment::{Origin, Service};
+
     use super::*;
+
+    fn upstream(host: &str, dial: Option<String>) -> Upstream {
+        let (origin, service) = (Origin { host: host.into(), port: 443 }, Service::Https(Default::default()));
+        Upstream { origin, dial, roots: None, service, record: Default::default() }
+    }
+
+    #[tokio::test]
+    async fn dials_only_a_host_that_the_wildcard_stands_for() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let mut relay = Relay::new(PathBuf::new(), Vec::new(), Vec::new());
+        relay.upstreams.insert("api".into(), upstream("*.api.test", Some(listener.local_addr().unwrap().to_string())));
+        for (name, is_granted) in [("a.other.test", false), ("api.test", false), ("a.api.test", true)] {
+            let (guest, host) = tokio::io::duplex(1024);
+            let asking =
+                async { relay::name_host(relay::ask(guest, &GuestRequest::Upstream("api".into())).await?, name).await };
+            let reply = tokio::select! {
+                biased;
+                reply = asking => reply,
+                _ = async { (relay.serve(host).await, std::future::pending::<()>().await) } => unreachable!(),
+            };
+            assert_eq!((reply.is_ok(), listener.accept().is_ok()), (is_granted, is_granted), "{name}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_name_that_leads_to_this_machine_is_not_dialled_for_the_open_web() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = format!("localhost:{}", listener.local_addr().unwrap().port());
+        assert!(dial(&address, false, UPSTREAM_DIAL_TIME).await.is_ok());
+        assert!(dial(&address, true, UPSTREAM_DIAL_TIME).await.unwrap_err().contains("not a public address"));
+        assert!(upstream("*", None).needs_public_address());
+    }
 
     #[tokio::test]
     async fn dials_nothing_that_the_deployment_does_not_name() {
@@ -137,7 +192,7 @@ mod tests {
         listener.set_nonblocking(true).unwrap();
         let address = listener.local_addr().unwrap().to_string();
         let mut relay = Relay::new(PathBuf::new(), Vec::new(), Vec::new());
-        relay.upstreams.insert("api".into(), address.clone());
+        relay.upstreams.insert("api".into(), upstream("api.test", Some(address.clone())));
         for (name, is_granted) in [(address.as_str(), false), ("api", true)] {
             let (guest, host) = tokio::io::duplex(1024);
             let request = GuestRequest::Upstream(name.into());

@@ -4,6 +4,7 @@
 //! [`HostReply`]. After that the connection carries what was asked for.
 
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 
 use ciborium::Value;
@@ -13,6 +14,7 @@ use tokio::net::UnixStream;
 
 use crate::descriptors::{self, AsyncPackets};
 use crate::link::{End, Link};
+use crate::rules::is_public;
 use crate::{Digest, Failure, wire};
 
 /// On the host: the relay.
@@ -37,7 +39,7 @@ pub enum GuestRequest {
     Archive(Digest),
     /// A byte stream to a broker.
     Broker,
-    /// A byte stream to the upstream of this name.
+    /// A byte stream to the upstream of this name. For a wildcard, [`name_host`] comes first.
     Upstream(String),
     /// The guest sends [`GuestStatus`] messages for as long as it runs. The host sends a byte, or closes this, to stop it.
     Status,
@@ -64,8 +66,26 @@ pub async fn take_request(guest: &mut (impl AsyncRead + Unpin)) -> io::Result<Gu
 /// Returns the connection if the host will serve the request on it.
 pub async fn ask<S: AsyncRead + AsyncWrite + Unpin>(mut host: S, request: &GuestRequest) -> io::Result<S> {
     wire::send(&mut host, &Opening { version: Link::Relay.version(), request }).await.map_err(io::Error::other)?;
+    await_reply(host).await
+}
+
+/// On a connection to a wildcard upstream, says which of its hosts is meant. The host replies once more.
+pub async fn name_host<S: AsyncRead + AsyncWrite + Unpin>(mut host: S, name: &str) -> io::Result<S> {
+    wire::send(&mut host, &name).await.map_err(io::Error::other)?;
+    await_reply(host).await
+}
+
+async fn await_reply<S: AsyncRead + Unpin>(mut host: S) -> io::Result<S> {
     let reply: HostReply = wire::receive(&mut host, MAX_MESSAGE_BYTES).await.map_err(io::Error::other)?;
     reply.map(|()| host).map_err(io::Error::other)
+}
+
+/// For an upstream that [needs](crate::deployment::Upstream::needs_public_address) it, given what its host resolves to.
+pub fn check_public(found: &[SocketAddr]) -> io::Result<()> {
+    if found.iter().all(|address| is_public(address.ip())) {
+        return Ok(());
+    }
+    Err(io::Error::other("it is not a public address; give the host an upstream of its own"))
 }
 
 /// Sent at each change, and again every [`GuestStatus::HEARTBEAT`].

@@ -11,9 +11,9 @@ use futures_util::future::BoxFuture;
 use strongroom_guest::{SharedTpm, Tpm, blocking, init};
 use strongroom_protocol::azure::{CALLER_PORT, Endpoints, emulated};
 use strongroom_protocol::boot::{BootSettings, Mode, Platform, files, modules};
-use strongroom_protocol::deployment::Deployment;
+use strongroom_protocol::deployment::{Deployment, Upstream};
 use strongroom_protocol::evidence::{Binding, Evidence, Report};
-use strongroom_protocol::relay::GuestRequest;
+use strongroom_protocol::relay::{self, GuestRequest};
 use strongroom_protocol::{Blob, Check, Digest, Failure};
 use strongroom_runtime::{Machine, Stream};
 use tokio::io::{AsyncRead, sink};
@@ -60,6 +60,8 @@ struct Peers {
     brokers: Vec<String>,
     next_broker: AtomicUsize,
     upstreams: BTreeMap<String, String>,
+    /// On hardware, where the guest looks their hosts up itself.
+    wildcards: BTreeMap<String, Upstream>,
     launcher: Option<String>,
 }
 
@@ -69,8 +71,16 @@ impl Peers {
         let deployment = (Digest::of(bytes) == settings.deployment).then(|| Deployment::parse(bytes).ok()).flatten();
         let (brokers, upstreams) = deployment.map(|d| (d.broker_addresses, d.upstreams)).unwrap_or_default();
         if settings.mode == Mode::Hardware {
-            let upstreams = upstreams.into_iter().map(|(name, upstream)| (name, upstream.address())).collect();
-            return Self { brokers, upstreams, ..Self::default() };
+            let (wildcards, named): (BTreeMap<_, _>, _) =
+                upstreams.into_iter().partition(|(_, upstream)| upstream.origin.is_wildcard());
+            let address =
+                |(name, upstream): (String, Upstream)| Some((name, upstream.address_of(&upstream.origin.host)?));
+            return Self {
+                brokers,
+                upstreams: named.into_iter().filter_map(address).collect(),
+                wildcards,
+                ..Self::default()
+            };
         }
         let relayed = |port| format!("{}:{port}", emulated::RELAY_NAME);
         Self {
@@ -104,8 +114,18 @@ struct Guest {
 
 impl Guest {
     async fn dial(&self, address: Option<&String>) -> io::Result<Stream> {
+        self.dial_checked(address, false).await
+    }
+
+    async fn dial_checked(&self, address: Option<&String>, only_public: bool) -> io::Result<Stream> {
         let address = address.ok_or_else(|| io::Error::other("the deployment has no address for it"))?;
-        let dialled = async { TcpStream::connect(&self.names.resolve(address).await?[..]).await };
+        let dialled = async {
+            let found = self.names.resolve(address).await?;
+            if only_public {
+                relay::check_public(&found)?;
+            }
+            TcpStream::connect(&found[..]).await
+        };
         let stream = dialled.await.map_err(|error| io::Error::other(format!("{address}: {error}")))?;
         stream.set_nodelay(true)?;
         Ok(Box::new(stream))
@@ -139,6 +159,17 @@ impl Machine for Guest {
                     let silence = futures_util::stream::pending::<io::Result<&[u8]>>();
                     Ok(read_only(tokio_util::io::StreamReader::new(silence)))
                 }
+            }
+        })
+    }
+
+    fn dial_host<'a>(&'a self, upstream: &'a str, host: &'a str) -> BoxFuture<'a, io::Result<Stream>> {
+        Box::pin(async move {
+            match self.peers.wildcards.get(upstream) {
+                Some(wildcard) => {
+                    self.dial_checked(wildcard.address_of(host).as_ref(), wildcard.needs_public_address()).await
+                }
+                None => relay::name_host(self.dial(self.peers.upstreams.get(upstream)).await?, host).await,
             }
         })
     }

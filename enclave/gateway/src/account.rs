@@ -6,9 +6,13 @@ use futures_util::future::BoxFuture;
 use strongroom_protocol::admission::ApprovalRequest;
 use strongroom_protocol::deployment::{Deployment, Program};
 use strongroom_protocol::{Check, Failure};
+use tokio::sync::Semaphore;
 
 use crate::credential::keyring::Keyring;
 use crate::scrub::{Masked, Scrubber};
+
+/// How much of one sandbox's request bodies the gateway holds at once. Further requests wait.
+const HELD_BYTES: usize = 32 << 20;
 
 /// Who is acting: a program, for a caller, with the program's grants and secrets. It knows nothing of calls or time.
 pub struct Actor {
@@ -45,6 +49,7 @@ pub trait Account: Send + Sync {
 #[derive(Clone, Copy)]
 pub struct Outgoing<'a> {
     pub upstream: &'a str,
+    pub host: &'a str,
     pub method: &'a str,
     pub path: &'a str,
     pub may_write: bool,
@@ -72,17 +77,20 @@ pub fn no_call() -> Failure {
 }
 
 /// One sandbox, as the gateway knows it.
-pub struct Tenant(Box<dyn Fn() -> Arc<dyn Account> + Send + Sync>);
+pub struct Tenant {
+    account: Box<dyn Fn() -> Arc<dyn Account> + Send + Sync>,
+    memory: Arc<Semaphore>,
+}
 
 impl Tenant {
     /// `account` gives the account that the sandbox works on just then.
     pub fn new(account: impl Fn() -> Arc<dyn Account> + Send + Sync + 'static) -> Arc<Self> {
-        Arc::new(Self(Box::new(account)))
+        Arc::new(Self { account: Box::new(account), memory: Semaphore::new(HELD_BYTES).into() })
     }
 
     pub(crate) fn current(&self) -> Option<Requester> {
-        let account = self.0();
-        Some(Requester { actor: account.actor()?, account })
+        let account = (self.account)();
+        Some(Requester { actor: account.actor()?, account, memory: self.memory.clone() })
     }
 
     /// Returns once the sandbox works for nobody.
@@ -93,7 +101,7 @@ impl Tenant {
     }
 
     pub(crate) fn record_denial(&self, check: Check, subject: &str, message: &str) {
-        self.0().note(Note::Denied { check, subject, message });
+        (self.account)().note(Note::Denied { check, subject, message });
     }
 }
 
@@ -102,6 +110,8 @@ impl Tenant {
 pub(crate) struct Requester {
     pub(crate) actor: Arc<Actor>,
     pub(crate) account: Arc<dyn Account>,
+    /// A permit for each byte that the gateway may hold for the sandbox.
+    pub(crate) memory: Arc<Semaphore>,
 }
 
 impl Requester {

@@ -5,25 +5,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use rustls::RootCertStore;
-use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::time_provider::TimeProvider;
 use strongroom_protocol::deployment::Upstream;
-use strongroom_protocol::{Blob, Check, tls};
+use strongroom_protocol::{Check, tls};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use crate::authority::Error;
 use crate::stream::Stream;
+use crate::trust::Trust;
 
 /// For reaching the upstream, and again for the handshake.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(15);
 
-type Connect = dyn Fn(String) -> BoxFuture<'static, io::Result<Stream>> + Send + Sync;
+type Connect = dyn Fn(String, Option<String>) -> BoxFuture<'static, io::Result<Stream>> + Send + Sync;
 
 /// The gateway's way out.
+#[derive(Clone)]
 pub struct Uplink {
-    /// Opens a connection to the upstream of that name.
+    /// Opens a connection to the upstream of that name. For a wildcard, it is also given the host.
     pub connect: Arc<Connect>,
     /// The time at which upstreams' certificates must be valid.
     pub clock: Arc<dyn TimeProvider>,
@@ -49,45 +52,59 @@ impl DialError {
 #[derive(Clone)]
 pub(crate) struct Dialer {
     upstream: String,
-    name: ServerName<'static>,
-    connect: Arc<Connect>,
-    tls: TlsConnector,
-}
-
-pub(crate) fn root_store(certificates: &[Blob]) -> Arc<RootCertStore> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates.iter().map(|der| CertificateDer::from(&der[..])));
-    roots.into()
+    host: String,
+    is_wildcard: bool,
+    uplink: Uplink,
+    tls: Arc<ClientConfig>,
 }
 
 impl Dialer {
-    pub(crate) fn new(
-        uplink: &Uplink,
-        name: &str,
-        upstream: &Upstream,
-        roots: Arc<RootCertStore>,
-    ) -> Result<Self, Error> {
-        let mut config = rustls::ClientConfig::builder_with_details(tls::provider(), uplink.clock.clone())
+    pub(crate) fn new(uplink: &Uplink, name: &str, upstream: &Upstream, trust: Arc<Trust>) -> Result<Self, Error> {
+        let mut config = ClientConfig::builder_with_details(tls::provider(), uplink.clock.clone())
             .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots)
+            .dangerous()
+            .with_custom_certificate_verifier(trust)
             .with_no_client_auth();
         // A resumed session would tie together connections that carry different credentials.
         config.resumption = rustls::client::Resumption::disabled();
         Ok(Self {
             upstream: name.into(),
-            name: upstream.origin.host.clone().try_into()?,
-            connect: uplink.connect.clone(),
-            tls: Arc::new(config).into(),
+            host: upstream.origin.host.clone(),
+            is_wildcard: upstream.origin.is_wildcard(),
+            uplink: uplink.clone(),
+            tls: config.into(),
         })
+    }
+
+    /// For one of the hosts that a wildcard stands for.
+    pub(crate) fn to_host(&self, host: &str) -> Self {
+        Self { host: host.into(), ..self.clone() }
+    }
+
+    pub(crate) fn with_certificate(&self, certificate: Arc<CertifiedKey>) -> Self {
+        self.with_tls(|config| config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(certificate)))
+    }
+
+    pub(crate) fn with_tls(&self, change: impl FnOnce(&mut ClientConfig)) -> Self {
+        let mut config = ClientConfig::clone(&self.tls);
+        change(&mut config);
+        Self { tls: config.into(), ..self.clone() }
+    }
+
+    /// The broker's time, in seconds since 1970.
+    pub(crate) fn now(&self) -> u64 {
+        self.uplink.clock.current_time().map_or(0, |now| now.as_secs())
     }
 
     /// A connection that anyone may be at the end of. Nothing secret goes on it before [`Self::secure`].
     pub(crate) async fn reach(&self) -> Result<Stream, DialError> {
-        in_time((self.connect)(self.upstream.clone())).await.map_err(DialError::Unreachable)
+        let host = self.is_wildcard.then(|| self.host.clone());
+        in_time((self.uplink.connect)(self.upstream.clone(), host)).await.map_err(DialError::Unreachable)
     }
 
     pub(crate) async fn secure(&self, stream: Stream) -> Result<TlsStream<Stream>, DialError> {
-        in_time(self.tls.connect(self.name.clone(), stream)).await.map_err(DialError::Tls)
+        let name = ServerName::try_from(self.host.clone()).map_err(|error| DialError::Tls(io::Error::other(error)))?;
+        in_time(TlsConnector::from(self.tls.clone()).connect(name, stream)).await.map_err(DialError::Tls)
     }
 }
 

@@ -8,23 +8,28 @@
 mod account;
 mod authority;
 mod credential;
+mod databases;
 mod dial;
 mod gateway;
 mod https;
 mod names;
 mod postgres;
 mod proxy;
+mod routes;
 mod scrub;
 mod stream;
 #[cfg(test)]
 mod testing;
+mod trust;
+mod wildcard;
 
 pub use account::{Account, Actor, Entry, Note, Outgoing, Tenant, no_call};
 pub use credential::Credential;
 pub use credential::keyring::{Keyring, LeasedSecret, Secrets};
 pub use credential::steps::{Approved, Parsed, Permit, Permitted, Recorded, Request};
 pub use dial::Uplink;
-pub use gateway::{Gateway, Routes};
+pub use gateway::Gateway;
 pub use proxy::Handler;
+pub use routes::Routes;
 pub use scrub::{Masked, Scrubber};
 pub use stream::{Duplex, Stream};

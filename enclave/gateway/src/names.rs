@@ -1,43 +1,28 @@
 //! A sandbox's name server. Granted names resolve to the gateway. No name is ever looked up outside.
 
-use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
-use strongroom_protocol::Check;
 use tokio::net::UdpSocket;
-
-use crate::account::Tenant;
 
 const MAX_QUERY_BYTES: usize = 512;
 const TTL_SECONDS: u32 = 3600;
 
-pub(crate) async fn serve(socket: UdpSocket, granted: &BTreeMap<String, Ipv4Addr>, tenant: &Tenant) {
+/// `resolve` is given each name as it was asked for.
+pub(crate) async fn serve(socket: UdpSocket, resolve: impl Fn(&str) -> Option<Ipv4Addr>) {
     let mut query = [0; MAX_QUERY_BYTES];
     while let Ok((length, sender)) = socket.recv_from(&mut query).await {
-        let Some(Answer { packet, denied }) = answer(&query[..length], granted) else { continue };
-        if let Some(name) = denied {
-            tenant.record_denial(
-                Check::Host,
-                &name,
-                &strongroom_protocol::rules::Denied::Host(name.clone()).to_string(),
-            );
+        if let Some(packet) = answer(&query[..length], &resolve) {
+            let _ = socket.send_to(&packet, sender).await;
         }
-        let _ = socket.send_to(&packet, sender).await;
     }
 }
 
-struct Answer {
-    packet: Vec<u8>,
-    denied: Option<String>,
-}
-
-fn answer(query: &[u8], granted: &BTreeMap<String, Ipv4Addr>) -> Option<Answer> {
+fn answer(query: &[u8], resolve: impl Fn(&str) -> Option<Ipv4Addr>) -> Option<Vec<u8>> {
     let query = Packet::parse(query).ok().filter(|query| !query.has_flags(PacketFlag::RESPONSE))?;
     let question = query.questions.first()?;
-    let name = question.qname.to_string();
-    let address = granted.get(&name.to_ascii_lowercase());
+    let address = resolve(&question.qname.to_string());
     let mut reply = Packet::new_reply(query.id());
     reply.set_flags(PacketFlag::AUTHORITATIVE_ANSWER | PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
     reply.questions.push(question.clone());
@@ -47,11 +32,11 @@ fn answer(query: &[u8], granted: &BTreeMap<String, Ipv4Addr>) -> Option<Answer> 
                 question.qname.clone(),
                 CLASS::IN,
                 TTL_SECONDS,
-                RData::A((*address).into()),
+                RData::A(address.into()),
             ));
         }
         Some(_) => {}
         None => *reply.rcode_mut() = RCODE::NameError,
     }
-    Some(Answer { packet: reply.build_bytes_vec().ok()?, denied: address.is_none().then_some(name) })
+    reply.build_bytes_vec().ok()
 }

@@ -129,9 +129,9 @@ impl CallAccount {
             tool: self.tool().into(),
             upstream: request.upstream.into(),
             method: self.newest().recordable(request.method),
-            host: upstream.origin.host.clone(),
+            host: self.newest().recordable(request.host),
             path: self.newest().actor.keyring.scrubber.scrub_text(request.path),
-            secret: upstream.secret().map(str::to_owned),
+            secret: upstream.service.secrets().first().map(|name| name.to_string()),
         };
         let logged = async {
             match upstream.record {
@@ -149,18 +149,18 @@ impl CallAccount {
     }
 
     fn list(&self, request: &Outgoing<'_>) -> Result<Entry, Failure> {
-        let upstream = &self.services().deployment.upstreams[request.upstream];
+        let secrets = self.services().deployment.upstreams[request.upstream].service.secrets();
         let mut listings = Vec::new();
         for call in &self.calls {
             let listed = UpstreamRequest {
                 upstream: request.upstream.into(),
                 method: request.method.into(),
-                host: upstream.origin.host.clone(),
+                host: call.recordable(request.host),
                 path: request.path.into(),
                 status: None,
                 shared_with: self.numbers_but(call),
             };
-            listings.push((call.clone(), call.list_request(listed, request.may_write, upstream.secret())));
+            listings.push((call.clone(), call.list_request(listed, request.may_write, &secrets)));
         }
         if listings.iter().all(|(_, listing)| *listing == Listing::TooLate) {
             return Err(no_call());

@@ -159,17 +159,18 @@ impl Call {
     }
 
     /// Reads and writes each have their own room, so that no number of reads hides a write.
-    pub(crate) fn list_request(&self, mut request: UpstreamRequest, may_write: bool, secret: Option<&str>) -> Listing {
+    pub(crate) fn list_request(&self, mut request: UpstreamRequest, may_write: bool, secrets: &[&str]) -> Listing {
         (request.method, request.path) = (self.recordable(&request.method), self.recordable(&request.path));
         let Record { activity, reads, writes } = &mut *self.record();
         // The receipt is made only after this is cancelled, and under this lock.
         if self.over.is_cancelled() {
             return Listing::TooLate;
         }
-        activity.secrets.extend(secret.map(str::to_owned));
+        activity.secrets.extend(secrets.iter().map(|name| name.to_string()));
         let count = if may_write { writes } else { reads };
         *count += 1;
-        if *count > MAX_LISTED {
+        // Every host is listed, however many requests came before it. The gateway bounds how many a sandbox reaches.
+        if *count > MAX_LISTED && activity.requests.iter().any(|listed| listed.host == request.host) {
             activity.unlisted_requests += 1;
             return Listing::Counted;
         }

@@ -15,6 +15,13 @@ pub trait Machine: Send + Sync {
     /// A file, or a connection to a peer.
     fn request<'a>(&'a self, request: &'a GuestRequest) -> BoxFuture<'a, io::Result<Stream>>;
 
+    /// A connection to one of the hosts that a wildcard upstream stands for.
+    fn dial_host<'a>(&'a self, upstream: &'a str, host: &'a str) -> BoxFuture<'a, io::Result<Stream>> {
+        Box::pin(
+            async move { relay::name_host(self.request(&GuestRequest::Upstream(upstream.into())).await?, host).await },
+        )
+    }
+
     /// The next caller's connection. An error means that no more will come.
     fn accept(&self) -> BoxFuture<'_, io::Result<Stream>>;
 

@@ -182,6 +182,7 @@ async fn boot(settings: BootSettings, machine: Arc<dyn Machine>) -> Result<Boote
         let network = Network {
             authority: gateway.authority().into(),
             names: routes.names.clone(),
+            aliases: routes.aliases(),
             listeners: routes.addresses(),
         };
         let blueprint = spawner.define(&Blueprint::new(program, kinds::argv(program), &network)).await?;
@@ -200,9 +201,15 @@ async fn boot(settings: BootSettings, machine: Arc<dyn Machine>) -> Result<Boote
 
 fn uplink(services: &Services) -> Uplink {
     let machine = services.machine.clone();
-    let connect = move |upstream| {
+    let connect = move |upstream: String, host: Option<String>| {
         let machine = machine.clone();
-        async move { machine.request(&GuestRequest::Upstream(upstream)).await }.boxed()
+        let dialling = async move {
+            match host {
+                Some(host) => machine.dial_host(&upstream, &host).await,
+                None => machine.request(&GuestRequest::Upstream(upstream)).await,
+            }
+        };
+        dialling.boxed()
     };
     Uplink { connect: Arc::new(connect), clock: services.clock.clone() }
 }

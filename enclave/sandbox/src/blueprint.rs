@@ -18,6 +18,7 @@ pub struct Network {
     /// PEM.
     pub authority: String,
     pub names: BTreeMap<String, Ipv4Addr>,
+    pub aliases: Vec<Ipv4Addr>,
     pub listeners: Vec<SocketAddrV4>,
 }
 
@@ -52,6 +53,7 @@ impl Blueprint {
             root: program.root,
             mounts: program.mounts.clone(),
             etc: etc.map(|(name, text)| (name.into(), text)).into(),
+            aliases: network.aliases.clone(),
             listeners: network.listeners.clone(),
             limits: program.limits,
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::SocketAddrV4;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::OwnedFd;
 
 use serde::{Deserialize, Serialize};
@@ -25,6 +25,8 @@ pub struct Blueprint {
     pub mounts: BTreeMap<String, Digest>,
     /// Generated files, by their path under `/etc`.
     pub etc: BTreeMap<String, String>,
+    /// The addresses that its loopback interface gets besides its own.
+    pub aliases: Vec<Ipv4Addr>,
     /// Where the gateway listens inside the sandbox.
     pub listeners: Vec<SocketAddrV4>,
     pub limits: Limits,

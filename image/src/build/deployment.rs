@@ -27,6 +27,13 @@ impl Builder<'_> {
             limits: declared.limits,
             warm: declared.warm,
         };
+        let has_open_web = program.uses.iter().any(|name| self.manifest.upstreams[name].origin.is_open_web());
+        if let Some((variable, _)) = program.revealed().next().filter(|_| has_open_web) {
+            return Err(declared.place.error(format!(
+                "it holds a secret in {variable}, and could send that anywhere on the open web; \
+                 use `placeholder` and an upstream's `auth` in place of `reveal`, or name its hosts"
+            )));
+        }
         // Before any code of a server or a package runs with these files.
         leaks::check_program(declared, &program, &self.secrets, archive::path)?;
         let one_tool = |definition: &Definition| {
@@ -85,6 +92,7 @@ pub(super) fn assemble(builder: &mut Builder, parties: &Parties) -> Result<Deplo
         broker_keys: parties.broker_keys.clone(),
         public_roots: if needs_public_roots { mozilla_roots() } else { Vec::new() },
         upstreams,
+        token_endpoints: BTreeMap::new(),
         programs,
         tools,
         callers,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use strongroom_protocol::deployment::{Kind, Service};
+use strongroom_protocol::deployment::{Database, Kind, Service};
 use strongroom_protocol::listing::Definition;
 
 use super::node::{Node, Read, Table};
@@ -50,7 +50,8 @@ fn python(table: &Table, definition: Definition, uses: &BTreeSet<String>, declar
 fn postgres(table: &Table, definition: Definition, uses: &BTreeSet<String>, declared: &Declared) -> Read<Runs> {
     table.without(&["packages", "deny_imports"], "this key belongs to builtin = \"python\"")?;
     let only = uses.first().filter(|_| uses.len() == 1).map(|name| &declared.upstreams[name]);
-    let Some((origin, Service::Postgres { user, database, .. })) = only.map(|only| (&only.origin, &only.service))
+    let Some((origin, Service::Postgres(Database { user, database, .. }))) =
+        only.map(|only| (&only.origin, &only.service))
     else {
         let at = table.get("uses").unwrap_or(&table.node);
         return Err(at.error("`uses` must name one upstream, whose `url` begins with postgres://"));

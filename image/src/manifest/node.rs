@@ -91,6 +91,10 @@ impl<'a> Node<'a> {
         self.value.get_ref().is_table()
     }
 
+    pub(super) fn is_list(&self) -> bool {
+        self.value.get_ref().is_array()
+    }
+
     pub(super) fn text(&self) -> Read<&'a str> {
         match self.value.get_ref().as_str() {
             Some(text) if text.contains('\0') => Err(self.error("a NUL character cannot stand here")),

@@ -65,7 +65,7 @@ fn credentials_become_placeholders_wherever_they_stand() {
     assert_eq!(manifest.secrets["ref"], SecretSource::Env("MINE".into()));
     assert_eq!(manifest.programs["ref"].env["ZONE"], EnvValue::Text("UTC".into()));
     assert!(manifest.programs["ref"].uses.is_empty(), "an API that is not known is never guessed");
-    assert_eq!(manifest.upstreams["db"].secret(), Some("db"));
+    assert_eq!(manifest.upstreams["db"].service.secrets(), ["db"]);
     assert!(imported.variables.contains(&"FLAGS_API_KEY".into()), "{:?}", imported.variables);
 }
 

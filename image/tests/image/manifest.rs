@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 use strongroom_image::Manifest;
 use strongroom_image::manifest::{Runs, SecretSource};
 use strongroom_protocol::boot::{Platform, Tpm};
-use strongroom_protocol::deployment::{AuthScheme, EnvValue, Lifetime, Limits, Service};
+use strongroom_protocol::deployment::{AuthScheme, Database, EnvValue, Lifetime, Limits, Service};
 use strongroom_protocol::{Failure, FailureKind};
 
 const FULL: &str = r#"version = 1
@@ -81,12 +81,15 @@ fn reads_every_section() {
     assert_eq!(manifest.secrets["pg"], SecretSource::File("project/secrets/pg".into()));
     assert_eq!(manifest.secrets["kv"], SecretSource::Vault { path: "secret/data/acme".into(), key: "key".into() });
     let (github, db) = (&manifest.upstreams["github"], &manifest.upstreams["db"]);
-    assert_eq!((github.origin.to_string(), github.address()), ("api.github.com:443".into(), "127.0.0.1:8443".into()));
-    assert!(matches!(&github.service, Service::Https { auth: Some(auth), .. } if auth.scheme == AuthScheme::Bearer));
+    assert_eq!(
+        (github.origin.to_string(), github.address_of("api.github.com").unwrap()),
+        ("api.github.com:443".into(), "127.0.0.1:8443".into())
+    );
+    assert!(github.service.http().unwrap().auth[0].scheme == AuthScheme::Bearer);
     assert_eq!(db.origin.to_string(), "db.internal:5432");
     assert_eq!(
         db.service,
-        Service::Postgres { user: "agent ro".into(), database: "app".into(), secret: Some("pg".into()) }
+        Service::Postgres(Database { user: "agent ro".into(), database: "app".into(), secret: Some("pg".into()) })
     );
 
     let tool = &manifest.programs["list_issues"];

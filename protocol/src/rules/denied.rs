@@ -13,6 +13,10 @@ pub enum Denied {
     NoRule { upstream: String, allow: String },
     #[error("the path has {0}, which servers read in different ways")]
     AmbiguousPath(&'static str),
+    #[error("a rule looks at this request's fields, and {0}")]
+    AmbiguousFields(String),
+    #[error("{0} would give the tool a credential; to allow that, name it in a rule's `action`")]
+    CredentialAction(&'static str),
     #[error("the path and query are longer than {MAX_TARGET_BYTES} bytes")]
     TargetTooLong,
     #[error("`{0}` would make the upstream act on another request than the one that was checked")]
@@ -38,6 +42,8 @@ impl Denied {
             Self::Port { .. } => Check::Port,
             Self::NoRule { .. } => Check::Allow,
             Self::AmbiguousPath(_) => Check::AmbiguousPath,
+            Self::AmbiguousFields(_) => Check::AmbiguousFields,
+            Self::CredentialAction(_) => Check::CredentialAction,
             Self::TargetTooLong => Check::PathLength,
             Self::Override(_) => Check::Override,
             Self::Tunnel(_) => Check::Tunnel,

@@ -1,7 +1,7 @@
 //! A PostgreSQL upstream grants one user in one database. What that user may do there is the database's to decide.
 
 use super::Denied;
-use crate::deployment::{Origin, Service, Upstream};
+use crate::deployment::{Database, Origin, Service, Upstream};
 
 /// What a client asks for when it connects.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -40,7 +40,7 @@ pub fn decide_login<'a>(
 ) -> Result<&'a str, Denied> {
     let mut denied = Denied::Host(origin.host.clone());
     for (name, upstream) in upstreams.into_iter().filter(|(_, upstream)| upstream.origin.host == origin.host) {
-        let Service::Postgres { user, database, .. } = &upstream.service else { continue };
+        let Service::Postgres(Database { user, database, .. }) = &upstream.service else { continue };
         if upstream.origin.port != origin.port {
             denied = Denied::Port { upstream: name.into(), granted: upstream.origin.port, asked: origin.port };
             continue;

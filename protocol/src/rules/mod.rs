@@ -1,15 +1,23 @@
-//! Which HTTP requests and PostgreSQL logins a tool may make. The gateway and `explain` both decide here.
+//! Which HTTP requests and database logins a tool may make. The gateway and `explain` both decide here.
 
+mod aws;
+mod condition;
 mod denied;
+mod fields;
+mod graphql;
+mod json;
 mod login;
 mod origin;
 mod pattern;
 mod request;
 mod target;
 
+pub use condition::{Conditions, Operation};
 pub use denied::Denied;
-pub use login::{Login, decide_login};
-pub use origin::Origin;
+pub use fields::{BodyKind, Request, is_same_name, without_field};
+pub use json::Members;
+pub use login::*;
+pub use origin::{Origin, is_host_name, is_public};
 pub use pattern::{Rule, RuleError};
-pub use request::{Granted, decide, decide_among};
-pub use target::{MAX_TARGET_BYTES, is_method_parameter};
+pub use request::{Granted, decide, reads_body, upstream_for};
+pub use target::{MAX_TARGET_BYTES, is_method_parameter, secret_in_path, without_credentials};

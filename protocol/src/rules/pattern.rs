@@ -4,17 +4,26 @@ use std::str::FromStr;
 use percent_encoding::percent_decode;
 use serde::{Deserialize, Serialize};
 
+use super::Conditions;
 use super::target::{Path, decode_segment, without_parameters};
 
 const MAX_RULE_BYTES: usize = 1024;
 
-/// A method and a path pattern, such as `GET /repos/*/issues/**`.
+/// A method and a path pattern, such as `GET /repos/*/issues/**`, and any conditions on the rest of the request.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[serde(try_from = "Written", into = "Written")]
 pub struct Rule {
     method: String,
     path: String,
     segments: Vec<Segment>,
+    conditions: Conditions,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged, deny_unknown_fields)]
+enum Written {
+    Plain(String),
+    Conditional { request: String, conditions: Conditions },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,7 +41,9 @@ pub enum RuleError {
     Method(String),
     #[error("`{0}` mixes * with text; * stands for one whole segment and ** for any number")]
     PartialWildcard(String),
-    #[error("a rule matches the path only; leave out the query, which always passes")]
+    #[error(
+        "leave the query out of the path; to match it, write {{ request = \"GET /a\", query = {{ name = [\"value\"] }} }}"
+    )]
     Query,
     #[error("the path has {0}, so the gateway would refuse every request that matches it")]
     Unmatchable(&'static str),
@@ -61,13 +72,28 @@ impl FromStr for Rule {
             "*" => Ok(Segment::AnyOne),
             "**" => Ok(Segment::AnyNumber),
             _ if segment.contains('*') => Err(RuleError::PartialWildcard(segment.into())),
-            _ => decode_segment(segment).map(Segment::Exactly).map_err(RuleError::Unmatchable),
+            _ => decode_segment(segment, true).map(Segment::Exactly).map_err(RuleError::Unmatchable),
         });
-        Ok(Self { method: method.into(), path: path.into(), segments: segments.collect::<Result<_, _>>()? })
+        let segments = segments.collect::<Result<_, _>>()?;
+        Ok(Self { method: method.into(), path: path.into(), segments, conditions: Conditions::default() })
     }
 }
 
 impl Rule {
+    pub fn with(self, conditions: Conditions) -> Self {
+        Self { conditions, ..self }
+    }
+
+    pub(super) fn conditions(&self) -> &Conditions {
+        &self.conditions
+    }
+
+    /// Whether it can match only where the upstream has `encoded_slashes`.
+    pub fn has_encoded_slash(&self) -> bool {
+        self.path.split('/').any(|segment| decode_segment(segment, false).is_err())
+    }
+
+    /// By method and path alone.
     pub(super) fn matches(&self, method: &str, path: &Path) -> bool {
         (self.method == "*" || self.method == method) && glob(&self.segments, &path.0, |a, b| a == b)
     }
@@ -75,10 +101,16 @@ impl Rule {
     /// Whether a lenient server could take the request for one that this rule matches.
     pub(super) fn resembles(&self, method: &str, path: &Path) -> bool {
         let plain = path.0.iter().map(|segment| percent_decode(without_parameters(segment)).collect::<Vec<u8>>());
-        let path: Vec<_> = plain.filter(|segment| !segment.is_empty()).collect();
+        let whole: Vec<_> = plain.filter(|segment| !segment.is_empty()).collect();
         let pattern = self.segments.strip_suffix(&[Segment::Exactly(Vec::new())]).unwrap_or(&self.segments);
+        let matches = |path: &[Vec<u8>]| glob(pattern, path, <[u8]>::eq_ignore_ascii_case);
+        let at_encoded_slashes = || {
+            let parts = whole.iter().flat_map(|segment| segment.split(|byte| *byte == b'/'));
+            Vec::from_iter(parts.filter(|part| !part.is_empty()).map(Vec::from))
+        };
         (self.method == "*" || self.method.eq_ignore_ascii_case(method))
-            && glob(pattern, &path, <[u8]>::eq_ignore_ascii_case)
+            && (matches(&whole)
+                || (whole.iter().any(|segment| segment.contains(&b'/')) && matches(&at_encoded_slashes())))
     }
 }
 
@@ -106,20 +138,24 @@ fn glob(pattern: &[Segment], path: &[Vec<u8>], same: impl Fn(&[u8], &[u8]) -> bo
 
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.method, self.path)
+        write!(f, "{} {}{}", self.method, self.path, self.conditions)
     }
 }
 
-impl TryFrom<String> for Rule {
+impl TryFrom<Written> for Rule {
     type Error = RuleError;
 
-    fn try_from(text: String) -> Result<Self, RuleError> {
-        text.parse()
+    fn try_from(written: Written) -> Result<Self, RuleError> {
+        match written {
+            Written::Plain(request) => request.parse(),
+            Written::Conditional { request, conditions } => Ok(request.parse::<Self>()?.with(conditions)),
+        }
     }
 }
 
-impl From<Rule> for String {
-    fn from(rule: Rule) -> Self {
-        rule.to_string()
+impl From<Rule> for Written {
+    fn from(Rule { method, path, conditions, .. }: Rule) -> Self {
+        let request = format!("{method} {path}");
+        if conditions.is_empty() { Self::Plain(request) } else { Self::Conditional { request, conditions } }
     }
 }

@@ -1,6 +1,9 @@
+use std::ops::Range;
+
 use percent_encoding::percent_decode;
 
-use super::Denied;
+use super::{Denied, without_field};
+use crate::deployment::{AuthScheme, HttpAuth};
 
 pub const MAX_TARGET_BYTES: usize = 16 << 10;
 
@@ -8,7 +11,7 @@ pub const MAX_TARGET_BYTES: usize = 16 << 10;
 pub(super) struct Path(pub(super) Vec<Vec<u8>>);
 
 impl Path {
-    pub(super) fn parse(target: &str) -> Result<Self, Denied> {
+    pub(super) fn parse(target: &str, encoded_slashes: bool) -> Result<Self, Denied> {
         if target.len() > MAX_TARGET_BYTES {
             return Err(Denied::TargetTooLong);
         }
@@ -24,7 +27,8 @@ impl Path {
         if target.contains('#') {
             return Err(Denied::AmbiguousPath("a fragment"));
         }
-        segments.split('/').map(decode_segment).collect::<Result<_, _>>().map(Self).map_err(Denied::AmbiguousPath)
+        let segments = segments.split('/').map(|segment| decode_segment(segment, encoded_slashes));
+        segments.collect::<Result<_, _>>().map(Self).map_err(Denied::AmbiguousPath)
     }
 }
 
@@ -36,7 +40,7 @@ pub fn is_method_parameter(name: &str) -> bool {
     matches!(name.as_str(), "_method" | "_httpmethod" | "$httpmethod" | "x_http_method_override")
 }
 
-pub(super) fn decode_segment(raw: &str) -> Result<Vec<u8>, &'static str> {
+pub(super) fn decode_segment(raw: &str, encoded_slashes: bool) -> Result<Vec<u8>, &'static str> {
     let escapes_are_whole =
         raw.split('%').skip(1).all(|rest| rest.get(..2).is_some_and(|pair| hex::decode(pair).is_ok()));
     if !escapes_are_whole {
@@ -48,13 +52,14 @@ pub(super) fn decode_segment(raw: &str) -> Result<Vec<u8>, &'static str> {
     }
     // Some servers decode twice.
     let twice: Vec<u8> = percent_decode(&decoded).collect();
-    if twice.contains(&b'/') || twice.contains(&b'\\') {
+    if (twice.contains(&b'/') && !encoded_slashes) || twice.contains(&b'\\') {
         return Err("an encoded slash or a backslash");
     }
     if twice.iter().any(u8::is_ascii_control) {
         return Err("a control character");
     }
-    if matches!(without_parameters(&twice).trim_ascii(), b"." | b"..") {
+    // Even an upstream that keeps encoded slashes may have a proxy before it that does not.
+    if twice.split(|byte| *byte == b'/').any(|part| matches!(without_parameters(part).trim_ascii(), b"." | b"..")) {
         return Err("a dot segment");
     }
     Ok(decoded)
@@ -63,4 +68,33 @@ pub(super) fn decode_segment(raw: &str) -> Result<Vec<u8>, &'static str> {
 /// Java's servers drop what follows a semicolon in a segment.
 pub(super) fn without_parameters(segment: &[u8]) -> &[u8] {
     segment.split(|byte| *byte == b';').next().unwrap_or_default()
+}
+
+/// Where a target has the secret of a `path` credential: from the prefix to the end of its segment.
+pub fn secret_in_path(target: &str, prefix: &str) -> Option<Range<usize>> {
+    let rest = target.strip_prefix(prefix)?;
+    Some(prefix.len()..prefix.len() + rest.find(['/', '?']).unwrap_or(rest.len()))
+}
+
+/// The target without what a tool wrote where credentials go. This is what rules match, and what the record shows.
+pub fn without_credentials(target: &str, auth: &[HttpAuth]) -> String {
+    let mut target = target.to_owned();
+    for auth in auth {
+        match (&auth.scheme, target.split_once('?')) {
+            (AuthScheme::Path { prefix }, _) => {
+                if let Some(place) = secret_in_path(&target, prefix) {
+                    // A segment cannot be empty.
+                    target.replace_range(place, if prefix.ends_with('/') { "-" } else { "" });
+                }
+            }
+            (AuthScheme::Query { name }, Some((path, query))) => {
+                target = match &*String::from_utf8_lossy(&without_field(query.as_bytes(), name)) {
+                    "" => path.into(),
+                    rest => format!("{path}?{rest}"),
+                };
+            }
+            _ => {}
+        }
+    }
+    target
 }

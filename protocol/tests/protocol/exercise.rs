@@ -3,9 +3,9 @@
 use futures_util::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use strongroom_protocol::deployment::{Origin, Service, Upstream};
+use strongroom_protocol::deployment::Http;
 use strongroom_protocol::receipt::{self, VerifiedReceipt};
-use strongroom_protocol::rules::{self, Denied, Rule};
+use strongroom_protocol::rules::{self, Denied, Request, Rule};
 use strongroom_protocol::token::Claims;
 use strongroom_protocol::{Blob, Check, Digest, Failure, PublicKey, Secret, admission, call, evidence, relay, wire};
 
@@ -93,10 +93,9 @@ pub(crate) fn frames(input: &[u8]) {
 
 /// Whether the request needs approval.
 pub(crate) fn decide(allow: &[Rule], ask: &[Rule], method: &str, target: &str) -> Result<bool, Denied> {
-    let origin = Origin { host: "api.test".into(), port: 443 };
-    let service = Service::Https { auth: None, allow: allow.into(), ask: ask.into() };
-    let upstream = Upstream { origin: origin.clone(), dial: None, roots: None, service, record: Default::default() };
-    rules::decide_among([("api", &upstream)].into_iter(), &origin, method, target).map(|granted| granted.needs_approval)
+    let http = Http { allow: allow.into(), ask: ask.into(), ..Http::default() };
+    let request = Request { host: "api.test", aws_service: None, method, target, headers: &[], body: Some(b"") };
+    rules::decide("api", &http, request).map(|granted| granted.needs_approval)
 }
 
 /// The first line is a rule, and the rest a request's target.

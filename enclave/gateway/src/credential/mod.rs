@@ -2,70 +2,146 @@
 //!
 //! Nothing outside this folder can read a secret's value, except from a recorded request or by `reveal`.
 
-mod basic;
-mod bearer;
+mod certificate;
 mod header;
 pub(crate) mod keyring;
+pub(crate) mod sigv4;
 pub(crate) mod steps;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use http::{HeaderName, HeaderValue};
-use strongroom_protocol::deployment::{AuthScheme, HttpAuth, Service, Upstream};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use rustls::sign::CertifiedKey;
+use strongroom_protocol::deployment::{AuthScheme, ClientCertificate, HttpAuth, Upstream};
 use strongroom_protocol::{Check, Failure, Secret};
+use zeroize::Zeroizing;
 
+use certificate::Certificate;
 use keyring::{Keyring, LeasedSecret};
 
-/// An upstream's secret, ready to be sent.
+/// All but RFC 3986's unreserved characters.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// Telegram's tokens have a colon, which it does not decode.
+const RESERVED_IN_PATH: &AsciiSet = &RESERVED.remove(b':');
+
+/// An upstream's secrets, ready to be sent.
 pub struct Credential {
-    secret: Arc<LeasedSecret>,
-    header: Option<(HeaderName, HeaderValue)>,
+    /// By name. There is at least one.
+    secrets: BTreeMap<String, Arc<LeasedSecret>>,
+    parts: Vec<Part>,
+}
+
+/// One credential of an HTTP request, encoded for its place.
+pub(crate) enum Part {
+    Header(HeaderName, HeaderValue),
+    /// `name=value`.
+    Query(Zeroizing<String>),
+    /// The same.
+    Form(Zeroizing<String>),
+    /// `"name":"value"`.
+    Json(Zeroizing<String>),
+    Path {
+        prefix: String,
+        rest: Zeroizing<String>,
+    },
+    Certificate(Certificate),
+    Aws(sigv4::Keys),
+}
+
+/// Tells one credential from another, and whether it is still leased, without keeping it from being wiped.
+#[derive(Default)]
+pub(crate) struct Identity(Vec<Weak<LeasedSecret>>);
+
+impl PartialEq for Identity {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.iter().map(Weak::as_ptr).eq(other.0.iter().map(Weak::as_ptr))
+    }
+}
+
+impl Identity {
+    pub(crate) fn is_retired(&self) -> bool {
+        self.0.iter().any(|secret| secret.strong_count() == 0)
+    }
+}
+
+fn unsendable(name: &str, cause: &str) -> Failure {
+    Failure::unavailable(Check::Injection, format!("secret `{name}` cannot be sent: {cause}"))
 }
 
 impl Credential {
     /// `None` for an upstream without `auth`.
     fn of(upstream: &Upstream, keyring: &Keyring) -> Result<Option<Self>, Failure> {
-        let Some(name) = upstream.secret() else { return Ok(None) };
-        let secret = keyring.secret(name).clone();
-        let header = match &upstream.service {
-            Service::Https { auth, .. } => auth.as_ref().map(|auth| http_header(auth, &secret.value)).transpose(),
-            Service::Postgres { .. } => Ok(None),
+        let secrets =
+            upstream.service.secrets().into_iter().map(|name| (name.to_owned(), keyring.secret(name).clone()));
+        let mut this = Self { secrets: secrets.collect(), parts: Vec::new() };
+        for auth in upstream.service.http().into_iter().flat_map(|http| &http.auth) {
+            this.parts.push(this.part(auth).map_err(|cause| unsendable(&auth.secret, cause))?);
+        }
+        Ok((!this.secrets.is_empty()).then_some(this))
+    }
+
+    fn part(&self, auth: &HttpAuth) -> Result<Part, &'static str> {
+        let secret = &self.secrets[&auth.secret];
+        let value = secret.value.expose();
+        let in_header = |value| {
+            let name = auth.header().and_then(|name| name.parse().ok()).ok_or("its header's name is not valid")?;
+            Ok(Part::Header(name, value))
         };
-        let unsendable =
-            |cause| Failure::unavailable(Check::Injection, format!("secret `{name}` cannot be sent: {cause}"));
-        Ok(Some(Self { header: header.map_err(unsendable)?, secret }))
+        let pair =
+            |name: &str| format!("{}={}", percent_encode(name.as_bytes(), RESERVED), percent_encode(value, RESERVED));
+        match &auth.scheme {
+            AuthScheme::Bearer => in_header(header::value(&[b"Bearer ", value])?),
+            AuthScheme::Header { prefix, .. } => in_header(header::value(&[prefix.as_bytes(), value])?),
+            AuthScheme::Basic { user } => in_header(header::basic(user.as_bytes(), value)?),
+            AuthScheme::BasicUser { password } => in_header(header::basic(value, password.as_bytes())?),
+            AuthScheme::Query { name } => Ok(Part::Query(pair(name).into())),
+            AuthScheme::Form { name } => Ok(Part::Form(pair(name).into())),
+            AuthScheme::Json { name } => {
+                let text = str::from_utf8(value).map_err(|_| "it is not UTF-8, so JSON cannot hold it")?;
+                let [name, text] = [name.as_str(), text].map(serde_json::Value::from);
+                Ok(Part::Json(format!("{name}:{text}").into()))
+            }
+            AuthScheme::Path { prefix } => Ok(Part::Path {
+                prefix: prefix.clone(),
+                rest: percent_encode(value, RESERVED_IN_PATH).to_string().into(),
+            }),
+            AuthScheme::Certificate { chain } => {
+                let chain = match chain {
+                    ClientCertificate::Der(chain) => certificate::chain_of_der(chain),
+                    ClientCertificate::Secret(name) => certificate::chain_of_pem(self.secrets[name].value.expose())?,
+                };
+                Ok(Part::Certificate(Certificate { name: auth.secret.clone(), key: secret.clone(), chain }))
+            }
+            AuthScheme::Sigv4 { key_id: Some(id) } => {
+                sigv4::Keys::new(self.secrets[id].value.expose(), value, None).map(Part::Aws)
+            }
+            AuthScheme::Sigv4 { key_id: None } => sigv4::Keys::federated(value).map(Part::Aws),
+        }
     }
 
     /// For HTTP.
-    pub(crate) fn header(&self) -> Option<(HeaderName, HeaderValue)> {
-        self.header.clone()
+    pub(crate) fn parts(&self) -> &[Part] {
+        &self.parts
     }
 
-    /// For a protocol that proves that it knows the value.
+    /// For new connections. Checking an RSA key is too slow to do for each request.
+    pub(crate) fn certificate(&self) -> Option<Result<Arc<CertifiedKey>, Failure>> {
+        self.parts.iter().find_map(|part| match part {
+            Part::Certificate(certificate) => {
+                Some(certificate.load().map_err(|cause| unsendable(&certificate.name, cause)))
+            }
+            _ => None,
+        })
+    }
+
+    /// For a database, which has one secret.
     pub(crate) fn password(&self) -> &Secret {
-        &self.secret.value
+        &self.secrets.values().next().expect("a credential has a secret").value
     }
 
-    /// Tells one value from another, and whether it is still leased, without keeping it from being wiped.
-    pub(crate) fn identity(&self) -> Weak<LeasedSecret> {
-        Arc::downgrade(&self.secret)
+    pub(crate) fn identity(&self) -> Identity {
+        Identity(self.secrets.values().map(Arc::downgrade).collect())
     }
-}
-
-/// The header that carries the credential. What the tool wrote there is removed.
-pub(crate) fn header_name(auth: &HttpAuth) -> Option<HeaderName> {
-    match &auth.scheme {
-        AuthScheme::Header { name } => name.parse().ok(),
-        AuthScheme::Bearer | AuthScheme::Basic { .. } => Some(http::header::AUTHORIZATION),
-    }
-}
-
-fn http_header(auth: &HttpAuth, secret: &Secret) -> Result<(HeaderName, HeaderValue), &'static str> {
-    let value = match &auth.scheme {
-        AuthScheme::Bearer => bearer::value(secret),
-        AuthScheme::Basic { user } => basic::value(user, secret),
-        AuthScheme::Header { .. } => header::value(&[secret.expose()]),
-    };
-    let value = value.ok_or("it has a line break or another control character; correct it at its source")?;
-    Ok((header_name(auth).ok_or("its header's name is not valid")?, value))
 }

@@ -15,6 +15,8 @@ pub trait Request: Send {
 
     fn upstream(&self) -> &str;
 
+    fn host(&self) -> &str;
+
     fn method(&self) -> &str;
 
     fn path(&self) -> &str;
@@ -119,12 +121,17 @@ impl<R: Request> Permitted<R> {
 impl<R: Request> Approved<R> {
     pub async fn record(self) -> Result<Recorded<R>, R::Error> {
         let Self { parsed: Parsed { request, requester }, may_write } = self;
-        let Requester { actor, account } = requester;
+        let Requester { actor, account, .. } = requester;
         // A request whose secret cannot be sent must not show in the log as one that may have taken effect.
         let credential = Credential::of(&actor.deployment.upstreams[request.upstream()], &actor.keyring)
             .inspect_err(|failure| account.note(Note::Fatal(failure)))?;
-        let outgoing =
-            Outgoing { upstream: request.upstream(), method: request.method(), path: request.path(), may_write };
+        let outgoing = Outgoing {
+            upstream: request.upstream(),
+            host: request.host(),
+            method: request.method(),
+            path: request.path(),
+            may_write,
+        };
         let entry = account.record(outgoing).await?;
         Ok(Recorded { request, may_write, credential, entry })
     }
@@ -148,7 +155,7 @@ impl<R> Recorded<R> {
         &mut self.request
     }
 
-    pub(crate) fn into_parts(self) -> (R, Entry) {
-        (self.request, self.entry)
+    pub(crate) fn into_parts(self) -> (R, Option<Credential>, Entry) {
+        (self.request, self.credential, self.entry)
     }
 }

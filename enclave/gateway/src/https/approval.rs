@@ -6,7 +6,7 @@ use http::{HeaderName, HeaderValue};
 use http_body_util::{BodyExt, Limited};
 use strongroom_protocol::Check;
 use strongroom_protocol::admission::{ApprovalRequest, MAX_APPROVAL_BODY_BYTES};
-use strongroom_protocol::rules::Granted;
+use strongroom_protocol::rules::Rule;
 
 use super::error::HttpError;
 use super::message::{Body, whole};
@@ -26,7 +26,8 @@ pub(super) async fn hold(body: &mut Body) -> Result<Bytes, HttpError> {
 
 pub(super) fn describe(
     actor: &Actor,
-    granted: &Granted<'_>,
+    upstream: &str,
+    rule: &Rule,
     url: &str,
     head: &Parts,
     body: &[u8],
@@ -46,8 +47,8 @@ pub(super) fn describe(
         id: 0,
         caller: actor.caller.clone(),
         tool: actor.program.clone(),
-        upstream: granted.upstream.into(),
-        rule: granted.rule.to_string(),
+        upstream: upstream.into(),
+        rule: rule.to_string(),
         method: head.method.to_string(),
         url: scrubber.scrub_text(url),
         headers: head.headers.iter().map(header).collect::<Result<_, _>>()?,

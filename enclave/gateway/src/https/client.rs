@@ -1,7 +1,7 @@
 //! Sends requests to one upstream, with its credential. Each pool of connections carries one value, and ends with it.
 
 use std::error::Error;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -12,10 +12,10 @@ use strongroom_protocol::Check;
 use super::connection::{IDLE_TIME, Pool};
 use super::error::{Fate, HttpError};
 use super::message::{MAX_HEAD_BYTES, MAX_HEADERS, whole};
+use super::outbound::Outbound;
 use super::request::HttpRequest;
-use crate::credential::Credential;
-use crate::credential::keyring::LeasedSecret;
 use crate::credential::steps::Recorded;
+use crate::credential::{Credential, Identity};
 use crate::dial::Dialer;
 
 /// A write cannot be sent twice, so it takes no connection that the upstream may be closing as idle.
@@ -23,40 +23,41 @@ const IDLE_TIME_FOR_WRITES: Duration = Duration::from_millis(500);
 
 pub(super) struct Client {
     dialer: Dialer,
+    is_plain: bool,
     current: Mutex<Option<Current>>,
 }
 
 struct Current {
-    /// Held weakly, so that it can be wiped.
-    secret: Option<Weak<LeasedSecret>>,
+    identity: Identity,
     pool: Arc<Pool>,
 }
 
 impl Client {
-    pub(super) fn new(dialer: Dialer) -> Self {
-        Self { dialer, current: None.into() }
+    pub(super) fn new(dialer: Dialer, is_plain: bool) -> Self {
+        Self { dialer, is_plain, current: None.into() }
     }
 
-    fn pool_for(&self, credential: Option<&Credential>) -> Arc<Pool> {
-        let secret = credential.map(Credential::identity);
+    fn pool_for(&self, credential: Option<&Credential>) -> Result<Arc<Pool>, HttpError> {
+        let identity = credential.map(Credential::identity).unwrap_or_default();
         let mut current = self.current.lock().expect("no panic holds the pool");
-        current.take_if(|held| held.secret.as_ref().map(Weak::as_ptr) != secret.as_ref().map(Weak::as_ptr));
-        let current = current.get_or_insert_with(|| Current { secret, pool: Pool::new(self.dialer.clone()) });
-        current.pool.clone()
+        if let Some(held) = current.as_ref().filter(|held| held.identity == identity) {
+            return Ok(held.pool.clone());
+        }
+        let certificate = credential.and_then(Credential::certificate).transpose()?;
+        let dialer = certificate.map_or_else(|| self.dialer.clone(), |key| self.dialer.with_certificate(key));
+        Ok(current.insert(Current { identity, pool: Pool::new(dialer, self.is_plain) }).pool.clone())
     }
 
     pub(super) fn forget_retired(&self) {
         let mut current = self.current.lock().expect("no panic holds the pool");
-        current.take_if(|held| held.secret.as_ref().is_some_and(|secret| secret.strong_count() == 0));
+        current.take_if(|held| held.identity.is_retired());
     }
 
     /// A read that fails on a kept-alive connection is sent once more, on a new one. A write is sent at most once.
     pub(super) async fn send(&self, recorded: Recorded<HttpRequest<'_>>) -> Result<Response<Incoming>, HttpError> {
-        let pool = self.pool_for(recorded.credential());
-        let credential = recorded.credential().and_then(Credential::header);
+        let pool = self.pool_for(recorded.credential())?;
         let may_write = recorded.may_write();
-        let (HttpRequest { mut head, body, .. }, set_status) = recorded.into_parts();
-        head.headers.extend(credential);
+        let Outbound { head, body, set_status } = Outbound::new(recorded, self.dialer.now())?;
         let mut kept = pool.take(if may_write { IDLE_TIME_FOR_WRITES } else { IDLE_TIME });
         let again = (kept.is_some() && !may_write).then(|| head.clone());
         let (mut request, mut fate) = (Request::from_parts(head, body), Fate::Refused);

@@ -21,13 +21,14 @@ pub(super) type Connection = SendRequest<Body>;
 
 pub(super) struct Pool {
     dialer: Dialer,
+    is_plain: bool,
     /// Oldest first, each with the time of its last answer. One is ready once that answer's body has passed.
     kept: Mutex<VecDeque<(Instant, Connection)>>,
 }
 
 impl Pool {
-    pub(super) fn new(dialer: Dialer) -> Arc<Self> {
-        let pool = Arc::new(Self { dialer, kept: Mutex::default() });
+    pub(super) fn new(dialer: Dialer, is_plain: bool) -> Arc<Self> {
+        let pool = Arc::new(Self { dialer, is_plain, kept: Mutex::default() });
         tokio::spawn(close_idle(Arc::downgrade(&pool)));
         pool
     }
@@ -54,7 +55,10 @@ impl Pool {
     }
 
     pub(super) async fn open(&self) -> Result<Connection, DialError> {
-        let stream = self.dialer.secure(self.dialer.reach().await?).await?;
+        let mut stream = self.dialer.reach().await?;
+        if !self.is_plain {
+            stream = Box::new(self.dialer.secure(stream).await?);
+        }
         let shaken = Builder::new()
             .max_buf_size(MAX_HEAD_BYTES)
             .max_headers(MAX_HEADERS)

@@ -1,18 +1,25 @@
 //! The gateway for HTTPS: ends the tool's TLS, and takes each request through its steps in order.
 
 mod approval;
+mod aws;
 mod client;
 mod compressed;
 mod connection;
 mod cookies;
 mod error;
 mod exchange;
+mod head;
+mod held;
 mod message;
+mod outbound;
 mod overrides;
+mod places;
 mod range;
 mod request;
 mod request_line;
 mod response;
+mod site;
+mod token;
 
 use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
@@ -24,7 +31,7 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use strongroom_protocol::Check;
-use strongroom_protocol::deployment::{HttpAuth, Origin};
+use strongroom_protocol::rules::Denied;
 use tokio_rustls::TlsAcceptor;
 
 use crate::account::{Tenant, no_call};
@@ -40,16 +47,17 @@ use exchange::Exchange;
 use message::{Body, MAX_HEAD_BYTES, MAX_HEADERS};
 use request::HttpRequest;
 use request_line::OpenBodies;
+pub(crate) use site::Site;
 
 /// How long a tool may go on sending a body that has been answered.
 const DRAINING_TIME: Duration = Duration::from_secs(10);
 
 pub(crate) struct HttpsProxy {
-    upstream: String,
-    origin: Origin,
-    auth: Option<HttpAuth>,
-    acceptor: TlsAcceptor,
-    client: Client,
+    site: Site,
+    /// `None` for `http://`.
+    acceptor: Option<TlsAcceptor>,
+    /// `None` for a token service that is no upstream, where the gateway answers by itself.
+    client: Option<Client>,
 }
 
 fn take_body(body: Incoming, open: OpenBodies) -> Body {
@@ -63,36 +71,34 @@ fn take_body(body: Incoming, open: OpenBodies) -> Body {
 impl Proxy for HttpsProxy {
     fn handler(self: Arc<Self>, tenant: Arc<Tenant>) -> Handler {
         // Without a credential, the upstream's cookies are the tool's own business.
-        let jar = self.auth.as_ref().map(|_| Arc::new(Jar::new(&self.upstream)));
+        let jar = self.site.has_credential.then(|| Arc::new(Jar::new(&self.site.upstream)));
         Box::new(move |stream| self.clone().serve(stream, tenant.clone(), jar.clone()).boxed())
     }
 
     fn forget_retired(&self) {
-        self.client.forget_retired();
+        self.client.iter().for_each(Client::forget_retired);
     }
 }
 
 impl HttpsProxy {
-    pub(crate) fn new(
-        upstream: &str,
-        origin: &Origin,
-        auth: Option<HttpAuth>,
-        authority: &Authority,
-        dialer: Dialer,
-    ) -> Result<Self, authority::Error> {
-        let acceptor = authority.acceptor(&origin.host, &["http/1.1", "http/1.0"])?;
-        Ok(Self { upstream: upstream.into(), origin: origin.clone(), auth, acceptor, client: Client::new(dialer) })
+    pub(crate) fn new(site: Site, authority: &Authority, dialer: Option<Dialer>) -> Result<Self, authority::Error> {
+        let acceptor = (!site.is_plain).then(|| authority.acceptor(&site.origin.host, &["http/1.1", "http/1.0"]));
+        let client = dialer.map(|dialer| Client::new(dialer, site.is_plain));
+        Ok(Self { site, acceptor: acceptor.transpose()?, client })
     }
 
     async fn serve(self: Arc<Self>, stream: Stream, tenant: Arc<Tenant>, jar: Option<Arc<Jar>>) {
-        let deny = |check, message: String| tenant.record_denial(check, &self.origin.to_string(), &message);
-        let mut stream = match self.acceptor.accept(stream).into_fallible().await {
-            Ok(stream) => stream,
-            Err((error, _open_until_recorded)) if error.kind() == std::io::ErrorKind::InvalidData => {
-                let remedy = "it must use https and trust $SSL_CERT_FILE";
-                return deny(Check::ToolTls, format!("the tool's TLS handshake failed: {error}; {remedy}"));
-            }
-            Err(_) => return,
+        let deny = |check, message: String| tenant.record_denial(check, &self.site.origin.to_string(), &message);
+        let mut stream: Stream = match &self.acceptor {
+            None => stream,
+            Some(acceptor) => match acceptor.accept(stream).into_fallible().await {
+                Ok(stream) => Box::new(stream),
+                Err((error, _open_until_recorded)) if error.kind() == std::io::ErrorKind::InvalidData => {
+                    let remedy = "it must use https and trust $SSL_CERT_FILE";
+                    return deny(Check::ToolTls, format!("the tool's TLS handshake failed: {error}; {remedy}"));
+                }
+                Err(_) => return,
+            },
         };
         let open_bodies = OpenBodies::default();
         let service = hyper::service::service_fn(|request: Request<Incoming>| {
@@ -112,7 +118,7 @@ impl HttpsProxy {
             Err(_) => return,
         }
         // Closing with a body unread would reset the connection, and the tool could miss its answer.
-        let _ = tokio::time::timeout(DRAINING_TIME, tokio::io::copy(stream.get_mut().0, &mut tokio::io::sink())).await;
+        let _ = tokio::time::timeout(DRAINING_TIME, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
     }
 
     async fn answer(
@@ -121,8 +127,7 @@ impl HttpsProxy {
         tenant: &Tenant,
         jar: Option<&Jar>,
     ) -> Result<Response<Body>, Infallible> {
-        let subject =
-            format!("{} https://{}{}", request.method(), request::authority(&self.origin), request.uri().path());
+        let subject = format!("{} {}", request.method(), self.site.url(request.uri().path()));
         let Some(requester) = tenant.current() else {
             let refusal = no_call();
             tenant.record_denial(refusal.check, &subject, &refusal.message);
@@ -142,8 +147,11 @@ impl HttpsProxy {
     ) -> Result<Response<Body>, HttpError> {
         let requester = &exchange.requester;
         let (head, body) = request.into_parts();
-        let request =
-            HttpRequest { upstream: &self.upstream, origin: &self.origin, auth: self.auth.as_ref(), head, body };
+        if let Some(secret) = token::asked_for(&head, &self.site, &requester.actor) {
+            return Ok(token::inert(secret, body).await);
+        }
+        let client = self.client.as_ref().ok_or_else(|| Denied::Host(self.site.origin.host.clone()))?;
+        let request = HttpRequest::new(&self.site, head, body, requester);
         let permitted = Parsed::new(request, requester).permit().await?;
         let approved = permitted.approve().await?;
         let mut recorded = approved.record().await?;
@@ -152,8 +160,8 @@ impl HttpsProxy {
         let head = &mut recorded.request_mut().head;
         let range = range::widen(head, requester.scrubber().reach());
         jar.inspect(|jar| jar.restore(&mut head.headers));
-        let response = self.client.send(recorded).await.map_err(|mut error| {
-            error.message = format!("upstream `{}`: {}", self.upstream, error.message);
+        let response = client.send(recorded).await.map_err(|mut error| {
+            error.message = format!("upstream `{}`: {}", self.site.upstream, error.message);
             error
         })?;
         response::cleanse(response, exchange, jar, range).await

@@ -1,70 +1,141 @@
-//! Checks a request, and makes sure that the upstream can read it in only one way: the way that it was checked.
+//! Checks an HTTP request, and leaves it as it will be sent, with the places of its credentials empty.
 
-use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use std::sync::Arc;
+
+use bytes::Bytes;
 use http::request::Parts;
-use http::uri::{Authority, Uri};
-use http::{Method, Version};
 use hyper::body::Body as _;
-use strongroom_protocol::deployment::{HttpAuth, Origin};
-use strongroom_protocol::rules::{self, Denied};
+use strongroom_protocol::deployment::Http;
+use strongroom_protocol::rules::{self, BodyKind, Denied};
+use tokio::sync::Semaphore;
 
+use super::aws::Signing;
 use super::error::HttpError;
-use super::message::Body;
-use super::{approval, overrides};
-use crate::account::Actor;
-use crate::credential::header_name;
+use super::message::{Body, whole};
+use super::site::Site;
+use super::{approval, head, held, overrides, places};
+use crate::account::{Actor, Requester};
+use crate::credential::sigv4::MAX_CHUNK_BYTES;
 use crate::credential::steps::{Permit, Request};
-use crate::scrub::Scrubber;
-
-const HTTPS_PORT: u16 = 443;
-
-/// Headers by which servers and their proxies take another method, path or host than the request's own.
-const OVERRIDES: [&str; 9] = [
-    "x-http-method-override",
-    "x-http-method",
-    "x-method-override",
-    "x-original-url",
-    "x-original-uri",
-    "x-rewrite-url",
-    "x-forwarded-host",
-    "x-forwarded-uri",
-    "x-host",
-];
-
-/// Headers about one connection, which the gateway's other connection does not share.
-const HOP_BY_HOP: [&str; 8] =
-    ["connection", "keep-alive", "proxy-connection", "proxy-authorization", "te", "trailer", "upgrade", "alt-svc"];
 
 pub(super) struct HttpRequest<'a> {
-    pub(super) upstream: &'a str,
-    pub(super) origin: &'a Origin,
-    pub(super) auth: Option<&'a HttpAuth>,
+    site: &'a Site,
+    memory: Arc<Semaphore>,
     pub(super) head: Parts,
     pub(super) body: Body,
+    /// The same body, if it has been read whole.
+    pub(super) held: Option<Bytes>,
+    /// `None` if there is no body.
+    pub(super) kind: Option<BodyKind>,
+    pub(super) signing: Option<Signing>,
+}
+
+impl<'a> HttpRequest<'a> {
+    pub(super) fn new(site: &'a Site, head: Parts, body: Body, requester: &Requester) -> Self {
+        let held = body.is_end_stream().then(Bytes::new);
+        Self { site, memory: requester.memory.clone(), head, body, held, kind: None, signing: None }
+    }
+
+    fn granted<'g>(&self, actor: &'g Actor) -> Result<&'g Http, Denied> {
+        let Site { upstream, origin, .. } = self.site;
+        let (name, granted) = rules::upstream_for(actor.deployment.upstreams_of(actor.grants()), origin)?;
+        granted.service.http().filter(|_| name == upstream).ok_or_else(|| Denied::Host(origin.host.clone()))
+    }
+
+    /// Shows the request to the rules.
+    fn show<T>(&self, look: impl FnOnce(rules::Request<'_>) -> T) -> T {
+        let headers = self.head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+        look(rules::Request {
+            host: &self.site.origin.host,
+            aws_service: self.signing.as_ref().map(Signing::service),
+            method: self.head.method.as_str(),
+            target: places::target(&self.head),
+            headers: &Vec::from_iter(headers),
+            body: self.held.as_deref(),
+        })
+    }
+
+    /// Reads the whole body, unless that has been done.
+    async fn hold(&mut self, purpose: &str) -> Result<Bytes, HttpError> {
+        if self.held.is_none() {
+            let bytes = held::read(std::mem::take(&mut self.body), &self.memory, purpose).await?;
+            self.set_body(bytes);
+        }
+        Ok(self.held.clone().unwrap_or_default())
+    }
+
+    fn set_body(&mut self, bytes: Bytes) {
+        places::set_length(&mut self.head, bytes.len());
+        self.body = whole(bytes.clone());
+        self.held = Some(bytes);
+    }
+
+    async fn clear_places(&mut self, http: &Http) -> Result<(), HttpError> {
+        if http.signs_for_aws() {
+            self.signing = Some(Signing::take(&mut self.head, &self.site.origin.host)?);
+        }
+        places::clear_headers(&mut self.head, &http.auth);
+        places::clear_target(&mut self.head, &http.auth)?;
+        let kind = self.show(|request| request.body_kind());
+        // An empty form is still a form.
+        let is_form = kind == BodyKind::Form && !self.head.method.is_safe();
+        self.kind = (!self.body.is_end_stream() || is_form).then_some(kind);
+        if self.kind.is_some() && places::fields(&http.auth, kind).next().is_some() {
+            let body = self.hold("to add the credential").await?;
+            self.set_body(places::clear_body(body, &http.auth, kind)?);
+        }
+        Ok(())
+    }
+
+    async fn prepare_signing(&mut self) -> Result<(), HttpError> {
+        match &mut self.signing {
+            Some(signing) if signing.needs_body() => _ = self.hold("to sign it; send `x-amz-content-sha256`").await?,
+            // A body that is held counts already, and waiting for more could wait for ever.
+            Some(signing) if signing.has_signed_chunks() && self.held.is_none() => {
+                signing.memory = Some(held::reserve(&self.memory, MAX_CHUNK_BYTES).await);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
 }
 
 impl Request for HttpRequest<'_> {
     type Error = HttpError;
 
     async fn check(&mut self, actor: &Actor) -> Result<Permit, HttpError> {
-        let Self { origin, auth, head, body, .. } = self;
-        check_unambiguous(head, origin)?;
-        let target = head.uri.path_and_query().map_or("", |target| target.as_str());
-        let granted = rules::decide(&actor.deployment, actor.grants(), origin, head.method.as_str(), target)?;
-        let may_write = !head.method.is_safe() || !body.is_end_stream() || granted.needs_approval;
-        // The tool's `Connection` header could strip what says how to read the body, so this comes first.
-        rewrite(head, origin, *auth, &actor.keyring.scrubber)?;
-        *body = overrides::screen(head, std::mem::take(body)).await?;
-        if !granted.needs_approval {
-            return Ok(Permit { may_write, ask: None });
+        let http = self.granted(actor)?;
+        let has_body = !self.body.is_end_stream();
+        head::check_unambiguous(&self.head, self.site)?;
+        // The tool's `Connection` header could strip what the rules look at, so this comes before them.
+        head::rewrite(&mut self.head, self.site, &actor.keyring.scrubber)?;
+        self.clear_places(http).await?;
+        if self.show(|request| rules::reads_body(http, request)) {
+            self.hold("for a rule that looks at it").await?;
         }
-        let bytes = approval::hold(body).await?;
-        let url = format!("https://{}{}", authority(origin), head.uri);
-        Ok(Permit { may_write, ask: Some(approval::describe(actor, &granted, &url, head, &bytes)?) })
+        let granted = self.show(|request| rules::decide(&self.site.upstream, http, request))?;
+        places::check_one_fits(&self.head, &http.auth, self.kind)?;
+        self.prepare_signing().await?;
+        match &self.held {
+            Some(bytes) => overrides::screen_whole(&self.head, bytes).await?,
+            None => self.body = overrides::screen(&self.head, std::mem::take(&mut self.body)).await?,
+        }
+        let is_read = self.head.method.is_safe() && !has_body && !head::opens_channel(&self.head);
+        if !granted.needs_approval {
+            return Ok(Permit { may_write: !is_read, ask: None });
+        }
+        let bytes = approval::hold(&mut self.body).await?;
+        let url = self.site.url(&self.head.uri);
+        let ask = approval::describe(actor, &self.site.upstream, granted.rule, &url, &self.head, &bytes)?;
+        Ok(Permit { may_write: true, ask: Some(ask) })
     }
 
     fn upstream(&self) -> &str {
-        self.upstream
+        &self.site.upstream
+    }
+
+    fn host(&self) -> &str {
+        &self.site.origin.host
     }
 
     fn method(&self) -> &str {
@@ -73,68 +144,5 @@ impl Request for HttpRequest<'_> {
 
     fn path(&self) -> &str {
         self.head.uri.path()
-    }
-}
-
-pub(super) fn authority(origin: &Origin) -> String {
-    if origin.port == HTTPS_PORT { origin.host.clone() } else { origin.to_string() }
-}
-
-fn check_unambiguous(head: &Parts, origin: &Origin) -> Result<(), Denied> {
-    if head.method == Method::CONNECT {
-        return Err(Denied::Tunnel("CONNECT"));
-    }
-    if head.headers.contains_key(header::UPGRADE) {
-        return Err(Denied::Tunnel("Upgrade"));
-    }
-    let hosts = head.headers.get_all(header::HOST).iter().map(|host| String::from_utf8_lossy(host.as_bytes()));
-    let mut named = hosts.chain(head.uri.authority().map(|authority| authority.as_str().into()));
-    if let Some(other) = named.find(|named| !names_origin(named, origin)) {
-        return Err(Denied::HostHeader { named: other.into(), origin: origin.clone() });
-    }
-    // Servers that turn headers into variables read `_` as `-`.
-    match head.headers.keys().find(|name| OVERRIDES.contains(&name.as_str().replace('_', "-").as_str())) {
-        Some(name) => Err(Denied::Override(name.to_string())),
-        None => Ok(()),
-    }
-}
-
-fn names_origin(named: &str, origin: &Origin) -> bool {
-    named.parse::<Authority>().is_ok_and(|named| {
-        let host = named.host().strip_suffix('.').unwrap_or(named.host());
-        let port = named.port_u16().unwrap_or(HTTPS_PORT);
-        host.eq_ignore_ascii_case(&origin.host) && port == origin.port && !named.as_str().contains('@')
-    })
-}
-
-/// Turns the tool's request into the gateway's own, without the credential. The path and query stay byte for byte.
-fn rewrite(head: &mut Parts, origin: &Origin, auth: Option<&HttpAuth>, scrubber: &Scrubber) -> Result<(), Denied> {
-    let unusable = || Denied::AmbiguousPath("no leading slash");
-    let target = head.uri.path_and_query().cloned().ok_or_else(unusable)?;
-    head.uri = Uri::from(target);
-    head.version = Version::HTTP_11;
-    remove_hop_by_hop(&mut head.headers);
-    head.headers.remove(header::EXPECT);
-    head.headers.insert(header::HOST, authority(origin).try_into().map_err(|_| unusable())?);
-    // The body is framed afresh, so that the upstream cannot find its end elsewhere than the gateway did.
-    if head.headers.contains_key(header::TRANSFER_ENCODING) {
-        head.headers.remove(header::CONTENT_LENGTH);
-        head.headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-    }
-    if let Some(name) = auth.and_then(header_name) {
-        head.headers.remove(name);
-    }
-    if !scrubber.is_idle() {
-        head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-    }
-    Ok(())
-}
-
-pub(super) fn remove_hop_by_hop(headers: &mut HeaderMap) {
-    let listed =
-        headers.get_all(header::CONNECTION).iter().flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
-    let listed: Vec<HeaderName> = listed.filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok()).collect();
-    for name in listed.iter().map(HeaderName::as_str).chain(HOP_BY_HOP) {
-        headers.remove(name);
     }
 }

@@ -14,9 +14,9 @@ use super::compressed::{self, Coding, Screened};
 use super::cookies::Jar;
 use super::error::{Fate, HttpError};
 use super::exchange::Exchange;
+use super::head::remove_hop_by_hop;
 use super::message::{Body, Chunks, streamed, whole};
 use super::range::{self, Asked};
-use super::request::remove_hop_by_hop;
 use crate::account::Requester;
 use crate::scrub::{Scrubber, StreamScrubber};
 

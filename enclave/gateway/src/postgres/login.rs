@@ -7,6 +7,7 @@ use crate::credential::steps::{Permit, Request};
 /// A tool's login, as a request that takes the gateway's steps.
 pub(super) struct LoginRequest<'a> {
     pub(super) upstream: &'a str,
+    pub(super) host: &'a str,
     /// The database, as the record shows it.
     pub(super) path: &'a str,
     pub(super) login: &'a Login,
@@ -24,6 +25,10 @@ impl Request for LoginRequest<'_> {
 
     fn upstream(&self) -> &str {
         self.upstream
+    }
+
+    fn host(&self) -> &str {
+        self.host
     }
 
     fn method(&self) -> &str {

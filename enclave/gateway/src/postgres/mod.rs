@@ -96,7 +96,7 @@ impl PostgresProxy {
 
     async fn log_in(&self, login: &Login, tenant: &Tenant) -> Result<(Stream, Scrubber), LoginError> {
         let requester = tenant.current().ok_or_else(LoginError::no_call)?;
-        let request = LoginRequest { upstream: &self.name, path: &self.path, login };
+        let request = LoginRequest { upstream: &self.name, host: &self.origin.host, path: &self.path, login };
         let permitted = Parsed::new(request, &requester).permit().await?;
         let logging_in = async {
             let approved = permitted.approve().await?;
@@ -161,7 +161,13 @@ struct Ledger<'a> {
 impl Ledger<'_> {
     async fn list(self, method: &str) -> Result<(), Failure> {
         let requester = self.tenant.current().ok_or_else(no_call)?;
-        let outgoing = Outgoing { upstream: &self.proxy.name, method, path: &self.proxy.path, may_write: false };
+        let outgoing = Outgoing {
+            upstream: &self.proxy.name,
+            host: &self.proxy.origin.host,
+            method,
+            path: &self.proxy.path,
+            may_write: false,
+        };
         requester.account.record(outgoing).await.map(drop)
     }
 

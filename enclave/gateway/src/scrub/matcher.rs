@@ -84,6 +84,8 @@ fn secret_parts(secret: &[u8]) -> Vec<&[u8]> {
     let Some(line) = str::from_utf8(secret).ok().map(str::trim).filter(|text| !text.contains('\n')) else {
         return parts;
     };
+    // Federated keys for AWS are several secrets in one value.
+    parts.extend(line.split('\t').filter(|part| part.len() >= MIN_BYTES_AFTER_LABEL).map(str::as_bytes));
     let after_scheme = line.split_once(' ').map(|(_, rest)| rest.trim_start());
     parts.extend(after_scheme.filter(|rest| rest.len() >= MIN_BYTES_AFTER_SCHEME).map(str::as_bytes));
     let after_label = line.trim_end_matches(['"', '=']).rsplit([' ', ':', '=', '"']).next();

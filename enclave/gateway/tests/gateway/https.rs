@@ -20,7 +20,7 @@ fn a_request_is_approved_then_recorded_then_sent_and_its_echo_is_masked() {
 fn each_kind_of_credential_goes_in_its_own_place() {
     for (scheme, expected) in [
         (AuthScheme::Bearer, format!("Bearer {SECRET}")),
-        (AuthScheme::Header { name: "X-Key".into() }, format!("own,{SECRET}")),
+        (AuthScheme::Header { name: "x-key".into(), prefix: String::new() }, format!("own,{SECRET}")),
         (AuthScheme::Basic { user: "me".into() }, "Basic bWU6Y29ycmVjdC1ob3JzZS1iYXR0ZXJ5LXN0YXBsZQ==".into()),
     ] {
         let (_, steps) = Rig { service: https(scheme), ..Rig::default() }.exchange(READ);

@@ -17,7 +17,7 @@ use strongroom_gateway::{
 };
 use strongroom_protocol::admission::ApprovalRequest;
 use strongroom_protocol::deployment::{
-    AuthScheme, Deployment, HttpAuth, Kind, Limits, Origin, Program, Record, Root, Service, Upstream,
+    AuthScheme, Deployment, Http, HttpAuth, Kind, Limits, Origin, Program, Record, Root, Service, Upstream,
 };
 use strongroom_protocol::{Check, Failure, Secret, tls};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -39,8 +39,13 @@ pub(crate) struct Rig {
 
 pub(crate) fn https(scheme: AuthScheme) -> Service {
     let rules = |texts: &[&str]| texts.iter().map(|text| text.parse().unwrap()).collect();
-    let auth = Some(HttpAuth { secret: "key".into(), scheme });
-    Service::Https { auth, allow: rules(&["GET /open/**", "POST /open/**"]), ask: rules(&["POST /pay"]) }
+    let auth = vec![HttpAuth { secret: "key".into(), scheme }];
+    Service::Https(Http {
+        auth,
+        allow: rules(&["GET /open/**", "POST /open/**"]),
+        ask: rules(&["POST /pay"]),
+        ..Http::default()
+    })
 }
 
 impl Default for Rig {
@@ -130,6 +135,7 @@ fn deployment(service: Service, root: &[u8]) -> Deployment {
         broker_keys: Vec::new(),
         public_roots: Vec::new(),
         upstreams: [("api".into(), upstream)].into(),
+        token_endpoints: [].into(),
         programs: [("tool".into(), program)].into(),
         tools: [].into(),
         callers: [].into(),
@@ -171,7 +177,7 @@ impl Rig {
         let config =
             config.unwrap().with_no_client_auth().with_single_cert(vec![server.cert.der().clone()], key.into());
         let (acceptor, seen) = (TlsAcceptor::from(Arc::new(config.unwrap())), steps.clone());
-        let connect = move |_| {
+        let connect = move |_, _| {
             let (near, far) = tokio::io::duplex(1 << 16);
             seen.lock().unwrap().push("dialled".into());
             tokio::spawn(upstream(far, acceptor.clone(), seen.clone()));
@@ -185,10 +191,11 @@ impl Rig {
         let keyring = Keyring::new([("key".into(), secret.into())].into(), &["key"].into()).into();
         let actor = Arc::new(Actor { caller: "agent".into(), program: "tool".into(), deployment, keyring });
         let routes = gateway.routes(actor.grants());
-        let speaks_tls = matches!(self.service, Service::Https { .. });
+        let speaks_tls = self.service.http().is_some();
         let ledger = Arc::new(Ledger { rig: self, actor, steps });
         let (near, far) = tokio::io::duplex(1 << 20);
-        tokio::spawn(routes.handlers(&Tenant::new(move || ledger.clone()))[0](Box::new(far)));
+        let handler = routes.handler(&Origin { host: HOST.into(), port: 443 }, &Tenant::new(move || ledger.clone()));
+        tokio::spawn(handler.unwrap()(Box::new(far)));
         if !speaks_tls {
             return Box::new(near);
         }

@@ -132,15 +132,11 @@ fn become_tool(process: SingleThreaded, blueprint: &Blueprint, filter: &[sock_fi
 }
 
 /// The name server's socket and then the gateway's listeners. They are served from outside the sandbox.
-/// The name server's socket, and the gateway's listeners.
 fn open_sockets(blueprint: &Blueprint) -> io::Result<(OwnedFd, Vec<OwnedFd>)> {
     let names = rustix::net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
     interfaces::raise(names.as_fd(), "lo")?;
     rustix::net::bind(&names, &std::net::SocketAddrV4::new(Ipv4Addr::LOCALHOST, 53))?;
-    let mut aliases: Vec<_> = blueprint.listeners.iter().map(|at| *at.ip()).filter(|ip| !ip.is_loopback()).collect();
-    aliases.sort();
-    aliases.dedup();
-    for (index, address) in aliases.into_iter().enumerate() {
+    for (index, &address) in blueprint.aliases.iter().enumerate() {
         interfaces::set_address(names.as_fd(), &format!("lo:{index}"), address, Ipv4Addr::BROADCAST)?;
     }
     let listeners = blueprint.listeners.iter().map(|address| TcpListener::bind(address).map(OwnedFd::from));

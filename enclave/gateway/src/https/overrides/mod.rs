@@ -19,7 +19,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::compressed::{Coding, Inflater, STEP_BYTES};
 use super::error::HttpError;
-use super::message::{Body, streamed};
+use super::message::{Body, streamed, whole};
 use fields::{Form, Json};
 use multipart::Multipart;
 
@@ -73,6 +73,11 @@ pub(super) async fn screen(head: &Parts, body: Body) -> Result<Body, HttpError> 
         Ok(Some((screen.check(chunk).await?, screen)))
     });
     Ok(streamed(stream::iter([Ok(preview.into())]).chain(rest).boxed()))
+}
+
+/// For a body that has been read whole, so that nothing is sent of one that is refused.
+pub(super) async fn screen_whole(head: &Parts, bytes: &Bytes) -> Result<(), HttpError> {
+    screen(head, whole(bytes.clone())).await.map(drop)
 }
 
 /// Servers differ in which `Content-Type` they take and how strictly, so any mention counts.

@@ -1,12 +1,19 @@
 //! The deployment: everything that decides how an enclave behaves. It holds no secret.
 
+mod auth;
+mod service;
+mod upstream;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+pub use auth::{AuthScheme, ClientCertificate, HttpAuth};
+pub use service::{Database, Service};
+pub use upstream::{Http, Record, TokenEndpoint, Upstream};
+
 pub use crate::rules::Origin;
-use crate::rules::Rule;
 use crate::{Blob, Digest, FormatError, PublicKey, from_versioned_json};
 
 pub const VERSION: u32 = 1;
@@ -25,74 +32,12 @@ pub struct Deployment {
     /// DER certificates, for upstreams that name no roots of their own.
     pub public_roots: Vec<Blob>,
     pub upstreams: BTreeMap<String, Upstream>,
+    /// By the name of the minted secret.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub token_endpoints: BTreeMap<String, TokenEndpoint>,
     pub programs: BTreeMap<String, Program>,
     pub tools: BTreeMap<String, Tool>,
     pub callers: BTreeMap<String, Caller>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Upstream {
-    pub origin: Origin,
-    /// Where the host connects, as `host:port`, if not to the origin. TLS still checks the origin's name.
-    pub dial: Option<String>,
-    /// DER certificates to trust in place of the public roots.
-    pub roots: Option<Vec<Blob>>,
-    pub service: Service,
-    #[serde(default, skip_serializing_if = "Record::is_before")]
-    pub record: Record,
-}
-
-/// When a request that may write reaches the broker's log.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Record {
-    /// The request waits until it is there.
-    #[default]
-    Before,
-    /// The request does not wait, so an enclave that is killed can lose the entry.
-    After,
-}
-
-impl Record {
-    pub fn is_before(&self) -> bool {
-        *self == Self::Before
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "snake_case")]
-pub enum Service {
-    Https { auth: Option<HttpAuth>, allow: Vec<Rule>, ask: Vec<Rule> },
-    Postgres { user: String, database: String, secret: Option<String> },
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct HttpAuth {
-    pub secret: String,
-    pub scheme: AuthScheme,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "snake_case")]
-pub enum AuthScheme {
-    Bearer,
-    Header { name: String },
-    Basic { user: String },
-}
-
-impl Upstream {
-    pub fn secret(&self) -> Option<&str> {
-        match &self.service {
-            Service::Https { auth, .. } => auth.as_ref().map(|auth| auth.secret.as_str()),
-            Service::Postgres { secret, .. } => secret.as_deref(),
-        }
-    }
-
-    pub fn address(&self) -> String {
-        self.dial.clone().unwrap_or_else(|| self.origin.to_string())
-    }
 }
 
 /// What runs in a sandbox: one for each of the manifest's `[tools]` and `[servers]`, under the same name.
@@ -252,15 +197,23 @@ impl Deployment {
 
     /// The secrets that a program's calls use, through the gateway or revealed.
     pub fn secrets_of<'a>(&'a self, program: &'a Program) -> BTreeSet<&'a str> {
-        let injected = self.upstreams_of(program).filter_map(|(_, upstream)| upstream.secret());
+        let injected = self.upstreams_of(program).flat_map(|(_, upstream)| upstream.service.secrets());
         injected.chain(program.revealed().map(|(_, secret)| secret)).collect()
     }
 
-    /// Those of a program's secrets that can come back, and so are masked. A PostgreSQL login never sends its password.
+    /// Those of a program's secrets that can come back, and so are masked.
     pub fn masked_secrets_of<'a>(&'a self, program: &'a Program) -> BTreeSet<&'a str> {
-        let upstreams = self.upstreams_of(program).map(|(_, upstream)| upstream);
-        let sent = upstreams.filter(|upstream| matches!(upstream.service, Service::Https { .. }));
-        sent.filter_map(Upstream::secret).chain(program.revealed().map(|(_, secret)| secret)).collect()
+        let sent = self.upstreams_of(program).flat_map(|(_, upstream)| upstream.service.sent_secrets());
+        sent.chain(program.revealed().map(|(_, secret)| secret)).collect()
+    }
+
+    /// Where a program's own libraries would ask for the tokens that the gateway sends for it, by the secret's name.
+    pub fn token_endpoints_of<'a>(
+        &'a self,
+        program: &'a Program,
+    ) -> impl Iterator<Item = (&'a str, &'a TokenEndpoint)> {
+        let sent = self.upstreams_of(program).flat_map(|(_, upstream)| upstream.service.secrets());
+        sent.filter_map(|secret| Some((secret, self.token_endpoints.get(secret)?)))
     }
 
     pub fn masked_secrets(&self) -> BTreeSet<&str> {
@@ -288,4 +241,8 @@ impl Program {
             _ => None,
         })
     }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

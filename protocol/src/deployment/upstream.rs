@@ -1,0 +1,74 @@
+//! What a tool may reach.
+
+use serde::{Deserialize, Serialize};
+
+use super::{AuthScheme, HttpAuth, Service, auth, is_default};
+use crate::Blob;
+use crate::rules::{Origin, Rule};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Upstream {
+    pub origin: Origin,
+    /// Where the host connects, as `host:port`, if not to the origin. TLS still checks the origin's name.
+    pub dial: Option<String>,
+    /// DER certificates to trust in place of the public roots.
+    pub roots: Option<Vec<Blob>>,
+    pub service: Service,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub record: Record,
+}
+
+/// When a request that may write reaches the broker's log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    /// The request waits until it is there.
+    #[default]
+    Before,
+    /// The request does not wait, so an enclave that is killed can lose the entry.
+    After,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Http {
+    #[serde(with = "auth::list")]
+    pub auth: Vec<HttpAuth>,
+    pub allow: Vec<Rule>,
+    pub ask: Vec<Rule>,
+    /// `%2F` is part of a name here, and separates nothing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub encoded_slashes: bool,
+    /// Without TLS, on both sides of the gateway.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub plain: bool,
+}
+
+impl Http {
+    pub fn signs_for_aws(&self) -> bool {
+        self.auth.iter().any(|auth| matches!(auth.scheme, AuthScheme::Sigv4 { .. }))
+    }
+}
+
+/// Where a token service takes requests. The gateway answers a tool's own with an inert token.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TokenEndpoint {
+    pub origin: Origin,
+    pub path: String,
+}
+
+impl Upstream {
+    /// Where to connect for `host`, as `host:port`. `None` if this upstream does not stand for that host.
+    pub fn address_of(&self, host: &str) -> Option<String> {
+        let direct = || format!("{host}:{}", self.origin.port);
+        self.origin.covers(host).then(|| self.dial.clone().unwrap_or_else(direct))
+    }
+
+    /// Whether a stranger could point the host's name at a private address, with no certificate in the way.
+    pub fn needs_public_address(&self) -> bool {
+        let is_plain = self.service.http().is_some_and(|http| http.plain);
+        self.dial.is_none() && (self.origin.is_open_web() || (self.origin.is_wildcard() && is_plain))
+    }
+}
