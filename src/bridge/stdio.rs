@@ -1,7 +1,7 @@
 //! MCP on standard input and output, where every request gets an answer. By itself rmcp gives none to a line that it
 //! cannot parse, to a request whose id is in use, or to one that still runs when it stops.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::io;
 use std::time::Duration;
 
@@ -18,11 +18,44 @@ const READ_BYTES: usize = 64 << 10;
 /// An agent that has closed our input may not read our output either.
 const LAST_ANSWERS_TIME: Duration = Duration::from_secs(1);
 
+/// rmcp gets each request under an id that is used once. Otherwise it would give a cancelled request's late answer to
+/// a new request with the same id.
+#[derive(Default)]
+struct Unanswered {
+    count: i64,
+    ours: HashMap<RequestId, RequestId>,
+    theirs: HashMap<RequestId, RequestId>,
+}
+
+impl Unanswered {
+    /// Gives our id, or `None` if the agent's is in use.
+    fn begin(&mut self, theirs: &RequestId) -> Option<RequestId> {
+        if self.ours.contains_key(theirs) {
+            return None;
+        }
+        self.count += 1;
+        let ours = RequestId::Number(self.count);
+        self.ours.insert(theirs.clone(), ours.clone());
+        self.theirs.insert(ours.clone(), theirs.clone());
+        Some(ours)
+    }
+
+    /// Gives our id.
+    fn cancel(&mut self, theirs: &RequestId) -> Option<RequestId> {
+        self.ours.remove(theirs).inspect(|ours| _ = self.theirs.remove(ours))
+    }
+
+    /// Gives the agent's id.
+    fn finish(&mut self, ours: &RequestId) -> Option<RequestId> {
+        self.theirs.remove(ours).inspect(|theirs| _ = self.ours.remove(theirs))
+    }
+}
+
 pub(super) struct Lines<R, W: AsyncWrite> {
     input: BufReader<R>,
     output: AsyncRwTransport<RoleServer, Empty, W>,
     line: Arriving,
-    unanswered: HashSet<RequestId>,
+    unanswered: Unanswered,
     /// Writes the answers to a rejected line. No more is read meanwhile, so they cannot pile up.
     answering: Option<JoinHandle<()>>,
 }
@@ -31,23 +64,21 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Send + Unpin + 'static> Lines<R, W> {
     pub(super) fn new(input: R, output: W) -> Self {
         let output = AsyncRwTransport::new(tokio::io::empty(), output);
         let input = BufReader::with_capacity(READ_BYTES, input);
-        Self { input, output, line: Arriving::default(), unanswered: HashSet::new(), answering: None }
+        Self { input, output, line: Arriving::default(), unanswered: Unanswered::default(), answering: None }
     }
 
     /// Gives the message for rmcp, or the answers that take its place.
     fn take(&mut self, line: &Arriving) -> Result<ClientJsonRpcMessage, Vec<ServerJsonRpcMessage>> {
-        let message = line.parse().map_err(|rejected| rejected.answers)?;
-        match &message {
+        let mut message = line.parse().map_err(|rejected| rejected.answers)?;
+        match &mut message {
             JsonRpcMessage::Request(request) => {
-                if !self.unanswered.insert(request.id.clone()) {
-                    return Err(vec![id_in_use(request.id.clone())]);
-                }
+                request.id = self.unanswered.begin(&request.id).ok_or_else(|| vec![id_in_use(request.id.clone())])?;
             }
             JsonRpcMessage::Notification(notice) => {
-                if let ClientNotification::CancelledNotification(cancelled) = &notice.notification
-                    && let Some(id) = &cancelled.params.request_id
+                if let ClientNotification::CancelledNotification(cancelled) = &mut notice.notification
+                    && let Some(id) = &mut cancelled.params.request_id
                 {
-                    self.unanswered.remove(id);
+                    *id = self.unanswered.cancel(id).ok_or_else(Vec::new)?;
                 }
             }
             // The bridge asks nothing, and before `initialize` rmcp would end the session over an answer.
@@ -89,13 +120,20 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Send + Unpin + 'static> Lines<R, W> {
 impl<R: AsyncRead + Send + Unpin, W: AsyncWrite + Send + Unpin + 'static> Transport<RoleServer> for Lines<R, W> {
     type Error = io::Error;
 
-    fn send(&mut self, message: ServerJsonRpcMessage) -> impl Future<Output = io::Result<()>> + Send + 'static {
-        match &message {
-            JsonRpcMessage::Response(response) => _ = self.unanswered.remove(&response.id),
-            JsonRpcMessage::Error(error) => _ = error.id.as_ref().map(|id| self.unanswered.remove(id)),
-            _ => {}
+    fn send(&mut self, mut message: ServerJsonRpcMessage) -> impl Future<Output = io::Result<()>> + Send + 'static {
+        let id = match &mut message {
+            JsonRpcMessage::Response(response) => Some(&mut response.id),
+            JsonRpcMessage::Error(error) => error.id.as_mut(),
+            _ => None,
+        };
+        let is_awaited = id.is_none_or(|id| self.unanswered.finish(id).map(|theirs| *id = theirs).is_some());
+        let sending = is_awaited.then(|| self.output.send(message));
+        async move {
+            match sending {
+                Some(sending) => sending.await,
+                None => Ok(()),
+            }
         }
-        self.output.send(message)
     }
 
     async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
@@ -116,7 +154,7 @@ impl<R: AsyncRead + Send + Unpin, W: AsyncWrite + Send + Unpin + 'static> Transp
     async fn close(&mut self) -> io::Result<()> {
         let cause = "the bridge's input was closed, so the request was cancelled; a call may have taken effect";
         let answer = |id| ServerJsonRpcMessage::error(ErrorData::internal_error(cause, None), Some(id));
-        let answers = self.unanswered.drain().map(answer).collect();
+        let answers = std::mem::take(&mut self.unanswered).ours.into_keys().map(answer).collect();
         tokio::time::timeout(LAST_ANSWERS_TIME, self.send_all(answers)).await??;
         self.output.close().await
     }

@@ -104,10 +104,14 @@ fn a_request_is_answered_when_its_id_is_taken_or_the_input_closes() {
     let [running, cancelled] = [(); 2].map(|()| agent.begin_call("sleep", json!({})));
     agent.send(json!({ "id": running, "method": "ping" }));
     assert_eq!(agent.answer(running)["error"]["code"], -32600);
-    agent.send(json!({ "method": "notifications/cancelled", "params": { "requestId": cancelled } }));
-    for _ in 0..2 {
-        agent.send(json!({ "id": cancelled, "method": "ping" }));
-        assert!(agent.answer(cancelled)["result"].is_object(), "an id is free once its request is over");
+    // Each round, the cancelled call's answer races the ping that takes over its id.
+    for _ in 0..20 {
+        agent.send(json!({ "method": "notifications/cancelled", "params": { "requestId": cancelled } }));
+        for _ in 0..2 {
+            agent.send(json!({ "id": cancelled, "method": "ping" }));
+            assert_eq!(agent.answer(cancelled)["result"], json!({}), "an id is free once its request is over");
+        }
+        agent.send(json!({ "id": cancelled, "method": "tools/call", "params": { "name": "sleep" } }));
     }
     agent.close_input();
     assert!(agent.answer(running)["error"]["message"].as_str().unwrap().contains("may have taken effect"));
