@@ -13,6 +13,9 @@ use crate::scrub::{Masked, Scrubber};
 
 /// How much of one sandbox's request bodies the gateway holds at once. Further requests wait.
 const HELD_BYTES: usize = 32 << 20;
+/// One sandbox's HTTP/2 connections, and its requests on all of them at once.
+pub(crate) const MAX_HTTP2_CONNECTIONS: usize = 32;
+pub(crate) const MAX_HTTP2_STREAMS: usize = 256;
 
 /// Who is acting: a program, for a caller, with the program's grants and secrets. It knows nothing of calls or time.
 pub struct Actor {
@@ -80,12 +83,19 @@ pub fn no_call() -> Failure {
 pub struct Tenant {
     account: Box<dyn Fn() -> Arc<dyn Account> + Send + Sync>,
     memory: Arc<Semaphore>,
+    pub(crate) http2_connections: Arc<Semaphore>,
+    pub(crate) http2_streams: Arc<Semaphore>,
 }
 
 impl Tenant {
     /// `account` gives the account that the sandbox works on just then.
     pub fn new(account: impl Fn() -> Arc<dyn Account> + Send + Sync + 'static) -> Arc<Self> {
-        Arc::new(Self { account: Box::new(account), memory: Semaphore::new(HELD_BYTES).into() })
+        Arc::new(Self {
+            account: Box::new(account),
+            memory: Semaphore::new(HELD_BYTES).into(),
+            http2_connections: Semaphore::new(MAX_HTTP2_CONNECTIONS).into(),
+            http2_streams: Semaphore::new(MAX_HTTP2_STREAMS).into(),
+        })
     }
 
     pub(crate) fn current(&self) -> Option<Requester> {
