@@ -120,3 +120,45 @@ pub(crate) fn http_rules(input: &[u8]) {
         }
     }
 }
+
+/// The first line is a query, and the rest a body.
+pub(crate) fn fields(input: &[u8]) {
+    let input = String::from_utf8_lossy(input);
+    let (query, body) = input.split_once('\n').unwrap_or(("", &input));
+    let grants = |conditions: &str, kind: &str, body: &str| {
+        let rule = "POST /".parse::<Rule>().unwrap().with(serde_json::from_str(conditions).unwrap());
+        let (target, headers) = (format!("/?{query}"), [("content-type", kind.as_bytes())]);
+        let request = Request {
+            host: "api.test",
+            aws_service: None,
+            method: "POST",
+            target: &target,
+            headers: &headers,
+            body: Some(body.as_bytes()),
+        };
+        rules::decide("api", &Http { allow: vec![rule], ..Http::default() }, request).is_ok()
+    };
+    let values = |text: &str, name: &str| {
+        let pairs = text.split(['&', ';']).flat_map(|pair| url::form_urlencoded::parse(pair.as_bytes()));
+        Vec::from_iter(pairs.filter(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.into_owned()))
+    };
+    let (form, json) = ("application/x-www-form-urlencoded", "application/json");
+    if grants(r#"{"query":{"k":["a"]}}"#, form, body) {
+        assert_eq!([values(query, "k"), values(body, "k")].concat(), ["a"]);
+    }
+    if grants(r#"{"action":["GetA"]}"#, form, body) {
+        assert!(
+            [values(query, "action"), values(body, "action")].concat().iter().all(|action| action.ends_with("GetA"))
+        );
+    }
+    if grants(r#"{"json":{"/k":["a"]}}"#, json, body) {
+        assert_eq!(serde_json::from_str::<serde_json::Value>(body).unwrap()["k"], "a");
+        assert!(values(query, "k").is_empty());
+    }
+    assert!(
+        !grants(r#"{"graphql":"query"}"#, "application/graphql", &format!("{body}\nmutation {{ a }}"))
+            || !grants(r#"{"graphql":"query"}"#, "application/graphql", body)
+    );
+    let cleared = String::from_utf8(rules::without_field(query.as_bytes(), "k")).unwrap();
+    assert!(values(&cleared, "k").is_empty());
+}

@@ -1,5 +1,6 @@
 mod channels;
 mod checks;
+mod conditions;
 mod exercise;
 mod files;
 mod links;
