@@ -6,6 +6,7 @@ pub mod build;
 pub mod import;
 pub mod leaks;
 pub mod manifest;
+pub mod services;
 
 mod archive;
 mod debian;

@@ -1,15 +1,17 @@
 //! Takes the credentials out of a server's settings, and declares a secret and an upstream for each.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use strongroom_protocol::deployment::placeholder;
+use serde_json::Value;
 use url::{Position, Url};
 
-use super::{list, quoted, services, unused_name};
+use super::known::Token;
+use super::{quoted, unused_name};
 use crate::leaks::is_distinctive;
 use crate::leaks::spotting::{attached_password, holds_credential, is_credential, names_credential, reference};
 use crate::manifest::{is_variable_name, origin_of};
+use crate::services::DeclaredUpstream;
 
 #[derive(Default)]
 pub(super) struct Credentials {
@@ -17,6 +19,7 @@ pub(super) struct Credentials {
     pub(super) sections: String,
     /// By secret: its variable, and the value that the configuration had.
     secrets: BTreeMap<String, (String, String)>,
+    upstreams: BTreeSet<String>,
     /// Credentials from anywhere in the configuration, which may stand again under a harmless name.
     known: Vec<String>,
 }
@@ -26,6 +29,8 @@ pub(super) struct Grants<'a> {
     all: &'a mut Credentials,
     server: &'a str,
     origins: Vec<String>,
+    /// Those that have no upstream yet.
+    tokens: Vec<Token>,
     pub(super) uses: Vec<String>,
     pub(super) notes: Vec<String>,
 }
@@ -38,7 +43,7 @@ enum Cleaned {
 
 impl Credentials {
     pub(super) fn for_server<'a>(&'a mut self, server: &'a str) -> Grants<'a> {
-        Grants { all: self, server, origins: Vec::new(), uses: Vec::new(), notes: Vec::new() }
+        Grants { all: self, server, origins: Vec::new(), tokens: Vec::new(), uses: Vec::new(), notes: Vec::new() }
     }
 
     /// For a second pass over the configuration, which knows what this one has found.
@@ -57,9 +62,13 @@ impl Credentials {
         holds_credential(text) || self.known.iter().any(|value| text.contains(value))
     }
 
+    /// A secret's upstream takes its name, so the two share their names.
+    fn has_name(&self, name: &str) -> bool {
+        self.secrets.contains_key(name) || self.upstreams.contains(name)
+    }
+
     pub(super) fn variables(&self) -> Vec<String> {
-        let variables: std::collections::BTreeSet<_> =
-            self.secrets.values().map(|(variable, _)| variable.clone()).collect();
+        let variables: BTreeSet<_> = self.secrets.values().map(|(variable, _)| variable.clone()).collect();
         variables.into_iter().collect()
     }
 }
@@ -81,7 +90,7 @@ impl Grants<'_> {
                 format!("{}_{}", self.server, if option.is_empty() { "token" } else { option.trim_start_matches('-') });
             let replacement = match self.clean(option, &name, value) {
                 Cleaned::Text(text) => text,
-                Cleaned::Secret(secret) => placeholder(&secret),
+                Cleaned::Secret(secret) => Token::new(&name, &secret).placeholder(),
             };
             format!("{}{replacement}", &argument[..argument.len() - value.len()])
         });
@@ -125,7 +134,7 @@ impl Grants<'_> {
             || unused_name(&plain.to_uppercase().replace(['-', '.'], "_"), taken).replace('-', "_"),
             String::from,
         );
-        let secret = unused_name(self.server, |secret| self.all.secrets.contains_key(secret));
+        let secret = unused_name(self.server, |secret| self.all.has_name(secret));
         let _ = write!(self.all.sections, "\n[secrets.{secret}]\nfrom = \"env:{variable}\"\n");
         self.all.secrets.insert(secret.clone(), (variable, value.into()));
         secret
@@ -133,25 +142,49 @@ impl Grants<'_> {
 
     fn token(&mut self, name: &str, value: &str) -> String {
         let secret = self.secret(name, value);
-        let known = services::for_variable(name).filter(|service| !self.origins.iter().any(|used| used == service.url));
-        let (url, header) = known.map_or(("https://API.EXAMPLE.COM", None), |service| (service.url, service.header));
-        let scheme = header.map_or("type = \"bearer\"".into(), |name| format!("type = \"header\", name = \"{name}\""));
-        let upstream = format!("[upstreams.{secret}]\nurl = \"{url}\"\nauth = {{ {scheme}, secret = \"{secret}\" }}\n");
-        self.all.sections.push('\n');
-        if let Some(service) = known {
-            let reads = list(&Vec::from_iter(service.reads.iter().map(|path| format!("GET {path}"))));
-            let advice = "# Reads only: narrow this, and add each write to `allow` or `ask`.";
-            let _ = writeln!(self.all.sections, "{upstream}{advice}\nallow = {reads}");
-            self.grant(&secret, url);
-            self.notes.push(format!("{}: may only read from {url}; see `allow`", self.server));
-        } else {
-            let rules =
-                "allow = []   # each request that it needs, such as \"GET /v1/items/*\"; some APIs also write by GET";
-            self.all.sections.extend(upstream.lines().chain([rules]).map(|line| format!("# {line}\n")));
-            self.notes
-                .push(format!("{}: fill in [upstreams.{secret}], and add it to the server's `uses`", self.server));
-        }
+        self.tokens.push(Token::new(name, &secret));
         secret
+    }
+
+    /// Once every token is found, as a service may take several. `env` is the server's.
+    pub(super) fn declare_upstreams(&mut self, env: &BTreeMap<String, Value>) {
+        let mut tokens = std::mem::take(&mut self.tokens);
+        // A host gets one upstream, and SLACK_BOT_TOKEN has a better claim to it than SLACK_APP_TOKEN.
+        tokens.sort_by_key(|token| !token.is_in_usual_variable());
+        let mut served = Vec::new();
+        for token in &tokens {
+            let Some(known) = token.known(&tokens, env, |text| self.all.are_in(text)) else { continue };
+            let is_free = |upstream: &DeclaredUpstream| {
+                let is_name_free = upstream.name == token.secret || !self.all.has_name(&upstream.name);
+                is_name_free && !self.origins.contains(&upstream.url)
+            };
+            if !known.upstreams.iter().all(is_free) {
+                continue;
+            }
+            for upstream in &known.upstreams {
+                self.all.sections += &upstream.table;
+                self.grant(&upstream.name, &upstream.url);
+            }
+            let urls = Vec::from_iter(known.upstreams.iter().map(|upstream| upstream.url.as_str())).join(", ");
+            self.notes.push(format!("{}: may only read from {urls}; see [upstreams.{}]", self.server, token.secret));
+            served.extend(known.secrets);
+        }
+        for token in tokens.iter().filter(|token| !served.contains(&token.secret)) {
+            self.upstream_to_fill_in(token);
+        }
+    }
+
+    fn upstream_to_fill_in(&mut self, token: &Token) {
+        let secret = &token.secret;
+        let _ = write!(
+            self.all.sections,
+            "\n# [upstreams.{secret}]\n\
+             # url = \"https://API.EXAMPLE.COM\"\n\
+             # auth = {{ type = \"bearer\", secret = \"{secret}\" }}\n\
+             # allow = []   # each request that it needs, such as \"GET /v1/items/*\"; some APIs also write by GET\n"
+        );
+        let remedy = format!("fill in [upstreams.{secret}]{}, and add it to the server's `uses`", token.other_way());
+        self.notes.push(format!("{}: {remedy}", self.server));
     }
 
     /// If the value is a URL with a password and no other credential, the URL without it.
@@ -181,6 +214,7 @@ impl Grants<'_> {
     }
 
     fn grant(&mut self, upstream: &str, origin: &str) {
+        self.all.upstreams.insert(upstream.into());
         self.uses.push(upstream.into());
         self.origins.push(origin.into());
     }

@@ -1,8 +1,8 @@
 //! Turns an MCP client's configuration into a manifest. No credential's value is copied anywhere.
 
 mod credentials;
+mod known;
 mod launchers;
-mod services;
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -131,6 +131,8 @@ fn section(
             notes.push(format!("{name}: the variable {variable} is left out; a sandbox has its own"));
         }
     }
+
+    grants.declare_upstreams(&entry.env);
 
     let mut section = format!("\n[servers.{name}]\n");
     match &launch.package {

@@ -11,6 +11,7 @@ use strongroom_protocol::deployment::{EnvValue, Kind, Limits, MAX_UPSTREAMS_PER_
 use super::node::{Node, Read, Table};
 use super::{Place, SecretSource, Server, ServerSource};
 use crate::interpreter::Interpreter;
+use crate::services::{self, Shape};
 
 pub(super) const KEYS: &[&str] = &["files", "root", "uses", "env", "limits", "warm"];
 /// Linux's limit on one argument or variable.
@@ -174,12 +175,29 @@ fn environment(node: &Node, declared: &Declared) -> Read<BTreeMap<String, EnvVal
         if !value.is_table() {
             return Ok((name.into(), EnvValue::Text(argument(&value)?)));
         }
-        let table = value.table(&["placeholder", "reveal"])?;
+        let table = value.table(&["placeholder", "shape", "reveal"])?;
         let (kind, secret) = table.one_of(&["placeholder", "reveal"])?;
         let secret = secret.among("secret", declared.secrets.keys())?;
-        Ok((name.into(), if kind == "reveal" { EnvValue::Reveal(secret) } else { EnvValue::Placeholder(secret) }))
+        if kind == "reveal" {
+            table.without(&["shape"], "`shape` belongs to `placeholder`")?;
+            return Ok((name.into(), EnvValue::Reveal(secret)));
+        }
+        let stated = table.optional("shape", Node::parse::<Shape>)?;
+        let shaped = stated.as_ref().or_else(|| known_shape(name, &secret, declared)).map(|shape| shape.fill(&secret));
+        Ok((name.into(), shaped.map_or(EnvValue::Placeholder(secret), EnvValue::Text)))
     });
     variables.collect()
+}
+
+/// The shape that a known service's clients expect in this variable. The secret's value has no part in it.
+fn known_shape(variable: &str, secret: &str, declared: &Declared) -> Option<&'static Shape> {
+    let sent_to = declared.upstreams.values().filter(|upstream| upstream.service.secrets().contains(&secret));
+    let hosts = Vec::from_iter(sent_to.map(|upstream| upstream.origin.host.as_str()));
+    let mut variables = vec![variable];
+    if let SecretSource::Env(source) = &declared.secrets[secret] {
+        variables.push(source);
+    }
+    services::shape_for(&hosts, &variables)
 }
 
 fn read_limits(node: &Node, defaults: Limits) -> Read<Limits> {

@@ -54,7 +54,7 @@ fn credentials_become_placeholders_wherever_they_stand() {
         "db": { "command": "npx", "args": ["pg", "postgresql://app:canary@db.test/shop"] },
     }));
     let github = &manifest.programs["github"];
-    assert_eq!(github.env["GITHUB_TOKEN"], EnvValue::Placeholder("github".into()));
+    assert_eq!(github.env["GITHUB_TOKEN"], EnvValue::Text("ghp_strongroom-placeholder-github".into()));
     assert_eq!(
         (&github.env["PORT"], &github.env["Q"]),
         (&EnvValue::Text("80".into()), &EnvValue::Text("a\"\n[x]".into()))
@@ -67,6 +67,68 @@ fn credentials_become_placeholders_wherever_they_stand() {
     assert!(manifest.programs["ref"].uses.is_empty(), "an API that is not known is never guessed");
     assert_eq!(manifest.upstreams["db"].service.secrets(), ["db"]);
     assert!(imported.variables.contains(&"FLAGS_API_KEY".into()), "{:?}", imported.variables);
+}
+
+/// Each upstream of the server, as its host and its secrets.
+fn granted(manifest: &Manifest, server: &str) -> Vec<String> {
+    let upstreams = manifest.programs[server].uses.iter().map(|name| &manifest.upstreams[name]);
+    upstreams.map(|upstream| format!("{} {}", upstream.origin.host, upstream.service.secrets().join(" "))).collect()
+}
+
+#[test]
+fn a_known_service_gets_its_upstreams_from_the_servers_variables() {
+    let cases = [
+        (json!({ "FIGMA_API_KEY": "canary" }), vec!["api.figma.com s"]),
+        (json!({ "GH_PAT": "canary" }), vec!["api.github.com s"]),
+        (json!({ "DATADOG_API_KEY": "canary1", "DATADOG_APP_KEY": "canary2" }), vec!["api.datadoghq.com s s-2"]),
+        (json!({ "SLACK_APP_TOKEN": "canary1", "SLACK_BOT_TOKEN": "canary2" }), vec!["slack.com s-2"]),
+        (json!({ "SENTRY_AUTH_TOKEN": "canary" }), vec!["sentry.io s", "de.sentry.io s", "us.sentry.io s"]),
+        (json!({ "SENTRY_AUTH_TOKEN": "canary", "SENTRY_URL": "https://errors.test" }), vec!["errors.test s"]),
+        (
+            json!({ "GITLAB_TOKEN": "canary", "GITLAB_API_URL": "${URL:-https://git.test/api/v4}" }),
+            vec!["git.test s s"],
+        ),
+        (
+            json!({ "JIRA_API_TOKEN": "canary", "JIRA_URL": "https://a.test", "JIRA_USERNAME": "ada@a.test" }),
+            vec!["a.test s"],
+        ),
+    ];
+    for (env, expected) in cases {
+        let (manifest, _) = imported(json!({ "s": { "command": "x", "env": env } }));
+        assert_eq!(granted(&manifest, "s"), expected, "{env}");
+    }
+}
+
+#[test]
+fn a_known_service_gets_no_upstream_where_something_would_be_guessed() {
+    for (env, remedy) in [
+        (json!({ "DATADOG_API_KEY": "canary" }), "`strongroom add datadog`"),
+        (json!({ "JIRA_API_TOKEN": "canary", "JIRA_URL": "https://a.test" }), "`strongroom add atlassian`"),
+        (json!({ "N8N_API_KEY": "canary" }), "`strongroom add n8n`"),
+        (json!({ "DEEPL_AUTH_KEY": "canary" }), "`strongroom add deepl-free`"),
+        (json!({ "AWS_SECRET_ACCESS_KEY": "canary" }), "`strongroom add`"),
+        (json!({ "GITLAB_TOKEN": "canary", "GITLAB_API_URL": "${URL}" }), "`strongroom add gitlab`"),
+        (json!({ "GITLAB_TOKEN": "canary", "GITLAB_API_URL": "http://git.test" }), "`strongroom add gitlab`"),
+        (json!({ "GITLAB_TOKEN": "canary-1234", "GITLAB_API_URL": "https://git.test/canary-1234" }), "add gitlab`"),
+    ] {
+        let (manifest, imported) = imported(json!({ "s": { "command": "x", "env": env } }));
+        assert!(manifest.upstreams.is_empty() && imported.notes.concat().contains(remedy), "{:?}", imported.notes);
+    }
+}
+
+#[test]
+fn a_further_upstream_shares_its_name_with_no_other_server() {
+    let server = |variable: &str| json!({ "command": "x", "env": { variable: "${TOKEN}" } });
+    let (manifest, _) = imported(json!({ "s": server("SENTRY_AUTH_TOKEN"), "s-us": server("NOTION_TOKEN") }));
+    assert_eq!(granted(&manifest, "s-us"), ["api.notion.com s-us-2"]);
+}
+
+#[test]
+fn a_placeholder_among_the_arguments_has_its_services_shape() {
+    let (manifest, _) = imported(json!({ "stripe": { "command": "npx", "args": ["x", "--api-key=sk_canary"] } }));
+    let Runs::Server(server) = &manifest.programs["stripe"].runs else { panic!("not a server") };
+    assert_eq!(server.args, ["--api-key=sk_strongroom-placeholder-stripe"]);
+    assert_eq!(granted(&manifest, "stripe"), ["api.stripe.com stripe"]);
 }
 
 #[test]

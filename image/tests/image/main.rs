@@ -2,3 +2,4 @@
 
 mod import;
 mod manifest;
+mod shapes;

@@ -1,0 +1,184 @@
+//! Reads `services.toml`, and finds a service in it.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+use strongroom_protocol::{Check, Failure};
+use toml::{Table, Value};
+
+use super::Shape;
+
+const MAX_SUGGESTIONS: usize = 12;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Service {
+    pub name: String,
+    pub title: String,
+    pub aliases: Vec<String>,
+    /// What its entry was checked against.
+    pub source: String,
+    /// What an owner should know. It is written above the rules.
+    pub note: Option<String>,
+
+    /// Without one, each customer has a host of their own, and `example` shows what `--url` should be.
+    pub url: Option<String>,
+    pub example: Option<String>,
+    /// The path that every rule begins with.
+    pub(super) base: String,
+    pub(super) encoded_slashes: bool,
+    pub(super) also: Vec<OtherHost>,
+
+    /// Where its clients look for the credential. `add` writes the first.
+    pub variables: Vec<String>,
+    /// The first words of other variables that `init --from` takes for its credential.
+    words: Vec<String>,
+    /// Further secrets, which `auth` names as `{name}-SUFFIX`.
+    pub(crate) extra: Vec<ExtraSecret>,
+    /// As in the manifest. The default is a bearer token, and the default `secret` is the service's own.
+    pub(super) auth: Option<Vec<Table>>,
+    /// As in the manifest. The client's secret comes from the first of `variables`.
+    pub(super) oauth: Option<Table>,
+    /// The scopes that replace those of `oauth` when the writing rules are added.
+    pub(super) write_scopes: Vec<String>,
+    /// Of its placeholder, and of those in particular variables.
+    shape: Option<Shape>,
+    shapes: BTreeMap<String, Shape>,
+
+    /// What `--user` and `--tenant` mean here.
+    pub(super) user: String,
+    pub(super) tenant: String,
+    /// The variables from which `init --from` takes `url` and `user`.
+    pub(crate) settings: SettingVariables,
+
+    /// Always under `allow`.
+    pub(super) read: Vec<Value>,
+    /// Reads that no rule can keep from returning a credential. Always under `ask`.
+    pub(super) risky: Vec<Value>,
+    /// Work that the service bills for, such as running a model. Under `allow`, with `--write`.
+    pub(super) run: Vec<Value>,
+    /// Under `ask`, with `--write`.
+    pub(super) write: Vec<Value>,
+}
+
+/// It gets the upstream `NAME-SUFFIX`. With no rules of its own, it has the service's.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct OtherHost {
+    pub(super) suffix: String,
+    pub(super) url: String,
+    pub(super) read: Vec<Value>,
+    pub(super) run: Vec<Value>,
+    pub(super) write: Vec<Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ExtraSecret {
+    pub(super) suffix: String,
+    pub(crate) variables: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct SettingVariables {
+    pub(crate) url: Vec<String>,
+    pub(crate) user: Vec<String>,
+}
+
+static SERVICES: LazyLock<Vec<Service>> = LazyLock::new(|| {
+    let entries: BTreeMap<String, Table> = toml::from_str(include_str!("services.toml")).expect("tests read this file");
+    let read = |(name, entry): (&String, &Table)| {
+        let service = completed(entry, &entries).try_into().expect("tests read this file");
+        Service { name: name.clone(), ..service }
+    };
+    entries.iter().map(read).collect()
+});
+
+/// An entry with `like = "OTHER"` has that service's keys wherever it has none of its own.
+fn completed(entry: &Table, entries: &BTreeMap<String, Table>) -> Table {
+    let mut own = entry.clone();
+    let Some(Value::String(other)) = own.remove("like") else { return own };
+    let mut all = entries[&other].clone();
+    all.remove("aliases");
+    if own.contains_key("example") {
+        all.remove("url");
+    }
+    all.extend(own);
+    all
+}
+
+/// In the order of their names.
+pub fn all() -> &'static [Service] {
+    &SERVICES
+}
+
+pub fn find(name: &str) -> Result<&'static Service, Failure> {
+    let name = format!("{name:.64}").to_lowercase();
+    if let Some(service) = all().iter().find(|service| service.names().any(|known| known == name)) {
+        return Ok(service);
+    }
+    let is_near = |known: &str| {
+        strsim::normalized_damerau_levenshtein(&name, known) >= 0.66
+            || (name.len() >= 3 && known.contains(&name))
+            || name.starts_with(known)
+    };
+    let near = all().iter().filter(|service| service.names().any(is_near)).take(MAX_SUGGESTIONS);
+    let near = Vec::from_iter(near.map(|service| format!("`{}`", service.name)));
+    let hint = if near.is_empty() { String::new() } else { format!(" did you mean {}?", near.join(" or ")) };
+    let remedy = "`strongroom add` lists those that are known, and any other takes a few lines under [upstreams]";
+    Err(Failure::usage(Check::Service, format!("unknown service `{name}`;{hint} {remedy}")))
+}
+
+/// The services whose main credential a variable of this name may hold. `first_word` is that of the name.
+pub(crate) fn for_variable(variable: &str, first_word: &str) -> Vec<&'static Service> {
+    let has = |names: &[String], name| names.iter().any(|known| known == name);
+    all().iter().filter(|service| has(&service.variables, variable) || has(&service.words, first_word)).collect()
+}
+
+/// The shape for a secret that is sent to `hosts` and kept in `variables`. A host says more than a variable's name.
+pub(crate) fn shape_for(hosts: &[&str], variables: &[&str]) -> Option<&'static Shape> {
+    let is_at_host = |service: &&Service| {
+        let host = service.url.as_deref().and_then(|url| url.strip_prefix("https://"));
+        host.is_some_and(|host| hosts.contains(&host))
+    };
+    let with_variable = |variable: &&str| {
+        let has_it = |service: &&Service| service.variables.iter().chain(service.shapes.keys()).any(|v| v == variable);
+        all().iter().find(has_it)
+    };
+    let service = all().iter().find(is_at_host).or_else(|| variables.iter().find_map(with_variable))?;
+    service.shape_in(variables)
+}
+
+impl Service {
+    fn names(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(&self.name).chain(&self.aliases).map(String::as_str)
+    }
+
+    /// Its placeholder's shape in the first of these variables that has one of its own, or else its usual shape.
+    pub fn shape_in(&self, variables: &[&str]) -> Option<&Shape> {
+        variables.iter().find_map(|variable| self.shapes.get(*variable)).or(self.shape.as_ref())
+    }
+
+    /// Whether its rules for running a model, or for other billed work, wait for `--write`.
+    pub fn runs_work(&self) -> bool {
+        !self.run.is_empty() || self.also.iter().any(|host| !host.run.is_empty())
+    }
+
+    /// Whether `strongroom login` gets its grant.
+    pub fn needs_login(&self) -> bool {
+        self.oauth.as_ref().is_some_and(|oauth| oauth.contains_key("authorize_url"))
+    }
+
+    /// The `type` of each place in which its credential is sent, or `oauth`.
+    pub fn forms(&self) -> Vec<&str> {
+        let mut forms = match (&self.oauth, &self.auth) {
+            (Some(_), _) => vec!["oauth"],
+            (None, None) => vec!["bearer"],
+            (None, Some(auth)) => auth.iter().filter_map(|auth| auth.get("type")?.as_str()).collect(),
+        };
+        forms.dedup();
+        forms
+    }
+}

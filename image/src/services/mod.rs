@@ -1,0 +1,15 @@
+//! The services that Strongroom knows: their hosts, the form of their credentials, and the requests that only read.
+
+mod address;
+mod catalog;
+mod choices;
+mod rules;
+mod shape;
+mod tables;
+mod writing;
+
+pub use catalog::{Service, all, find};
+pub(crate) use catalog::{for_variable, shape_for};
+pub use choices::{Choices, Setting};
+pub use shape::Shape;
+pub use tables::{DeclaredSecret, DeclaredUpstream};
