@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import report
+import signing
 import strain
 import works
 
@@ -13,6 +14,7 @@ WORKS = {
     work.__name__: work
     for work in (
         *(works.warm_call, works.rate, works.python, works.time_server, works.gateway, works.cold_start),
+        *(signing.signed_request, signing.signed_upload),
         *(strain.burst, strain.overload, strain.scaling),
     )
 }
