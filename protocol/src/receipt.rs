@@ -49,6 +49,9 @@ pub struct Receipt {
 pub struct Activity {
     pub requests: Vec<UpstreamRequest>,
     pub unlisted_requests: u64,
+    /// The hosts of unlisted requests, where no earlier listed one has that host.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub other_hosts: BTreeSet<String>,
     pub secrets: BTreeSet<String>,
     pub denials: Vec<Denial>,
     pub unlisted_denials: u64,

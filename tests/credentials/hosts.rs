@@ -90,7 +90,7 @@ fn a_host_is_listed_however_many_requests_came_first_and_names_are_bounded() {
     let (_api, lab) = start();
     let ran = lab.run("sh", &format!("curl -sSf 'https://news.test/[0-{MAX_LISTED}]' https://late.test/ >/dev/null"));
     let recorded = activity(&ran);
-    assert_eq!((recorded.unlisted_requests, &recorded.requests.last().unwrap().host[..]), (1, "late.test"));
+    assert_eq!((recorded.unlisted_requests, recorded.other_hosts), (2, ["late.test".into()].into()));
 
     let look_up =
         |count| format!("python3 -c 'import socket; [socket.gethostbyname(f\"h{{n}}.test\") for n in range({count})]'");

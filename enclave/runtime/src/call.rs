@@ -169,8 +169,11 @@ impl Call {
         activity.secrets.extend(secrets.iter().map(|name| name.to_string()));
         let count = if may_write { writes } else { reads };
         *count += 1;
-        // Every host is listed, however many requests came before it. The gateway bounds how many a sandbox reaches.
-        if *count > MAX_LISTED && activity.requests.iter().any(|listed| listed.host == request.host) {
+        if *count > MAX_LISTED {
+            // The gateway bounds how many hosts a sandbox reaches.
+            if activity.requests.iter().all(|listed| listed.host != request.host) {
+                activity.other_hosts.insert(request.host);
+            }
             activity.unlisted_requests += 1;
             return Listing::Counted;
         }

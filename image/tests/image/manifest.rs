@@ -87,10 +87,8 @@ fn reads_every_section() {
     );
     assert!(github.service.http().unwrap().auth[0].scheme == AuthScheme::Bearer);
     assert_eq!(db.origin.to_string(), "db.internal:5432");
-    assert_eq!(
-        db.service,
-        Service::Postgres(Database { user: "agent ro".into(), database: "app".into(), secret: Some("pg".into()) })
-    );
+    let Service::Postgres(Database { user, database, secret, .. }) = &db.service else { panic!("{:?}", db.service) };
+    assert_eq!((&**user, &**database, secret.as_deref()), ("agent ro", "app", Some("pg")));
 
     let tool = &manifest.programs["list_issues"];
     let limits = Limits {
@@ -131,10 +129,10 @@ fn each_mistake_is_named_with_its_line() {
         ("name = \"acme\"", "name = acme", ""),
         ("[secrets.kv]", "[secret.kv]", "did you mean `secrets`?"),
         ("vault:secret/data/acme#key", "vault:secret/data/acme", "vault:PATH#KEY"),
-        ("https://API.GitHub.com./", "http://api.github.com", "https or postgres"),
+        ("https://API.GitHub.com./", "ftp://api.github.com", "one of https"),
         ("https://API.GitHub.com./", "api.github.com", "write an origin"),
         ("https://API.GitHub.com./", "https://api.github.com/v3", "origin alone"),
-        ("https://API.GitHub.com./", "https://*.github.com", "without wildcards"),
+        ("https://API.GitHub.com./", "https://a*.github.com", "whole labels"),
         ("https://API.GitHub.com./", "https://[::1]", "IPv4"),
         ("type = \"bearer\"", "type = \"baerer\"", "did you mean `bearer`?"),
         ("type = \"bearer\"", "type = \"header\"", "`name` is missing"),

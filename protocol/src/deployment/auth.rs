@@ -1,6 +1,6 @@
 //! The places in which an HTTP request carries a credential.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::Blob;
 
@@ -88,26 +88,20 @@ impl HttpAuth {
 }
 
 /// As in the manifest, one credential stands alone and several stand in a list.
-pub(super) mod list {
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Written {
+    Several(Vec<HttpAuth>),
+    AtMostOne(Option<HttpAuth>),
+}
 
-    use super::HttpAuth;
+pub(super) fn serialize<S: Serializer>(all: &[HttpAuth], serializer: S) -> Result<S::Ok, S::Error> {
+    if all.len() > 1 { all.serialize(serializer) } else { all.first().serialize(serializer) }
+}
 
-    #[derive(Deserialize)]
-    #[serde(untagged)]
-    enum Written {
-        Several(Vec<HttpAuth>),
-        AtMostOne(Option<HttpAuth>),
-    }
-
-    pub(crate) fn serialize<S: Serializer>(all: &[HttpAuth], serializer: S) -> Result<S::Ok, S::Error> {
-        if all.len() > 1 { all.serialize(serializer) } else { all.first().serialize(serializer) }
-    }
-
-    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<HttpAuth>, D::Error> {
-        Ok(match Written::deserialize(deserializer)? {
-            Written::Several(all) => all,
-            Written::AtMostOne(one) => one.into_iter().collect(),
-        })
-    }
+pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<HttpAuth>, D::Error> {
+    Ok(match Written::deserialize(deserializer)? {
+        Written::Several(all) => all,
+        Written::AtMostOne(one) => one.into_iter().collect(),
+    })
 }

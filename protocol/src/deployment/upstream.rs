@@ -33,7 +33,7 @@ pub enum Record {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Http {
-    #[serde(with = "auth::list")]
+    #[serde(with = "auth")]
     pub auth: Vec<HttpAuth>,
     pub allow: Vec<Rule>,
     pub ask: Vec<Rule>,

@@ -3,6 +3,7 @@
 //! Nothing outside this folder can read a secret's value, except from a recorded request or by `reveal`.
 
 mod certificate;
+mod encoding;
 mod header;
 pub(crate) mod keyring;
 pub(crate) mod sigv4;
@@ -12,19 +13,15 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use http::{HeaderName, HeaderValue};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use percent_encoding::percent_encode;
 use rustls::sign::CertifiedKey;
 use strongroom_protocol::deployment::{AuthScheme, ClientCertificate, HttpAuth, Upstream};
 use strongroom_protocol::{Check, Failure, Secret};
 use zeroize::Zeroizing;
 
 use certificate::Certificate;
+use encoding::{RESERVED, RESERVED_IN_PATH};
 use keyring::{Keyring, LeasedSecret};
-
-/// All but RFC 3986's unreserved characters.
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-/// Telegram's tokens have a colon, which it does not decode.
-const RESERVED_IN_PATH: &AsciiSet = &RESERVED.remove(b':');
 
 /// An upstream's secrets, ready to be sent.
 pub struct Credential {

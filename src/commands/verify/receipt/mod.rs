@@ -177,6 +177,7 @@ fn describe(receipt: &Receipt, enclave: PublicKey) -> String {
     );
     text.extend(activity.masked.iter().map(|(name, count)| row("masked", format!("secret `{name}`, {count} times"))));
     text.extend(activity.limits.iter().map(|name| row("limit hit", name)));
+    text.extend(activity.other_hosts.iter().map(|host| row("other host", format!("{host:?}"))));
     if activity.unlisted_requests > 0 || activity.unlisted_denials > 0 {
         text += &row(
             "not listed",
