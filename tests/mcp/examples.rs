@@ -64,7 +64,10 @@ fn server_githubs_api_sees_the_token_and_the_server_never_does() {
     assert_eq!(credentials(&api), [format!("Bearer {TOKEN}")]);
     let environment = |pid| std::fs::read_to_string(format!("/proc/{pid}/environ")).unwrap();
     let environments = String::from_iter(marked(&marker).iter().map(|server| environment(server.pid)));
-    assert!(environments.contains("strongroom-placeholder-github") && !environments.contains(TOKEN));
+    assert!(
+        environments.contains("GITHUB_PERSONAL_ACCESS_TOKEN=ghp_strongroom-placeholder-github")
+            && !environments.contains(TOKEN)
+    );
     assert!(!agent.tools().contains(&"github__create_pull_request".into()), "the example does not expose it");
 }
 

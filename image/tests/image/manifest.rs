@@ -145,7 +145,7 @@ fn each_mistake_is_named_with_its_line() {
         ("dial = \"127.0.0.1:8443\"", "dial = \"127.0.0.1\"", "a host and a port"),
         ("dial = \"127.0.0.1:8443\"", "ca = \"absent.pem\"", "project/absent.pem"),
         ("db.internal/app", "db.internal", "USER@HOST/DATABASE"),
-        ("auth = { type = \"password\", secret = \"pg\" }", "allow = []", "rules apply to HTTPS"),
+        ("auth = { type = \"password\", secret = \"pg\" }", "allow = []", "rules apply to HTTP"),
         ("[\"python3\", \"/tool/main.py\"]", "\"python3 main.py\"", "no shell splits"),
         ("[\"python3\", \"/tool/main.py\"]", "[]", "name a program"),
         ("debian = [\"python3\"]", "debian = [\"-o\"]", "a Debian name"),

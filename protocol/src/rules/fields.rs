@@ -85,14 +85,25 @@ pub(super) fn ambiguous(why: impl ToString) -> Denied {
 }
 
 /// Whether some server takes the two for one name. Go and ASP.NET ignore case, protobuf's JSON reads `a_b` as `aB`, PHP
-/// reads `a.b` as `a_b`, and many read `a[]` as `a`.
+/// reads `a.b` as `a_b`, and many read `a[]` or `a[b]` as setting `a`.
 pub fn is_same_name(one: &str, other: &str) -> bool {
-    fn letters(name: &str) -> impl Iterator<Item = char> {
-        let name = name.trim_start_matches([' ', '[', ']']).split(['[', '\0']).next().unwrap_or_default();
-        let kept = name.chars().filter(|c| !matches!(c, '_' | '-' | '.' | ' ' | '+' | ']'));
+    fn steps(name: &str) -> impl Iterator<Item = &str> {
+        let name = name.split('\0').next().unwrap_or_default();
+        name.split(['[', ']']).filter(|step| letters(step).next().is_some())
+    }
+    fn letters(step: &str) -> impl Iterator<Item = char> {
+        let kept = step.chars().filter(|c| !matches!(c, '_' | '-' | '.' | ' ' | '+'));
         kept.flat_map(char::to_uppercase).flat_map(char::to_lowercase)
     }
-    letters(one).eq(letters(other))
+    let mut pairs = steps(one).zip(steps(other)).peekable();
+    match pairs.peek() {
+        // PHP reads an unclosed `[` as `_` too.
+        Some(_) => {
+            pairs.all(|(a, b)| letters(a).eq(letters(b)))
+                || steps(one).flat_map(letters).eq(steps(other).flat_map(letters))
+        }
+        None => steps(one).next() == steps(other).next(),
+    }
 }
 
 /// Whether one pair of a query or a form could set the field. Some servers also split at `;`.

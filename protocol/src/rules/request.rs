@@ -28,8 +28,11 @@ pub fn upstream_for<'a>(
     }
 }
 
-/// Whether [`decide`] needs this request's body. Any other body streams.
+/// Whether [`decide`] needs a body that has not been read yet. Any other body streams.
 pub fn reads_body(http: &Http, request: Request<'_>) -> bool {
+    if request.body.is_some() {
+        return false;
+    }
     let (fields, method) = (Fields::new(request), request.method);
     let Ok(path) = Path::parse(request.target, http.encoded_slashes) else { return false };
     let looks =

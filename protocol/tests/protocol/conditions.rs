@@ -70,6 +70,20 @@ fn a_query_value_counts_only_where_it_has_one_reading() {
 }
 
 #[test]
+fn names_in_brackets_are_told_apart() {
+    let http = http(json!([rule("GET /", json!({ "query": { "filter[team]": ["a"] } }))]), json!([]));
+    holds(
+        &http,
+        &[
+            ("GET /?filter%5Bteam%5D=a&filter[state]=open", "ok"),
+            ("GET /?filter[team]=a&filter[team][]=b", "ambiguous_fields"),
+            ("GET /?filter[team]=a&filter=b", "ambiguous_fields"),
+            ("GET /?filter[team]=a&filter.team=b", "ambiguous_fields"),
+        ],
+    );
+}
+
+#[test]
 fn a_json_field_counts_only_where_it_has_one_reading() {
     let conditions = json!({ "json": { "/channel": ["C1", 7], "/to/0/a~1b": [true] } });
     let http = http(json!([rule("POST /post", conditions)]), json!([]));

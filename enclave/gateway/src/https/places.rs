@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{Uri, header};
+use http::{HeaderName, Uri, header};
 use strongroom_protocol::Check;
 use strongroom_protocol::deployment::{AuthScheme, HttpAuth};
 use strongroom_protocol::rules::{self, BodyKind, Denied, Members};
@@ -26,9 +26,13 @@ pub(super) fn clear_target(head: &mut Parts, auth: &[HttpAuth]) -> Result<(), De
 
 pub(super) fn clear_headers(head: &mut Parts, auth: &[HttpAuth]) {
     for name in auth.iter().filter_map(HttpAuth::header) {
-        head.headers.remove(name);
         // Servers that turn headers into variables read `_` as `-`.
-        head.headers.remove(name.replace('-', "_"));
+        let dashed = |name: &str| name.replace('_', "-");
+        let is_same =
+            |other: &&HeaderName| other.as_str().len() == name.len() && dashed(other.as_str()) == dashed(name);
+        for other in Vec::from_iter(head.headers.keys().filter(is_same).cloned()) {
+            head.headers.remove(other);
+        }
     }
 }
 
