@@ -1,4 +1,4 @@
-//! The broker: admits enclaves, leases secrets to them, settles approvals and keeps the audit log.
+//! The broker: admits enclaves, leases and mints secrets for them, settles approvals and keeps the audit log.
 //!
 //! This crate is internal to Strongroom. Its API may change in any release.
 
@@ -6,6 +6,7 @@
 
 pub mod audit;
 pub mod kds;
+pub mod minting;
 pub mod store;
 
 mod admission;
@@ -19,6 +20,7 @@ mod owner;
 mod server;
 mod service;
 mod throttle;
+mod token;
 
 pub use appraisal::Trust;
 pub use clock::rfc3339;

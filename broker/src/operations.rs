@@ -43,6 +43,9 @@ pub(crate) async fn serve(service: Arc<Service>, Arrival { stream, ticket, .. }:
 fn route(service: &Service, path: &str) -> (StatusCode, &'static str, String) {
     let store_works = service.store.trouble.borrow().is_none() && service.store.trouble.has_changed().is_ok();
     let reload_failed = service.reload_failed.load(Ordering::Relaxed);
+    if let Some(file) = service.minter.settings().issuer.as_ref().and_then(|issuer| issuer.file_at(path)) {
+        return (StatusCode::OK, "application/json", file.to_string());
+    }
     match path {
         "/healthz" if service.store.trouble.has_changed().is_err() => {
             (StatusCode::INTERNAL_SERVER_ERROR, TEXT, "the store's thread has stopped; restart the broker\n".into())

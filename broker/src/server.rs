@@ -14,6 +14,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::gate::Gate;
 use crate::metrics::Metrics;
+use crate::minting::Minter;
 use crate::service::{Addresses, Arrival, Identity, Service, Settings, TlsIdentity};
 use crate::store::Store;
 use crate::throttle::Throttle;
@@ -26,6 +27,7 @@ const DRAIN: Duration = Duration::from_secs(10);
 const HOUSEKEEPING: Duration = Duration::from_secs(60);
 const KEEP_APPROVALS_MS: u64 = 60_000;
 const KEEP_ENCLAVES_MS: u64 = 30 * 24 * 3_600_000;
+const KEEP_LOGINS_MS: u64 = 30 * 24 * 3_600_000;
 
 pub struct Broker {
     service: Arc<Service>,
@@ -34,15 +36,17 @@ pub struct Broker {
 
 impl Broker {
     pub async fn start(settings: Settings) -> Result<Self, Failure> {
-        let Settings { trust, identity, store, addresses, limits } = settings;
+        let Settings { trust, identity, store, local_logins, addresses, limits } = settings;
         let (admission, owner) = (listen(addresses.admission)?, listen(addresses.owner)?);
         let operations = addresses.operations.map(listen).transpose()?;
         let addresses =
             Addresses { admission: admission.1, owner: owner.1, operations: operations.as_ref().map(|l| l.1) };
+        let store = Arc::new(Store::open(store, trust.is_emulated()).await?);
         let service = Arc::new(Service {
+            minter: Minter::new(store.clone(), local_logins, identity.minting.clone()),
             tls: watch::Sender::new(TlsIdentity::new(identity)),
             reload_failed: AtomicBool::new(false),
-            store: Store::open(store, trust.is_emulated()).await?,
+            store,
             trust,
             limits,
             gate: Gate::new(limits.unproven),
@@ -74,6 +78,7 @@ impl Broker {
 
     /// Takes effect at once, for open connections too: a removed owner's next request is refused.
     pub async fn set_identity(&self, identity: Identity) {
+        self.service.minter.settings.send_replace(identity.minting.clone());
         self.service.tls.send_replace(TlsIdentity::new(identity));
         self.service.reload_failed.store(false, Ordering::Relaxed);
         self.service.record_identity().await;
@@ -84,11 +89,16 @@ impl Broker {
         self.service.reload_failed.store(true, Ordering::Relaxed);
     }
 
+    /// Returns once no refresh is under way, and none will begin. To end the process before that may lose a login.
+    pub async fn stop_minting(&self) {
+        self.service.minter.stop().await;
+    }
+
     /// Stops listening, lets each connection finish the step that it is in, then closes the store. Leases stay good.
     pub async fn stop(self) -> Result<(), Failure> {
         self.service.stopping.cancel();
         self.service.tasks.close();
-        let _ = tokio::time::timeout(DRAIN, self.service.tasks.wait()).await;
+        let _ = tokio::join!(self.stop_minting(), tokio::time::timeout(DRAIN, self.service.tasks.wait()));
         let closed = self.service.store.close().await;
         log_checkpoint(&self.service);
         Ok(closed?)
@@ -138,6 +148,7 @@ async fn keep_house(service: Arc<Service>) {
         let tidied = service.store.write(|transaction| {
             transaction.forget_approvals(transaction.now_ms.saturating_sub(KEEP_APPROVALS_MS))?;
             transaction.forget_enclaves(transaction.now_ms.saturating_sub(KEEP_ENCLAVES_MS))?;
+            transaction.forget_logins(transaction.now_ms.saturating_sub(KEEP_LOGINS_MS))?;
             Ok(transaction.head().sequence)
         });
         if tidied.await.is_ok_and(|sequence| std::mem::replace(&mut logged, sequence) != sequence) {

@@ -20,6 +20,7 @@ use tokio_util::task::TaskTracker;
 use crate::audit::Event;
 use crate::gate::{Gate, Ticket};
 use crate::metrics::Metrics;
+use crate::minting::{LocalLogins, Minter, Minting};
 use crate::store::{Head, Store, StoreSettings};
 use crate::throttle::Throttle;
 use crate::{Trust, clock};
@@ -28,6 +29,8 @@ pub struct Settings {
     pub trust: Trust,
     pub identity: Identity,
     pub store: StoreSettings,
+    /// For a broker whose store ends with it.
+    pub local_logins: Option<LocalLogins>,
     pub addresses: Addresses,
     pub limits: Limits,
 }
@@ -38,6 +41,7 @@ pub struct Identity {
     /// Published beside `key` during a rotation.
     pub other_keys: Vec<PublicKey>,
     pub owners: BTreeMap<String, Owner>,
+    pub minting: Arc<Minting>,
 }
 
 impl Identity {
@@ -98,7 +102,8 @@ pub(crate) struct Service {
     /// The configuration could not be read again, so an owner who was removed from it may still be let in.
     pub(crate) reload_failed: AtomicBool,
     pub(crate) trust: Trust,
-    pub(crate) store: Store,
+    pub(crate) store: Arc<Store>,
+    pub(crate) minter: Arc<Minter>,
     pub(crate) limits: Limits,
     pub(crate) gate: Arc<Gate>,
     /// One for each admitted enclave.

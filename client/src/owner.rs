@@ -91,6 +91,10 @@ impl Client {
         Ok(*ask!(self, Request::Settle { id: id.into(), approve }, Settled))
     }
 
+    pub async fn login(&mut self, login: Login) -> Result<LoggedIn, Failure> {
+        Ok(ask!(self, Request::Login(Box::new(login)), LoggedIn))
+    }
+
     pub async fn log(&mut self, after: u64, wait: bool) -> Result<Page, Failure> {
         Ok(*ask!(self, Request::Log { after, wait }, Log))
     }

@@ -4,17 +4,20 @@
 //! [`FromEnclave::Attest`] and gets a lease or a refusal. It keeps the connection, and asks to renew before the lease
 //! ends. The broker may also challenge unasked, which is how a rotated secret arrives.
 //!
+//! The tokens of minted secrets follow each lease in messages of their own, so that no token service can hold one up.
+//!
 //! An enclave that was admitted once and is refused now may still hand in its record, for a short while.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::call::ToolStatus;
 use crate::evidence::Evidence;
 use crate::receipt::{ChainHead, Denial};
-use crate::{Blob, Check, Digest, FailureKind, Secret};
+use crate::{Blob, Check, Digest, Failure, FailureKind, Secret};
 
 /// Bounds an enclave's messages, of which evidence with its event log and a request for approval are the largest.
 pub const MAX_FROM_ENCLAVE_BYTES: usize = 2 << 20;
@@ -57,6 +60,11 @@ pub enum FromBroker {
         check: Check,
     },
     Revoked(Subject),
+    /// The newest token of one of [`Lease::minted`], or why there is no newer one.
+    Minted {
+        secret: String,
+        token: Result<Token, Failure>,
+    },
     /// Every receipt up to this sequence number is stored.
     Acknowledged {
         sequence: u64,
@@ -97,13 +105,44 @@ pub struct Lease {
     /// The broker keeps each request's deadline. This bounds the wait while no broker can be heard.
     pub approval_timeout_ms: u64,
     pub secrets: BTreeMap<String, Secret>,
+    /// The secrets that come as tokens, each with a number that changes when a push changes how it is minted.
+    pub minted: BTreeMap<String, u64>,
     /// The secrets, callers and tools that stand revoked.
     pub revoked: BTreeSet<Subject>,
-    /// For each of `secrets` that was ever revoked, a mark that changes at each revocation. A holder that sees a new mark
+    /// For each of its secrets that was ever revoked, a mark that changes at each revocation. A holder that sees a new mark
     /// has missed a revocation, and ends all that began with an earlier value.
     pub revocation_marks: BTreeMap<String, u64>,
     /// The certificate table that the evidence was checked with, so that receipts verify offline.
     pub certificates: Blob,
+}
+
+impl Lease {
+    /// Of all its secrets, minted or not.
+    pub fn secret_names(&self) -> impl Iterator<Item = &String> {
+        self.secrets.keys().chain(self.minted.keys())
+    }
+}
+
+/// One value of a minted secret. Its times count from when it was sent.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Token {
+    pub value: Secret,
+    pub usable_ms: u64,
+    pub valid_ms: u64,
+}
+
+impl Token {
+    /// What a token that never expires counts as.
+    pub const LONGEST_LIFE: Duration = Duration::from_hours(10 * 365 * 24);
+
+    /// After this, no new work should begin with it.
+    pub fn usable_for(&self) -> Duration {
+        Duration::from_millis(self.usable_ms).min(Self::LONGEST_LIFE)
+    }
+
+    pub fn valid_for(&self) -> Duration {
+        Duration::from_millis(self.valid_ms).min(Self::LONGEST_LIFE)
+    }
 }
 
 /// What a revocation names.

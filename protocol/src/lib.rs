@@ -13,6 +13,7 @@ pub mod emulation;
 pub mod evidence;
 pub mod link;
 pub mod listing;
+pub mod minting;
 #[cfg(feature = "verifier")]
 pub mod owner;
 pub mod receipt;

@@ -13,7 +13,8 @@ use crate::admission::{ApprovalRequest, Subject, Verdict};
 use crate::boot::{Mode, Reference};
 use crate::call::ToolStatus;
 use crate::checkpoint::Checkpoint;
-use crate::{Digest, PublicKey, Secret};
+use crate::minting::{Authorization, Minted, Recipe};
+use crate::{Digest, Failure, PublicKey, Secret};
 
 pub const MAX_REQUEST_BYTES: usize = 24 << 20;
 pub const MAX_RESPONSE_BYTES: usize = 128 << 20;
@@ -39,6 +40,7 @@ pub enum Request {
         id: String,
         approve: bool,
     },
+    Login(Box<Login>),
     /// With `wait`, the answer is held back for a while if there is no new entry.
     Log {
         after: u64,
@@ -56,6 +58,7 @@ pub enum Response {
     /// False if it did not wait for that.
     Resumed(bool),
     Settled(Box<Approval>),
+    LoggedIn(LoggedIn),
     Log(Box<Page>),
 }
 
@@ -73,7 +76,25 @@ pub struct Push {
     pub policy: Option<Policy>,
     pub workloads: BTreeMap<String, Arc<Workload>>,
     pub secrets: BTreeMap<String, Arc<Secret>>,
+    /// The secrets that the broker mints. No name is in `secrets` too.
+    pub minted: BTreeMap<String, Minted>,
     pub terms: Terms,
+}
+
+/// Has the broker redeem an authorization code, so that the refresh token is never anywhere else.
+#[derive(Serialize, Deserialize)]
+pub struct Login {
+    pub deployment: String,
+    pub secret: String,
+    /// As the owner's manifest has it. A code is sent to no other service than the one that it was asked of.
+    pub recipe: Recipe,
+    pub authorization: Authorization,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LoggedIn {
+    /// When the login ends, if the provider gave no refresh token and its access token expires.
+    pub ends: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -144,6 +165,9 @@ pub struct Status {
     pub pushed: String,
     pub releases: Vec<ReleaseStatus>,
     pub secrets: BTreeSet<String>,
+    /// Those of the newest push's secrets that the broker mints.
+    #[serde(default)]
+    pub minted: BTreeMap<String, MintedStatus>,
     pub revoked: BTreeSet<Subject>,
     pub enclaves: Vec<EnclaveStatus>,
     /// The latest enclaves whose record is not whole.
@@ -156,6 +180,16 @@ pub struct Status {
     pub unlisted_approvals: usize,
     /// The latest, newest first.
     pub refusals: Vec<TimedRefusal>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct MintedStatus {
+    /// `oauth`, `github_app` or `federate`.
+    pub kind: String,
+    /// When the newest token that this broker knows of expires.
+    pub expires: Option<String>,
+    /// Why there is no newer one.
+    pub failure: Option<Failure>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

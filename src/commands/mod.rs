@@ -14,6 +14,7 @@ pub(crate) mod init;
 pub(crate) mod keygen;
 pub(crate) mod launch;
 pub(crate) mod lock;
+pub(crate) mod login;
 pub(crate) mod mcp;
 pub(crate) mod measure;
 pub(crate) mod push;

@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
@@ -99,11 +100,11 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
     let next = push::next_serial(&mut client, &manifest.name).await?;
     let serial = args.serial.unwrap_or(next);
     let prepared = push::prepare(manifest, build, push::workloads(manifest)).await?;
-    let values = prepared.secrets.clone();
+    let values = secrets::of(&prepared);
     if !only_workloads {
         secrets::refuse_in_build(manifest, &folder, &values)?;
     }
-    let secrets = Vec::from_iter(values.keys().cloned());
+    let secrets = BTreeSet::from_iter(prepared.secrets.keys().chain(prepared.minted.keys()).cloned());
     let overlap_ms = args.overlap.as_millis().try_into().unwrap_or(u64::MAX);
     // The broker of `up` has had no pushes but this manifest's.
     let age = edited.elapsed().ok().filter(|_| !args.give_back && !args.broker.is_local()).unwrap_or_default();

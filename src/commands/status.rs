@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 use strongroom_broker::rfc3339;
-use strongroom_client::owner::{Approval, EnclaveStatus, ReleaseStatus, Status, TimedRefusal};
+use strongroom_client::owner::{Approval, EnclaveStatus, MintedStatus, ReleaseStatus, Status, TimedRefusal};
 use strongroom_local::visible_line;
 use strongroom_protocol::admission::ApprovalRequest;
 
@@ -63,7 +63,7 @@ fn describe(status: &Status) -> String {
     let review = "nothing is released until you have reviewed this and run `strongroom resume`";
     section("RESTORED", Vec::from_iter(status.restored.then(|| review.into())));
     section("admitted", status.releases.iter().map(release).collect());
-    section("secrets", status.secrets.iter().cloned().collect());
+    section("secrets", status.secrets.iter().map(|name| secret(name, status.minted.get(name))).collect());
     section("REVOKED", status.revoked.iter().map(ToString::to_string).collect());
     let enclaves = Vec::from_iter(status.enclaves.iter().map(enclave));
     section("enclaves", if enclaves.is_empty() { vec!["none".into()] } else { enclaves });
@@ -74,6 +74,13 @@ fn describe(status: &Status) -> String {
     let more = (status.unlisted_approvals > 0).then(|| format!("and {} more", status.unlisted_approvals));
     section("WAITING FOR APPROVAL", status.approvals.iter().map(approval).chain(more).collect());
     text
+}
+
+fn secret(name: &str, minted: Option<&MintedStatus>) -> String {
+    let Some(MintedStatus { kind, expires, failure }) = minted else { return name.into() };
+    let until = expires.as_ref().map(|time| format!(", token until {time}")).unwrap_or_default();
+    let trouble = failure.as_ref().map(|failure| format!("\n  NO NEW TOKEN, by check `{}`: {failure}", failure.check));
+    format!("{name}  minted by `{kind}`{until}{}", trouble.unwrap_or_default())
 }
 
 fn release(release: &ReleaseStatus) -> String {

@@ -7,12 +7,18 @@ use strongroom_protocol::admission::Subject;
 
 use super::lease::Claim;
 use crate::grants::{Entitlement, Grants};
+use crate::minting::{Attested, Order};
 
 pub(super) struct Holding {
     pub(super) claim: Claim,
     pub(super) serial: u64,
     pub(super) lease_end_ms: u64,
     pub(super) entitlement: Entitlement,
+    pub(super) attested: Attested,
+    /// Its minted secrets, without those that stood revoked when it got its lease.
+    pub(super) minted: Vec<Order>,
+    /// When a newer push replaced its build.
+    pub(super) superseded_ms: Option<u64>,
     /// The revocations that it has been told of.
     pub(super) revoked: BTreeSet<Subject>,
     pub(super) marks: BTreeMap<String, u64>,

@@ -17,7 +17,8 @@ use super::{Challenge, Ending, Peer, refusal, send};
 use crate::appraisal::Appraised;
 use crate::audit::Event;
 use crate::clock;
-use crate::grants::{Entitlement, Grants, Values};
+use crate::grants::{Entitlement, Grants, Sources, Values};
+use crate::minting::{Attested, Order};
 use crate::service::Service;
 use crate::store::{Catalog, EnclaveRecord, StoreError, Transaction};
 
@@ -48,7 +49,9 @@ struct Match {
     appraised: Appraised,
     entitlement: Entitlement,
     secrets: Values,
+    minted: Sources,
     retires_ms: Option<u64>,
+    superseded_ms: Option<u64>,
 }
 
 struct Grant {
@@ -170,8 +173,14 @@ async fn appraise(
     for candidate in candidates.unwrap_or_default() {
         match service.trust.appraise(candidate, binding, &attestation.evidence).await {
             Ok(appraised) => {
-                let (entitlement, secrets) = (candidate.entitlement(), candidate.values());
-                return Ok(Match { appraised, entitlement, secrets, retires_ms: candidate.retires_ms() });
+                return Ok(Match {
+                    appraised,
+                    entitlement: candidate.entitlement(),
+                    secrets: candidate.values(),
+                    minted: candidate.minted(),
+                    retires_ms: candidate.retires_ms(),
+                    superseded_ms: candidate.superseded_ms(),
+                });
             }
             Err(failure) => drop(newest_failure.get_or_insert(failure)),
         }
@@ -264,6 +273,7 @@ impl Admission {
         let mut matched = matched;
         let denied = grants.denied_to(&matched.entitlement);
         matched.secrets.retain(|name, _| !denied.contains(&Subject::Secret(name.clone())));
+        matched.minted.retain(|name, _| !denied.contains(&Subject::Secret(name.clone())));
         let (secrets, lease_end) = (matched.secrets.keys().cloned().collect(), clock::rfc3339(lease_end_ms));
         transaction.record(Some(&deployment), Event::Release { enclave: key.id(), serial, secrets, lease_end })?;
         Ok(Some(Ok(Grant { matched, grants, denied, now_ms, lease_end_ms })))
@@ -271,7 +281,10 @@ impl Admission {
 }
 
 fn issue(service: &Service, peer: Peer, claim: Claim, name: &str, grant: Grant) -> (Holding, FromBroker) {
-    let Grant { matched: Match { appraised, entitlement, secrets, .. }, grants, denied, now_ms, lease_end_ms } = grant;
+    let Grant { matched, grants, denied, now_ms, lease_end_ms } = grant;
+    let Match { appraised, entitlement, secrets, minted, superseded_ms, .. } = matched;
+    let Claim { deployment, workload, digest } = claim.clone();
+    let attested = Attested { deployment, workload, mode: appraised.mode(), digest };
     let (appraisal, certificates) = appraised.into_verdict(name, claim.digest);
     let claims = Claims::new(peer.key, now_ms / 1000, lease_end_ms.div_ceil(1000), appraisal);
     let marks = grants.marks_for(&entitlement);
@@ -283,11 +296,14 @@ fn issue(service: &Service, peer: Peer, claim: Claim, name: &str, grant: Grant) 
         max_requests: grants.terms.max_requests,
         approval_timeout_ms: grants.terms.approval_timeout_ms,
         secrets: secrets.into_iter().map(|(name, value)| (name, Secret::new(value.expose().to_vec()))).collect(),
+        minted: minted.iter().map(|(name, source)| (name.clone(), source.series)).collect(),
         revoked: denied.clone(),
         revocation_marks: marks.clone(),
         certificates,
     };
-    let holding = Holding { claim, serial: grants.serial, lease_end_ms, entitlement, revoked: denied, marks };
+    let (minted, serial) = (Order::all(&claim.deployment, &grants, minted), grants.serial);
+    let holding =
+        Holding { claim, serial, lease_end_ms, entitlement, attested, minted, superseded_ms, revoked: denied, marks };
     (holding, FromBroker::Lease(Box::new(lease)))
 }
 

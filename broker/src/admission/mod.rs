@@ -7,6 +7,7 @@ mod late;
 mod lease;
 mod reports;
 mod session;
+mod tokens;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

@@ -16,8 +16,10 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::approvals::Approvals;
 use super::holding::{Holding, News};
 use super::reports::Reports;
+use super::tokens::Tokens;
 use super::{Challenge, Ending, LINGER, MESSAGES_PER_COMMIT, Peer, SEND_TIMEOUT, account, lease};
 use crate::clock;
+use crate::minting::{Order, Supply};
 use crate::service::Service;
 use crate::store::Catalog;
 
@@ -42,6 +44,7 @@ pub(super) struct Session<'a> {
     has_finished: bool,
     reports: Reports,
     approvals: Approvals<'a>,
+    tokens: Tokens,
     _place: SemaphorePermit<'a>,
 }
 
@@ -67,6 +70,7 @@ impl<'a> Session<'a> {
             reports: Reports::new(peer.key, &holding.claim.deployment, holding.claim.digest),
             holding,
             approvals: Approvals::new(&service.store),
+            tokens: Tokens::default(),
             _place: place,
         }
     }
@@ -74,6 +78,7 @@ impl<'a> Session<'a> {
     /// `proof` is the evidence that got `first_lease`.
     pub(super) async fn run(mut self, first_lease: FromBroker, proof: Box<Proof>) {
         let Err(ending) = self.converse(first_lease, proof).await;
+        self.tokens.stop();
         tracing::info!(enclave = self.peer.key.id(), reason = %ending, "disconnected");
         let noted = account::disconnected(&self.service.store, self.peer, &ending);
         let _ = tokio::join!(noted, timeout(SEND_TIMEOUT, self.writer.shutdown()));
@@ -83,6 +88,7 @@ impl<'a> Session<'a> {
         let service = self.service;
         account::open(&service.store, self.peer.key, &first_lease, Some(proof)).await?;
         self.send(first_lease).await?;
+        self.tokens.follow(service, &self.holding);
         let (mut catalog, mut trouble) = (service.store.catalog.clone(), service.store.trouble.clone());
         catalog.mark_changed();
         loop {
@@ -108,6 +114,7 @@ impl<'a> Session<'a> {
                 },
                 () = at(unanswered) => return Err(Ending::Because("it did not answer a challenge")),
                 () = at(self.challenge_due) => self.send_challenge().await?,
+                news = self.tokens.next() => Box::pin(self.pass_on(news)).await?,
                 answer = self.approvals.next_answer() => self.send(answer?).await?,
                 messages = self.incoming.next() => Box::pin(self.take(messages.ok_or(WireError::Closed)?)).await?,
             }
@@ -116,6 +123,13 @@ impl<'a> Session<'a> {
 
     async fn send(&mut self, message: FromBroker) -> Result<(), Ending> {
         super::send(&mut self.writer, &message).await
+    }
+
+    async fn pass_on(&mut self, news: (Order, Supply)) -> Result<(), Ending> {
+        for message in self.tokens.messages(self.service, &self.holding, self.peer.key, news).await? {
+            self.send(message).await?;
+        }
+        Ok(())
     }
 
     fn want_challenge(&mut self) {
@@ -136,6 +150,11 @@ impl<'a> Session<'a> {
         let deployment = &self.holding.claim.deployment;
         let grants = catalog.get(deployment).ok_or(Ending::Because("its deployment is gone"))?;
         let News { revoked, is_barred, must_attest } = self.holding.catch_up(grants, self.peer.key);
+        if is_barred || must_attest {
+            self.tokens.stop();
+        } else if !revoked.is_empty() {
+            self.tokens.follow(self.service, &self.holding);
+        }
         for subject in revoked {
             self.send(FromBroker::Revoked(subject)).await?;
         }
@@ -148,6 +167,7 @@ impl<'a> Session<'a> {
     }
 
     fn end_lease(&mut self) {
+        self.tokens.stop();
         self.holding.lease_end_ms = self.holding.lease_end_ms.min(clock::now_ms());
     }
 
@@ -181,6 +201,7 @@ impl<'a> Session<'a> {
             FromEnclave::Withdraw { id } => self.approvals.withdraw(id).await?,
             finished @ FromEnclave::Finished(_) => {
                 self.has_finished = true;
+                self.tokens.stop();
                 self.approvals.withdraw_all().await?;
                 self.reports.take(finished)?;
             }
@@ -204,6 +225,7 @@ impl<'a> Session<'a> {
                 if std::mem::take(&mut self.has_finished) {
                     account::open(&self.service.store, self.peer.key, &lease, None).await?;
                 }
+                self.tokens.follow(self.service, &self.holding);
                 self.send(lease).await
             }
             Err(rejection) => {

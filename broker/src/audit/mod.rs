@@ -100,6 +100,39 @@ pub(crate) enum Event {
         secrets: BTreeSet<String>,
         lease_end: String,
     },
+    /// `token` is a random id, by which `token_release` says who got it.
+    Mint {
+        secret: String,
+        token: String,
+        by: &'static str,
+        url: Option<String>,
+        /// Whom a federated token vouches for.
+        sub: Option<String>,
+        expires: String,
+    },
+    TokenRelease {
+        enclave: String,
+        secret: String,
+        token: String,
+    },
+    MintFailure {
+        secret: String,
+        check: String,
+        message: String,
+    },
+    /// A refresh token is about to be sent. It is `in_doubt` if it has been sent before, and no answer was stored.
+    Refresh {
+        secret: String,
+        in_doubt: bool,
+    },
+    Login {
+        owner: String,
+        secret: String,
+    },
+    LoginLost {
+        secret: String,
+        cause: &'static str,
+    },
     Refusal(Refusal),
     ApprovalRequested {
         id: String,

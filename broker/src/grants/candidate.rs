@@ -9,7 +9,7 @@ use strongroom_protocol::boot::Reference;
 use strongroom_protocol::owner::Build;
 
 use super::fingerprint::Fingerprint;
-use super::{Grants, Release, Values};
+use super::{Grants, Release, Sources, Values};
 
 static NO_POLICY: LazyLock<Policy> = LazyLock::new(Policy::default);
 
@@ -68,6 +68,16 @@ impl Candidate<'_> {
         self.release.retires_ms
     }
 
+    pub(crate) fn superseded_ms(&self) -> Option<u64> {
+        self.release.superseded_ms
+    }
+
+    /// Revoked ones included.
+    pub(crate) fn minted(&self) -> Sources {
+        let own = self.release.minted.iter().filter(|(name, _)| self.secrets.contains(*name));
+        own.map(|(name, source)| (name.clone(), source.clone())).collect()
+    }
+
     /// Revoked ones included.
     pub(crate) fn values(&self) -> Values {
         let own = self.release.secrets.iter().filter(|(name, _)| self.secrets.contains(*name));
@@ -75,7 +85,8 @@ impl Candidate<'_> {
     }
 
     pub(crate) fn entitlement(&self) -> Entitlement {
-        let values = self.values().into_iter().map(|(name, value)| (name, Fingerprint::from(&*value)));
+        let own = self.release.values().filter(|(name, _)| self.secrets.contains(*name));
+        let values = own.map(|(name, value)| (name.clone(), value));
         Entitlement { build: self.reference.and(self.release.build.clone()), values: values.collect() }
     }
 }

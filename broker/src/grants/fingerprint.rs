@@ -11,7 +11,7 @@ const QUOTES: [char; 2] = ['"', '\''];
 
 /// It can confirm a guess at a value, so it has no `Debug` and is stored only sealed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Fingerprint(Digest);
+pub(super) struct Fingerprint(pub(super) Digest);
 
 impl From<&PublicKey> for Fingerprint {
     fn from(key: &PublicKey) -> Self {

@@ -3,6 +3,7 @@
 mod candidate;
 mod fingerprint;
 mod ledger;
+mod minted;
 mod push;
 mod removals;
 mod review;
@@ -20,6 +21,7 @@ use strongroom_protocol::owner::{Build, Terms, Workload};
 
 pub(crate) use self::candidate::{Candidate, Entitlement};
 use self::ledger::Ledger;
+pub(crate) use self::minted::{Source, Sources};
 pub(crate) use self::push::Changes;
 use self::removals::Removals;
 use self::review::Review;
@@ -57,9 +59,14 @@ pub(crate) struct Grants {
 pub(crate) struct Release {
     pub(crate) serial: u64,
     pub(crate) retires_ms: Option<u64>,
+    /// When a newer push came. No later login reaches this build.
+    #[serde(default)]
+    superseded_ms: Option<u64>,
     pub(crate) build: Option<Arc<Build>>,
     /// As this push brought them. No later value reaches this build.
     pub(crate) secrets: Values,
+    #[serde(default)]
+    pub(crate) minted: Sources,
     /// The callers, and callers' tools, that later pushes took away, by this build's names.
     withdrawn: BTreeSet<Subject>,
 }
@@ -68,10 +75,19 @@ impl Release {
     pub(crate) fn stands_at(&self, now_ms: u64) -> bool {
         self.retires_ms.is_none_or(|retires| retires > now_ms)
     }
+
+    /// Of all its secrets, minted or not.
+    pub(crate) fn secret_names(&self) -> impl Iterator<Item = &String> {
+        self.secrets.keys().chain(self.minted.keys())
+    }
 }
 
 impl Grants {
     pub(crate) fn standing(&self, now_ms: u64) -> impl Iterator<Item = &Release> {
         self.releases.iter().filter(move |release| release.stands_at(now_ms))
+    }
+
+    pub(crate) fn sources(&self) -> impl Iterator<Item = &Source> {
+        self.releases.iter().flat_map(|release| release.minted.values()).map(Arc::as_ref)
     }
 }

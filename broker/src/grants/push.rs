@@ -1,14 +1,16 @@
 //! What a push changes.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use strongroom_protocol::admission::Subject;
+use strongroom_protocol::minting::Minted;
 use strongroom_protocol::owner::{Build, Push};
 use strongroom_protocol::{Check, Failure, Secret};
 
 use super::fingerprint::Fingerprint;
 use super::removals::Allowed;
-use super::{Grants, Release};
+use super::{Grants, Release, Source, Sources, Values, minted};
 
 /// Pushes that are admitted at one time: the newest, and those in their overlap.
 const MAX_RELEASES: usize = 16;
@@ -30,12 +32,20 @@ impl Grants {
         self.check_newer(push.serial)?;
         self.check_no_return(&push)?;
         let given_back = self.follow_removals(&push, edited_ms, now_ms)?;
-        let Push { serial, overlap_ms, build, policy, workloads, secrets, terms, .. } = push;
+        let Push { name: deployment, serial, overlap_ms, build, policy, workloads, secrets, minted, terms, .. } = push;
         let changed = secrets.iter().filter(|(name, value)| !self.has_value(name, value));
-        let changes = Changes { secrets: changed.map(|(name, _)| name.clone()).collect(), given_back };
+        let mut changes = Changes { secrets: changed.map(|(name, _)| name.clone()).collect(), given_back };
+        let source = |(name, minted): (String, Minted)| {
+            let source = self.same_source(&name, &minted).unwrap_or_else(|| {
+                changes.secrets.insert(name.clone());
+                Source::new(&deployment, &name, minted).into()
+            });
+            (name, source)
+        };
 
-        let newest = Release { serial, retires_ms: None, build, secrets, withdrawn: BTreeSet::new() };
+        let newest = Release::new(serial, build, secrets, minted.into_iter().map(source).collect());
         let earlier = self.standing(now_ms).filter_map(|release| release.superseded(&newest, now_ms + overlap_ms));
+        let earlier = earlier.map(|left| Release { superseded_ms: left.superseded_ms.or(Some(now_ms)), ..left });
         let earlier = Vec::from_iter(earlier.filter(|release| release.stands_at(now_ms)));
         if earlier.len() >= MAX_RELEASES {
             let message = format!("{MAX_RELEASES} pushes are in their overlap; wait, or push with `--overlap 0s`");
@@ -70,8 +80,7 @@ impl Grants {
 
     /// The revoked value would be withheld in any case. Refusing the push keeps the value that replaced it.
     fn check_no_return(&self, push: &Push) -> Result<(), Failure> {
-        for (name, value) in &push.secrets {
-            let value = Fingerprint::from(&**value);
+        for (name, value) in fingerprints(push) {
             let was_replaced = self.values.latest(name).is_some_and(|latest| latest != value);
             if was_replaced && self.values.is_revoked(value) {
                 let message = format!(
@@ -90,8 +99,8 @@ impl Grants {
         others: impl IntoIterator<Item = (&'a String, &'a Self)>,
         push: &Push,
     ) -> Option<(Subject, &'a String)> {
-        let values = push.secrets.iter().map(|(name, value)| (name, Fingerprint::from(&**value)));
-        let values = Vec::from_iter(values.filter(|(name, value)| self.values.latest(name) != Some(*value)));
+        let values =
+            Vec::from_iter(fingerprints(push).filter(|(name, value)| self.values.latest(name) != Some(*value)));
         let keys = push.build.iter().flat_map(|build| &build.callers).map(|(name, key)| (name, key.into()));
         let keys = Vec::from_iter(keys.filter(|(name, key)| self.caller_keys.latest(name) != Some(*key)));
         others.into_iter().find_map(|(deployment, other)| {
@@ -108,6 +117,10 @@ impl Grants {
         latest.is_some_and(|latest| latest.expose() == value.expose())
     }
 
+    fn same_source(&self, name: &str, minted: &Minted) -> Option<Arc<Source>> {
+        self.releases.iter().find_map(|release| release.minted.get(name)).filter(|latest| latest.is(minted)).cloned()
+    }
+
     pub(super) fn note(&mut self, release: &Release) {
         for (name, value) in release.values() {
             self.values.note(name, value);
@@ -119,14 +132,25 @@ impl Grants {
 
     fn forget_unused_names(&mut self) {
         let builds = || self.releases.iter().filter_map(|release| release.build.as_ref());
-        self.values.forget_unused(|name| self.releases.iter().any(|release| release.secrets.contains_key(name)));
+        self.values
+            .forget_unused(|name| self.releases.iter().any(|release| release.secret_names().any(|own| own == name)));
         self.caller_keys.forget_unused(|name| builds().any(|build| build.callers.contains_key(name)));
     }
 }
 
+fn fingerprints(push: &Push) -> impl Iterator<Item = (&String, Fingerprint)> {
+    let minted = push.minted.iter().map(|(name, minted)| (name, minted::fingerprint(&push.name, name, minted)));
+    push.secrets.iter().map(|(name, value)| (name, Fingerprint::from(&**value))).chain(minted)
+}
+
 impl Release {
+    pub(super) fn new(serial: u64, build: Option<Arc<Build>>, secrets: Values, minted: Sources) -> Self {
+        Self { serial, retires_ms: None, superseded_ms: None, build, secrets, minted, withdrawn: BTreeSet::new() }
+    }
+
     pub(super) fn values(&self) -> impl Iterator<Item = (&String, Fingerprint)> {
-        self.secrets.iter().map(|(name, value)| (name, Fingerprint::from(&**value)))
+        let minted = self.minted.iter().map(|(name, source)| (name, source.fingerprint));
+        self.secrets.iter().map(|(name, value)| (name, Fingerprint::from(&**value))).chain(minted)
     }
 
     pub(super) fn caller_keys(&self) -> impl Iterator<Item = (&String, Fingerprint)> {
@@ -142,6 +166,7 @@ impl Release {
         let mut left = self.clone();
         left.retires_ms = Some(self.retires_ms.map_or(retires_ms, |sooner| sooner.min(retires_ms)));
         left.secrets.retain(|name, _| build.secrets.contains(name));
+        left.minted.retain(|name, _| build.secrets.contains(name));
         left.withdrawn.extend(withdrawn(build, newest.build.as_deref()));
         Some(left)
     }

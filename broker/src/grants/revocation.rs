@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use strongroom_protocol::admission::Subject;
 use strongroom_protocol::{Check, Failure, PublicKey};
 
-use super::{Entitlement, Grants, Release};
+use super::{Entitlement, Grants, Release, Source};
 
 const MAX_REVOCATIONS: usize = 10_000;
 const NAMES_SUGGESTED: usize = 20;
@@ -36,6 +36,10 @@ impl Grants {
         let is_its = |release: &&Release| release.build.as_ref().is_some_and(|own| own.reference == build.reference);
         denied.extend(self.releases.iter().filter(is_its).flat_map(|release| release.withdrawn.iter().cloned()));
         denied
+    }
+
+    pub(crate) fn withholds(&self, source: &Source) -> bool {
+        self.values.is_revoked(source.fingerprint)
     }
 
     /// See [`strongroom_protocol::admission::Lease::revocation_marks`].

@@ -67,6 +67,6 @@ impl OldRelease {
         let build = self.build.map(|OldBuild { reference, secrets, callers, tools, .. }| {
             Arc::new(Build { reference, secrets, callers, tools, masked: BTreeSet::new(), granted: BTreeMap::new() })
         });
-        Release { serial: self.serial, retires_ms: self.retires_ms, build, secrets, withdrawn: BTreeSet::new() }
+        Release { retires_ms: self.retires_ms, ..Release::new(self.serial, build, secrets, BTreeMap::new()) }
     }
 }

@@ -1,6 +1,7 @@
 //! The owner's listener.
 
 mod authority;
+mod minted;
 mod push;
 mod requests;
 mod status;

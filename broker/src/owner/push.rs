@@ -8,7 +8,7 @@ use strongroom_protocol::boot::Reference;
 use strongroom_protocol::owner::{Push, Pushed, Terms};
 use strongroom_protocol::{Check, Failure, Secret};
 
-use super::Authority;
+use super::{Authority, minted};
 use crate::audit::Event;
 use crate::grants::{Changes, Grants};
 use crate::service::Service;
@@ -29,6 +29,7 @@ pub(super) async fn take(service: &Service, authority: Authority, push: Push) ->
     let edited_ms = clock::now_ms().saturating_sub(push.manifest_age_ms);
     check_form(&push).map_err(|message| Failure::usage(Check::Push, message))?;
     check_trust(service, &push)?;
+    minted::check_push(service, &push)?;
     if !service.trust.is_emulated() {
         check_firmware(&push)?;
         check_maskable(&push)?;
@@ -63,11 +64,14 @@ fn check_form(push: &Push) -> Result<(), String> {
     }
     let of_workloads = push.workloads.values().flat_map(|workload| &workload.secrets);
     let used = BTreeSet::from_iter(push.build.iter().flat_map(|build| &build.secrets).chain(of_workloads));
-    if !used.into_iter().eq(push.secrets.keys()) {
+    let mut carried = Vec::from_iter(push.secrets.keys().chain(push.minted.keys()));
+    carried.sort();
+    if !used.iter().eq(&carried) {
         return Err("a push carries exactly the secrets that its build and workloads use".into());
     }
     let sizes = 1..=Secret::MAX_BYTES;
-    if push.secrets.len() > MAX_SECRETS || !push.secrets.values().all(|secret| sizes.contains(&secret.expose().len())) {
+    let mut values = push.secrets.values().chain(push.minted.values().flat_map(|minted| minted.credentials.values()));
+    if carried.len() > MAX_SECRETS || !values.all(|secret| sizes.contains(&secret.expose().len())) {
         return Err(format!("a push carries up to {MAX_SECRETS} secrets, of 1 to {} bytes each", sizes.end()));
     }
     let Terms { lease_ms, max_calls, max_requests, approval_timeout_ms } = push.terms;
@@ -189,6 +193,9 @@ fn store(
         restored: grants.restored,
         revoked: grants.revocations(),
     };
+    if grants.restored {
+        transaction.lose_unknown_logins(&grants)?;
+    }
     transaction.put_deployment(&name, grants)?;
     let event =
         Event::Push { owner, serial, digest, launch_digest, workloads, overlap_ms, changed_secrets, given_back };

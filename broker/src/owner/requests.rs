@@ -6,7 +6,7 @@ use strongroom_protocol::admission::Subject;
 use strongroom_protocol::owner::{Approval, Page, Request, Response, Settlement};
 use strongroom_protocol::{Check, Failure};
 
-use super::{Authority, push, status};
+use super::{Authority, minted, push, status};
 use crate::audit::Event;
 use crate::service::Service;
 use crate::store::{StoreError, Transaction};
@@ -26,7 +26,9 @@ pub(super) async fn answer(service: &Service, authority: Authority, request: Req
             count("status");
             let emulated = service.trust.is_emulated();
             let status = store.read(move |transaction| status::of(transaction, &authority, deployment, emulated));
-            Ok(Response::Status(Box::new(status.await??)))
+            let mut status = status.await??;
+            status.minted = minted::status(service, &status.name).await;
+            Ok(Response::Status(Box::new(status)))
         }
         Request::Push(push) => {
             count("push");
@@ -48,6 +50,10 @@ pub(super) async fn answer(service: &Service, authority: Authority, request: Req
             let settlement = if approve { Settlement::Approved } else { Settlement::Denied };
             let settled = store.write(move |transaction| settle(transaction, &authority, &id, settlement));
             Ok(Response::Settled(Box::new(settled.await??)))
+        }
+        Request::Login(login) => {
+            count("login");
+            minted::login(service, authority, *login).await.map(Response::LoggedIn)
         }
         Request::Log { after, wait } => {
             count("log");

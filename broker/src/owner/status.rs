@@ -1,6 +1,6 @@
 //! What the owner is shown of one deployment.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use strongroom_protocol::Failure;
 use strongroom_protocol::owner::{EnclaveState, EnclaveStatus, ReleaseStatus, Status, TimedRefusal};
@@ -48,7 +48,8 @@ pub(super) fn of(
         serial: grants.serial,
         pushed: rfc3339(grants.pushed_ms),
         releases: grants.standing(now_ms).map(|release| release_status(release, grants)).collect(),
-        secrets: grants.standing(now_ms).flat_map(|release| release.secrets.keys().cloned()).collect(),
+        secrets: grants.standing(now_ms).flat_map(|release| release.secret_names().cloned()).collect(),
+        minted: BTreeMap::new(),
         revoked: grants.revocations(),
         enclaves: enclaves.into_iter().map(|enclave| enclave_status(enclave, grants, now_ms)).collect(),
         unfinished,

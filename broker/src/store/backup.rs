@@ -25,6 +25,7 @@ struct Header {
 enum Line {
     Deployment { name: String, sealed: Blob },
     Enclave(Box<EnclaveRecord>),
+    Login { id: String, sealed: Blob },
     Entry(String),
 }
 
@@ -46,6 +47,9 @@ pub fn backup(settings: StoreSettings, emulated: bool, out: &mut impl Write) -> 
             for enclave in transaction.enclaves(&name, 0)? {
                 write_line(out, &Line::Enclave(Box::new(EnclaveRecord { session: None, ..enclave })))?;
             }
+        }
+        for (id, sealed) in transaction.sealed_logins()? {
+            write_line(out, &Line::Login { id, sealed: sealed.into() })?;
         }
         // A backup that would not restore is better found now.
         let mut chain = Chain::default();
@@ -79,6 +83,7 @@ pub fn restore(settings: StoreSettings, emulated: bool, mut input: impl BufRead)
             match serde_json::from_slice(&line).map_err(bad)? {
                 Line::Deployment { name, sealed } => transaction.put_sealed_deployment(&name, sealed.0)?,
                 Line::Enclave(enclave) => transaction.put_enclave(&enclave)?,
+                Line::Login { id, sealed } => transaction.put_sealed_login(&id, sealed.0)?,
                 Line::Entry(line) => {
                     let kind = chain.follow(&line).map_err(bad)?;
                     transaction.insert_line(chain.sequence, kind == "refusal", line)?;

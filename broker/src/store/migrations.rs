@@ -21,6 +21,7 @@ const MIGRATIONS: &[&str] = &[
     "
     ALTER TABLE enclaves ADD COLUMN overdue BIGINT NOT NULL DEFAULT 0;
     CREATE INDEX enclaves_overdue ON enclaves (deployment, overdue);
+    CREATE TABLE logins (id TEXT PRIMARY KEY, sealed BYTEA NOT NULL);
 ",
 ];
 

@@ -8,6 +8,7 @@ mod backup;
 mod catalog;
 mod enclaves;
 mod log;
+mod logins;
 mod migrations;
 mod postgres;
 mod restored;
@@ -29,6 +30,7 @@ use tokio::sync::{oneshot, watch};
 pub use self::backup::{backup, restore};
 pub(crate) use self::catalog::Catalog;
 pub(crate) use self::enclaves::{Account, EnclaveRecord};
+pub(crate) use self::logins::{Claim, Login, Logins, Loss};
 pub use self::postgres::PostgresAddress;
 pub use self::sealing::{StorageKey, StorageKeys};
 use self::sql::Access;
@@ -146,6 +148,7 @@ pub(crate) struct Store {
     closing: mpsc::Sender<Done>,
     pub(crate) instance: String,
     pub(crate) catalog: watch::Receiver<Arc<Catalog>>,
+    pub(crate) logins: watch::Receiver<Arc<Logins>>,
     pub(crate) head: watch::Receiver<Head>,
     /// Why the store cannot be used, until a write succeeds again.
     pub(crate) trouble: watch::Receiver<Option<StoreError>>,
@@ -163,6 +166,7 @@ impl Store {
             let (closing, to_close) = mpsc::channel();
             let worker = Worker {
                 catalog: watch::Sender::new(connection.view.catalog.clone()),
+                logins: watch::Sender::new(connection.view.logins.clone()),
                 head: watch::Sender::new(connection.view.head),
                 trouble: watch::Sender::new(None),
                 connection,
@@ -172,6 +176,7 @@ impl Store {
                 closing,
                 instance: worker.connection.instance.clone(),
                 catalog: worker.catalog.subscribe(),
+                logins: worker.logins.subscribe(),
                 head: worker.head.subscribe(),
                 trouble: worker.trouble.subscribe(),
             }));
@@ -224,6 +229,7 @@ fn stopped() -> StoreError {
 struct Worker {
     connection: Connection,
     catalog: watch::Sender<Arc<Catalog>>,
+    logins: watch::Sender<Arc<Logins>>,
     head: watch::Sender<Head>,
     trouble: watch::Sender<Option<StoreError>>,
 }
@@ -266,6 +272,9 @@ impl Worker {
         let view = &self.connection.view;
         if !Arc::ptr_eq(&self.catalog.borrow(), &view.catalog) {
             self.catalog.send_replace(view.catalog.clone());
+        }
+        if !Arc::ptr_eq(&self.logins.borrow(), &view.logins) {
+            self.logins.send_replace(view.logins.clone());
         }
         self.head.send_if_modified(|head| std::mem::replace(head, view.head) != view.head);
         match &result {

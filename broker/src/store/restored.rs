@@ -9,8 +9,10 @@ impl Transaction<'_> {
         for (name, grants) in self.catalog().iter() {
             let mut grants = Grants::clone(grants);
             grants.restored = true;
+            self.lose_unknown_logins(&grants)?;
             self.put_deployment(name, grants)?;
         }
+        self.lose_rotating_logins()?;
         self.view.head.restored = true;
         self.record(None, Event::Restored)
     }

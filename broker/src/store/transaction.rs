@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use strongroom_protocol::{Digest, random};
 
 use super::catalog::Catalog;
+use super::logins::Logins;
 use super::postgres::Postgres;
 use super::sql::{Access, Database};
 use super::sqlite::Sqlite;
@@ -34,6 +35,9 @@ pub(crate) struct Head {
     /// Under a new name, so that a version 1 broker that still runs cannot read the head, and stops releasing.
     #[serde(rename = "deployments", alias = "catalog")]
     pub(super) catalog: Digest,
+    /// Absent while there are none.
+    #[serde(default)]
+    pub(super) logins: Option<Digest>,
     /// Rises when an approval is settled, to wake whichever broker waits for it.
     pub(crate) settled: u64,
 }
@@ -47,6 +51,7 @@ fn first_version() -> u32 {
 pub(super) struct View {
     pub(super) head: Head,
     pub(super) catalog: Arc<Catalog>,
+    pub(super) logins: Arc<Logins>,
 }
 
 pub(crate) struct Transaction<'a> {
@@ -67,9 +72,10 @@ impl View {
             sequence: 0,
             digest: Digest::ZERO,
             catalog: catalog.digest(),
+            logins: None,
             settled: 0,
         };
-        Self { head, catalog }
+        Self { head, catalog, logins: Arc::default() }
     }
 }
 
@@ -102,6 +108,9 @@ impl Transaction<'_> {
             return Err(StoreError::WentBack { from: known.sequence, to: head.sequence });
         }
         self.view.head = head;
+        if head.logins != known.logins {
+            self.load_logins()?;
+        }
         if head.catalog != known.catalog { self.load_catalog() } else { Ok(()) }
     }
 }
@@ -197,6 +206,7 @@ impl Connection {
                 transaction.mark_restored()?;
             }
             transaction.reseal_deployments()?;
+            transaction.reseal_logins()?;
             transaction.reseal_approvals()?;
             let has_current_key =
                 sealed_head(transaction.database)?.is_some_and(|sealed| transaction.keys.is_current(HEAD, &sealed));
@@ -247,7 +257,7 @@ impl Connection {
         access: Access,
         work: impl FnOnce(&mut Transaction<'_>) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
-        let catalog = self.view.head.catalog;
+        let before = self.view.head;
         let value = self.transact_unchecked(access, |transaction| {
             transaction.catch_up()?;
             let value = work(transaction)?;
@@ -257,7 +267,7 @@ impl Connection {
             Ok(value)
         })?;
         // Another broker's change counts too.
-        if catalog != self.view.head.catalog {
+        if (before.catalog, before.logins) != (self.view.head.catalog, self.view.head.logins) {
             self.tell_witness();
         }
         Ok(value)

@@ -72,6 +72,7 @@ impl Image {
             policy: None,
             workloads: BTreeMap::new(),
             secrets: [("api".into(), Arc::new(Secret::new(secret.into())))].into(),
+            minted: BTreeMap::new(),
             terms: Terms::default(),
         }
     }

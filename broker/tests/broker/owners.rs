@@ -1,8 +1,11 @@
 use std::sync::Arc;
 
 use strongroom_broker::{Identity, Owner};
+use strongroom_client::owner::Login;
 use strongroom_client::owner::{Request, Response};
+use strongroom_protocol::Secret;
 use strongroom_protocol::admission::Subject;
+use strongroom_protocol::minting::{Authorization, Federated, Recipe};
 use strongroom_protocol::tls::{self, Peer, Purpose};
 use strongroom_protocol::{Failure, SigningKey, wire};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -22,7 +25,18 @@ fn every_request(image: &Image) -> Vec<Request> {
         }
         Request::Revoke { .. } => Some(Request::Resume { deployment: deployment() }),
         Request::Resume { .. } => Some(Request::Settle { id: "00".into(), approve: true }),
-        Request::Settle { .. } => Some(Request::Log { after: 0, wait: false }),
+        Request::Settle { .. } => {
+            let [code, verifier] = [(); 2].map(|()| Secret::new(b"code".into()));
+            let authorization = Authorization { code, verifier, redirect_url: String::new() };
+            let recipe = Recipe::Federated(Federated { audience: String::new(), exchange: None });
+            Some(Request::Login(Box::new(Login {
+                deployment: deployment(),
+                secret: "api".into(),
+                recipe,
+                authorization,
+            })))
+        }
+        Request::Login(_) => Some(Request::Log { after: 0, wait: false }),
         Request::Log { .. } => None,
     };
     std::iter::successors(Some(Request::List), next).collect()
@@ -115,7 +129,9 @@ async fn a_deployment_belongs_to_its_first_pusher_and_to_those_named_for_it() {
     ];
     for (serial, (bob, is_taken)) in (2..).zip(ways) {
         let owners = [("alice".into(), owner_with(&rig.owner)), ("bob".into(), bob)].into();
-        rig.broker.set_identity(Identity { key: copy(&rig.key), other_keys: Vec::new(), owners }).await;
+        rig.broker
+            .set_identity(Identity { key: copy(&rig.key), other_keys: Vec::new(), owners, minting: Default::default() })
+            .await;
         assert_eq!(client.push(acme.push(serial, "of bob")).await.is_ok(), is_taken);
     }
     assert_eq!(rig.client().await.status("acme").await.unwrap().owner.unwrap(), "alice");
@@ -126,7 +142,9 @@ async fn a_removed_owner_is_refused_on_a_connection_that_is_open() {
     let (rig, successor) = (Rig::start().await, SigningKey::generate());
     let mut client = rig.client().await;
     let owners = [("alice".into(), owner_with(&successor))].into();
-    rig.broker.set_identity(Identity { key: copy(&rig.key), other_keys: Vec::new(), owners }).await;
+    rig.broker
+        .set_identity(Identity { key: copy(&rig.key), other_keys: Vec::new(), owners, minting: Default::default() })
+        .await;
     assert_eq!(client.list().await.unwrap_err().check.name(), "owner_key");
     rig.client_as(&successor).await.unwrap().list().await.unwrap();
 }

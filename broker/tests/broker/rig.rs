@@ -55,8 +55,9 @@ impl Rig {
         let owners = [("alice".into(), owner_with(&owner))].into();
         let mut settings = Settings {
             trust: trust(emulated_roots()),
-            identity: Identity { key: copy(&key), other_keys: Vec::new(), owners },
+            identity: Identity { key: copy(&key), other_keys: Vec::new(), owners, minting: Default::default() },
             store: store(Location::Memory),
+            local_logins: None,
             addresses: Addresses { admission: any_port, owner: any_port, operations: Some(any_port) },
             limits: Limits::default(),
         };

@@ -170,6 +170,7 @@ impl<'a, H: Holder> Keeper<'a, H> {
                 }
                 FromBroker::Refused { kind, check } => return Err(self.take_refusal(link, kind, check).await),
                 FromBroker::Revoked(subject) => self.holder.on_event(Event::Revoked(subject)),
+                FromBroker::Minted { secret, token } => self.holder.on_event(Event::Minted { secret, token }),
                 answer => self.holder.reports().on_answer(answer),
             }
         }

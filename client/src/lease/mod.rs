@@ -6,7 +6,7 @@ mod term;
 
 use std::io;
 
-use strongroom_protocol::admission::{Attestation, FromBroker, FromEnclave, Lease, Subject};
+use strongroom_protocol::admission::{Attestation, FromBroker, FromEnclave, Lease, Subject, Token};
 use strongroom_protocol::evidence::Proof;
 use strongroom_protocol::{Failure, PublicKey};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -53,6 +53,11 @@ pub struct Challenge {
 pub enum Event {
     Granted(Box<Grant>),
     Revoked(Subject),
+    /// The newest token of one of [`Lease::minted`], or why there is no newer one. One follows each lease.
+    Minted {
+        secret: String,
+        token: Result<Token, Failure>,
+    },
     /// The broker's verdict. The lease is over.
     Refused(Failure),
     /// There was no verdict, so a lease that is held stands until it expires.

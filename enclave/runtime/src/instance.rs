@@ -87,6 +87,11 @@ impl Instance {
         self.sandbox.end(Ending::Killed);
     }
 
+    /// For a program that was given real values: cancelled when they are out of date.
+    pub(crate) fn outdated(&self) -> Option<CancellationToken> {
+        self.revealed.clone()
+    }
+
     /// False once the sandbox has died, or holds a secret that has been rotated or wiped.
     pub(crate) fn is_usable(&self) -> bool {
         !self.sandbox.has_ended() && !self.revealed.as_ref().is_some_and(CancellationToken::is_cancelled)

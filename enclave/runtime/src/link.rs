@@ -85,6 +85,7 @@ impl Holder for Link<'_> {
         match event {
             Event::Granted(grant) => self.take_up(*grant),
             Event::Revoked(subject) => lease.revoke(subject),
+            Event::Minted { secret, token } => lease.renew(&secret, token),
             Event::Refused(failure) => lease.refuse(failure),
             Event::Setback(failure) => lease.note_setback(failure),
             Event::Expired => lease.expire(),

@@ -12,11 +12,11 @@ const MAX_BYTES: u64 = 1 << 20;
 /// in the manifest's folder that hold a declared secret.
 pub fn files_with_secrets(manifest: &Manifest) -> Vec<PathBuf> {
     let (mut files, mut variables) = (Vec::new(), Vec::new());
-    for source in manifest.secrets.values() {
+    for source in manifest.secrets.values().flat_map(SecretSource::places) {
         match source {
             SecretSource::File(path) => files.push(path.clone()),
             SecretSource::Env(variable) => variables.push(variable.as_str()),
-            SecretSource::Vault { .. } => {}
+            SecretSource::Vault { .. } | SecretSource::Minted(_) => {}
         }
     }
     let holds_one = |contents: Vec<u8>| {

@@ -1,5 +1,6 @@
 //! Finds the values of declared secrets.
 
+use std::iter;
 use std::os::unix::ffi::OsStringExt;
 
 use aho_corasick::AhoCorasick;
@@ -45,9 +46,10 @@ impl Values {
             SecretSource::Env(variable) => std::env::var_os(variable).map(OsStringExt::into_vec),
             // A pipe can be read only once, and that is for the push.
             SecretSource::File(path) if path.is_file() => disk::read(path, Secret::MAX_BYTES as u64).ok(),
-            SecretSource::File(_) | SecretSource::Vault { .. } => None,
+            SecretSource::File(_) | SecretSource::Vault { .. } | SecretSource::Minted(_) => None,
         };
-        let secrets = manifest.secrets.iter().filter_map(|(name, source)| Some((name, Secret::new(read(source)?))));
+        let places = manifest.secrets.iter().flat_map(|(name, source)| iter::repeat(name).zip(source.places()));
+        let secrets = places.filter_map(|(name, source)| Some((name, Secret::new(read(source)?))));
         let secrets = Vec::from_iter(secrets);
         Self::new(secrets.iter().map(|(name, secret)| (*name, secret)))
     }

@@ -3,7 +3,10 @@
 mod broker;
 mod builtin;
 mod caller;
+mod endpoint;
+mod federate;
 mod machine;
+mod minted;
 mod node;
 mod pattern;
 mod program;
@@ -24,6 +27,7 @@ use toml::de::{DeTable, DeValue};
 pub use broker::Broker;
 pub use caller::{Caller, LOCAL_CALLER};
 pub use machine::{Firmware, Machine};
+pub use minted::{LoginPage, MintedSource};
 pub use node::Place;
 pub(crate) use pattern::Pattern;
 pub(crate) use program::is_variable_name;

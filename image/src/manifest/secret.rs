@@ -1,16 +1,56 @@
-//! `[secrets]`: where the owner's side finds each value.
+//! `[secrets]`: where the owner's side finds each value, or how the broker mints it.
 
 use std::fmt;
 use std::path::PathBuf;
 
+use strongroom_protocol::minting::{Exchange, Federated, GitHubApp, OAuth, Recipe};
+use url::Url;
+
+use super::federate;
+use super::minted::{self, MintedSource};
 use super::node::{Node, Read};
 use super::program::is_variable_name;
+
+const KINDS: &[&str] = &["from", "oauth", "github_app", "federate"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SecretSource {
     Env(String),
     File(PathBuf),
     Vault { path: String, key: String },
+    Minted(Box<MintedSource>),
+}
+
+impl SecretSource {
+    pub fn recipe(&self) -> Option<&Recipe> {
+        match self {
+            Self::Minted(minted) => Some(&minted.recipe),
+            _ => None,
+        }
+    }
+
+    /// Where a client library would ask for this token itself.
+    pub fn token_url(&self) -> Option<Url> {
+        match self.recipe()? {
+            Recipe::OAuth(OAuth { endpoint, .. }) | Recipe::GitHubApp(GitHubApp { endpoint, .. }) => {
+                endpoint.url.parse().ok()
+            }
+            Recipe::Federated(_) => None,
+        }
+    }
+
+    /// Whether its value is an access key's id, the secret key and a session token, with tabs between them.
+    pub fn is_aws_keys(&self) -> bool {
+        matches!(self.recipe(), Some(Recipe::Federated(Federated { exchange: Some((_, Exchange::Aws { .. })), .. })))
+    }
+
+    /// The variables, files and Vault paths that a push reads for it.
+    pub fn places(&self) -> Vec<&Self> {
+        match self {
+            Self::Minted(minted) => minted.credentials.values().collect(),
+            place => vec![place],
+        }
+    }
 }
 
 impl fmt::Display for SecretSource {
@@ -19,13 +59,23 @@ impl fmt::Display for SecretSource {
             Self::Env(variable) => write!(f, "env:{variable}"),
             Self::File(path) => write!(f, "file:{}", path.display()),
             Self::Vault { path, key } => write!(f, "vault:{path}#{key}"),
+            Self::Minted(minted) => write!(f, "the broker, by `{}`", minted.recipe.kind()),
         }
     }
 }
 
 pub(super) fn read(node: &Node) -> Read<SecretSource> {
-    let table = node.table(&["from"])?;
-    let from = table.required("from")?;
+    let table = node.table(KINDS)?;
+    let minted = match table.one_of(KINDS)? {
+        ("from", from) => return place(from),
+        ("oauth", node) => minted::oauth(node)?,
+        ("github_app", node) => minted::github_app(node)?,
+        (_, node) => federate::read(node)?,
+    };
+    Ok(SecretSource::Minted(minted.into()))
+}
+
+pub(super) fn place(from: &Node) -> Read<SecretSource> {
     let source = match from.text()?.split_once(':') {
         Some(("env", variable)) if is_variable_name(variable) => Some(SecretSource::Env(variable.into())),
         Some(("file", path)) if !path.is_empty() => Some(SecretSource::File(from.relative(path))),

@@ -101,7 +101,7 @@ pub async fn prepare_with(
 ) -> Result<Push, Failure> {
     let of_workloads = workloads.values().flat_map(|workload| &workload.secrets);
     let used = BTreeSet::from_iter(build.iter().flat_map(|build| &build.secrets).chain(of_workloads));
-    let secrets = secrets::read(manifest, used, known).await?;
+    let (secrets, minted) = secrets::read(manifest, used, known).await?;
     let (broker, usual) = (&manifest.broker, Terms::default());
     let terms = Terms {
         lease_ms: broker.lease.map_or(usual.lease_ms, |time| time.as_millis() as u64),
@@ -111,7 +111,7 @@ pub async fn prepare_with(
     };
     let (name, policy) = (manifest.name.clone(), manifest.policy.clone());
     let build = build.map(Arc::new);
-    Ok(Push { name, serial: 0, overlap_ms: 0, manifest_age_ms: 0, build, policy, workloads, secrets, terms })
+    Ok(Push { name, serial: 0, overlap_ms: 0, manifest_age_ms: 0, build, policy, workloads, secrets, minted, terms })
 }
 
 /// The one after the broker's. Of two pushes that race for it, one is refused.

@@ -5,36 +5,91 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use strongroom_image::manifest::SecretSource;
+use strongroom_client::owner::Push;
+use strongroom_image::manifest::{MintedSource, SecretSource};
 use strongroom_image::{Manifest, leaks};
 use strongroom_local::files;
+use strongroom_protocol::minting::{Lasting, Minted};
 use strongroom_protocol::{Check, Failure, Secret};
 
 use super::vault::Vault;
 
-/// By name.
+/// By name. The lasting credentials of a minted secret go by names such as `crm/client_secret`.
 pub type Values = BTreeMap<String, Arc<Secret>>;
+
+fn part_name(secret: &str, part: Lasting) -> String {
+    format!("{secret}/{}", part.name())
+}
+
+/// Every value in a push.
+pub fn of(push: &Push) -> Values {
+    let mut values = push.secrets.clone();
+    for (name, minted) in &push.minted {
+        values.extend(minted.credentials.iter().map(|(part, value)| (part_name(name, *part), value.clone())));
+    }
+    values
+}
+
+/// Where the manifest says that one of [`Values`] is read from.
+pub(crate) fn place<'a>(manifest: &'a Manifest, name: &str) -> Option<&'a SecretSource> {
+    let secret = name.split('/').next()?;
+    match manifest.secrets.get(secret)? {
+        SecretSource::Minted(minted) => {
+            minted.credentials.iter().find_map(|(part, place)| (part_name(secret, *part) == name).then_some(place))
+        }
+        place => (secret == name).then_some(place),
+    }
+}
 
 /// Takes a value from `known` where that has one.
 pub(super) async fn read(
     manifest: &Manifest,
     names: impl IntoIterator<Item = &String>,
     known: &Values,
-) -> Result<Values, Failure> {
-    let (mut secrets, mut vault) = (BTreeMap::new(), Vault::default());
+) -> Result<(Values, BTreeMap<String, Minted>), Failure> {
+    let mut reader = Reader { known, vault: Vault::default() };
+    let (mut secrets, mut minted) = (BTreeMap::new(), BTreeMap::new());
     for name in names {
-        if let Some(value) = known.get(name) {
-            secrets.insert(name.clone(), value.clone());
-            continue;
+        match (manifest.secrets.get(name), known.get(name)) {
+            (Some(SecretSource::Minted(source)), _) => {
+                drop(minted.insert(name.clone(), reader.minted(name, source).await?))
+            }
+            (Some(place), _) => drop(secrets.insert(name.clone(), reader.value(name, place).await?)),
+            (None, Some(value)) => drop(secrets.insert(name.clone(), value.clone())),
+            (None, None) => {
+                return Err(manifest.error(format!("the build uses secret `{name}`, which is gone; build again")));
+            }
         }
-        let undeclared = || manifest.error(format!("the build uses secret `{name}`, which is gone; build again"));
-        let source = manifest.secrets.get(name).ok_or_else(undeclared)?;
-        let secret = read_one(source, &mut vault).await.map_err(|Failure { kind, message, .. }| {
-            Failure::new(kind, Check::Secret, format!("secret `{name}` comes from {source}: {message}"))
-        })?;
-        secrets.insert(name.clone(), Arc::new(secret));
     }
-    Ok(secrets)
+    Ok((secrets, minted))
+}
+
+pub async fn read_minted(name: &str, source: &MintedSource) -> Result<Minted, Failure> {
+    Reader { known: &Values::new(), vault: Vault::default() }.minted(name, source).await
+}
+
+struct Reader<'a> {
+    known: &'a Values,
+    vault: Vault,
+}
+
+impl Reader<'_> {
+    async fn value(&mut self, name: &str, place: &SecretSource) -> Result<Arc<Secret>, Failure> {
+        if let Some(value) = self.known.get(name) {
+            return Ok(value.clone());
+        }
+        read_one(place, &mut self.vault).await.map(Arc::new).map_err(|Failure { kind, message, .. }| {
+            Failure::new(kind, Check::Secret, format!("secret `{name}` comes from {place}: {message}"))
+        })
+    }
+
+    async fn minted(&mut self, name: &str, source: &MintedSource) -> Result<Minted, Failure> {
+        let mut credentials = BTreeMap::new();
+        for (part, place) in &source.credentials {
+            credentials.insert(*part, self.value(&part_name(name, *part), place).await?);
+        }
+        Ok(Minted { recipe: source.recipe.clone(), credentials })
+    }
 }
 
 /// Refuses the build in `folder` if it holds one of these values. `build` could look only for those that it had at hand.
@@ -54,6 +109,7 @@ async fn read_one(source: &SecretSource, vault: &mut Vault) -> Result<Secret, Fa
         }
         SecretSource::File(path) => from_file(path)?,
         SecretSource::Vault { path, key } => as_typed(&vault.read(path, key).await?),
+        SecretSource::Minted(_) => return Err(unusable("only a broker has its value".into())),
     };
     match secret.expose().len() {
         0 => Err(unusable("it is empty".into())),

@@ -1,9 +1,11 @@
-//! The emulated broker of the stack that `call` and `up` start. It is a process of its own, and keeps nothing after it.
+//! The emulated broker of the stack that `call` and `up` start. It is a process of its own, and keeps only logins after it.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use strongroom_attestation::snp::Roots;
+use strongroom_broker::minting::{LocalLogins, Minting};
 use strongroom_broker::store::{Location, StorageKey, StorageKeys, StoreSettings};
 use strongroom_broker::{Addresses, Broker, Identity, Limits, Owner, Settings, Trust};
 use strongroom_client::owner::{Client, Push};
@@ -14,6 +16,7 @@ use tokio::process::ChildStdin;
 use tokio_util::sync::CancellationToken;
 
 use super::child::{self, MAX_MESSAGE_BYTES};
+use super::minting::{LocalIssuer, local_logins};
 use crate::owner::push;
 use crate::project::{Project, Role};
 
@@ -25,6 +28,8 @@ struct Orders {
     key: Secret,
     owner: PublicKey,
     root: Blob,
+    logins: Option<PathBuf>,
+    issuer: Option<LocalIssuer>,
 }
 
 /// The broker ends when this is dropped, or when this process dies.
@@ -46,7 +51,9 @@ impl LocalBroker {
 
         let (key, owner) = (project.local_key(Role::Broker)?, project.local_key(Role::Owner)?);
         let root = files::read(&strongroom_emulator::root_certificate()?, MAX_MESSAGE_BYTES)?.into();
-        let orders = Orders { key: Secret::new(key.expose_pkcs8().to_vec()), owner: owner.public(), root };
+        let (logins, issuer) = (local_logins().folder, LocalIssuer::of(project)?);
+        let orders =
+            Orders { key: Secret::new(key.expose_pkcs8().to_vec()), owner: owner.public(), root, logins, issuer };
         wire::send(&mut stdin, &orders).await.map_err(|error| child::failed(PART, error))?;
         let started: Result<_, Failure> =
             wire::receive(&mut stdout, MAX_MESSAGE_BYTES).await.map_err(|error| child::failed(PART, error))?;
@@ -96,22 +103,28 @@ pub async fn serve() -> Result<(), Failure> {
     let Ok(orders) = wire::receive(&mut stdin, MAX_MESSAGE_BYTES).await else { return Ok(()) };
     let started = start(orders).await;
     let answer = started.as_ref().map(Broker::addresses);
-    if wire::send(&mut tokio::io::stdout(), &answer).await.is_ok() && started.is_ok() {
+    if wire::send(&mut tokio::io::stdout(), &answer).await.is_ok()
+        && let Ok(broker) = started
+    {
         let _ = stdin.read_u8().await;
+        broker.stop_minting().await;
     }
     Ok(())
 }
 
-async fn start(Orders { key, owner, root }: Orders) -> Result<Broker, Failure> {
+async fn start(Orders { key, owner, root, logins, issuer }: Orders) -> Result<Broker, Failure> {
     let key = SigningKey::from_file_bytes(key.expose()).map_err(|error| Failure::usage(Check::Input, error))?;
     let roots = Roots::emulated(&root).map_err(|error| Failure::unavailable(Check::Emulator, error))?;
     let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
-    let owners = [("local".into(), Owner { key: owner, deployments: None, also_owns: Default::default() })].into();
+    let owners =
+        [(LocalLogins::OWNER.into(), Owner { key: owner, deployments: None, also_owns: Default::default() })].into();
     let keys = StorageKeys { current: StorageKey::generate(), others: Vec::new() };
+    let minting = Minting { reach: LocalLogins::reach(), issuer: issuer.as_ref().map(LocalIssuer::open).transpose()? };
     Broker::start(Settings {
         trust: Trust::new(roots, None),
-        identity: Identity { key, other_keys: Vec::new(), owners },
+        identity: Identity { key, other_keys: Vec::new(), owners, minting: minting.into() },
         store: StoreSettings { location: Location::Memory, keys },
+        local_logins: Some(LocalLogins { folder: logins }),
         addresses: Addresses { admission: any_port, owner: any_port, operations: None },
         limits: Limits::default(),
     })

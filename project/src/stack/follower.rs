@@ -18,10 +18,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::enclave::{Build, Enclave};
 use super::host::LocalHost;
+use super::minting::LocalIssuer;
 use super::running::{Claim, Request};
 use super::{Stack, connection, prepare};
 use crate::launcher;
-use crate::owner::secrets::Values;
+use crate::owner::secrets::{self, Values};
 use crate::project::Project;
 
 /// How long a replaced enclave may go on with the calls that it had begun.
@@ -40,6 +41,8 @@ pub struct Follower {
     inputs: Option<Digest>,
     /// What the broker holds. A rebuild must not undo a rotation with the value in our own environment.
     secrets: Values,
+    /// Whom the broker signs federated tokens as.
+    issuer: Option<String>,
     replaced: JoinSet<Result<(), Failure>>,
     end_replaced: CancellationToken,
     /// From a replaced enclave that lost receipts.
@@ -53,6 +56,7 @@ impl Follower {
         let (pushed, end_replaced) = (stack.enclave.build.clone(), CancellationToken::new());
         Ok(Self {
             stack,
+            issuer: LocalIssuer::url_in(&project.manifest).map(String::from),
             project,
             pushed,
             is_superseded: false,
@@ -119,7 +123,10 @@ impl Follower {
         if now.name != before.name {
             return Err(now.error(format!("`strongroom up` runs `{}`; for another name, start it again", before.name)));
         }
-        self.secrets.retain(|name, _| now.secrets.get(name) == before.secrets.get(name));
+        if LocalIssuer::url_in(now).is_some_and(|url| Some(url) != self.issuer.as_deref()) {
+            return Err(now.error("for a first `federate`, or another `local_issuer`, start `strongroom up` again"));
+        }
+        self.secrets.retain(|name, _| secrets::place(now, name) == secrets::place(before, name));
         self.project = project;
         Ok(inputs(&self.project.manifest))
     }

@@ -6,6 +6,7 @@ mod child;
 mod enclave;
 mod follower;
 pub mod host;
+pub mod minting;
 mod running;
 
 use strongroom_client::Connection;
@@ -95,8 +96,9 @@ async fn prepare(
 ) -> Result<strongroom_client::owner::Push, Failure> {
     let (pushed, _) = push::read_build(&project.manifest, build.path())?;
     let prepared = push::prepare_with(&project.manifest, Some(pushed), Default::default(), known).await?;
-    secrets::refuse_in_build(&project.manifest, build.path(), &prepared.secrets)?;
-    known.extend(prepared.secrets.clone());
+    let values = secrets::of(&prepared);
+    secrets::refuse_in_build(&project.manifest, build.path(), &values)?;
+    known.extend(values);
     Ok(prepared)
 }
 

@@ -47,6 +47,7 @@ pub(crate) fn messages() -> Vec<Vec<u8>> {
         max_requests: 1,
         approval_timeout_ms: 1,
         secrets: [(text(), Secret::new(vec![7; 8]))].into(),
+        minted: [(text(), 1)].into(),
         revoked: [Subject::Tool(text())].into(),
         revocation_marks: [(text(), 1)].into(),
         certificates: blob(),

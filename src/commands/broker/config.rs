@@ -11,12 +11,16 @@ use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
 use strongroom_attestation::snp::Roots;
 use strongroom_broker::kds::{self, KeyService};
+use strongroom_broker::minting::{Issuer, Minting};
 use strongroom_broker::store::{Location, PostgresAddress, StorageKey, StorageKeys, StoreSettings};
 use strongroom_broker::{Addresses, Identity, Limits, Owner, Settings, Trust};
 use strongroom_local::files;
 use strongroom_project::owner::secrets;
+use strongroom_project::stack::minting::read_issuer_key;
 use strongroom_protocol::{Check, Failure};
 use zeroize::Zeroizing;
+
+use super::minting::{FederationEntry, MintingEntry};
 
 pub(super) const VERSION: u32 = 1;
 const MAX_FILE_BYTES: usize = 1 << 20;
@@ -42,6 +46,9 @@ pub(super) struct Config {
     key_service: KeyServiceEntry,
     #[serde(default)]
     limits: LimitsEntry,
+    #[serde(default)]
+    minting: MintingEntry,
+    federation: Option<FederationEntry>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -120,6 +127,7 @@ impl Config {
             trust: self.trust()?,
             identity: self.identity()?,
             store: self.store()?,
+            local_logins: None,
             addresses,
             limits: self.limits()?,
         })
@@ -144,7 +152,18 @@ impl Config {
             return Err(self.error("[owners] is empty, so nobody could push or revoke; add one"));
         }
         let other_keys = self.other_keys.iter().map(public).collect::<Result<_, _>>()?;
-        Ok(Identity { key: files::read_signing_key(&self.beside(&self.key))?, other_keys, owners })
+        let reach =
+            self.minting.reach(self.is_emulated()).map_err(|cause| self.error(format!("[minting]: {cause}")))?;
+        let minting = Minting { reach, issuer: self.issuer()? }.into();
+        Ok(Identity { key: files::read_signing_key(&self.beside(&self.key))?, other_keys, owners, minting })
+    }
+
+    pub(super) fn issuer(&self) -> Result<Option<Issuer>, Failure> {
+        let Some(FederationEntry { issuer, keys }) = &self.federation else { return Ok(None) };
+        let keys = keys.iter().map(|path| read_issuer_key(&self.beside(path))).collect::<Result<_, _>>()?;
+        Issuer::new(issuer, keys, self.is_emulated())
+            .map(Some)
+            .map_err(|cause| self.error(format!("[federation]: {cause}")))
     }
 
     pub(super) fn store(&self) -> Result<StoreSettings, Failure> {

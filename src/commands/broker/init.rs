@@ -4,9 +4,11 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 use strongroom_attestation::snp::Roots;
+use strongroom_broker::minting::{Issuer, IssuerKey};
 use strongroom_broker::store::{self, Location, PostgresAddress, StorageKey, StoreError};
 use strongroom_local::{files, note};
 use strongroom_protocol::{Check, Failure, PublicKey, SigningKey};
+use zeroize::Zeroizing;
 
 use super::config::{self, Config};
 use crate::outcome::{CommandResult, Outcome};
@@ -20,6 +22,7 @@ Examples:
 const KEY: &str = "broker.key";
 const PUBLIC_KEY: &str = "broker.pub";
 const STORAGE_KEY: &str = "storage.key";
+const FEDERATION_KEY: &str = "federation.key";
 const ROOT: &str = "emulated-root.pem";
 
 /// Write a new broker's configuration and keys, and make its store
@@ -38,6 +41,9 @@ pub(super) struct Args {
     /// `sqlite:FILE`, or `postgres://…` for several brokers
     #[arg(long, value_name = "URL", default_value = "sqlite:broker.db")]
     store: String,
+    /// Issue federated tokens as this https:// URL, at which you will serve what `broker discovery` writes
+    #[arg(long, value_name = "URL")]
+    issuer: Option<String>,
     /// Where enclaves connect [default: 0.0.0.0:7440, or loopback if emulated]
     #[arg(long, value_name = "IP:PORT")]
     listen: Option<SocketAddr>,
@@ -59,8 +65,9 @@ pub(super) fn run(args: Args, path: &Path) -> CommandResult {
         let remedy = "a broker is never overwritten; give --config a path in another folder";
         Failure::usage(Check::Exists, format!("{} exists, and {remedy}", taken.display()))
     };
-    if let Some(taken) = [path.into(), beside(KEY), beside(PUBLIC_KEY), beside(STORAGE_KEY)].iter().find(|p| p.exists())
-    {
+    let federation_key = args.issuer.as_deref().map(|url| federation_key(url, root.is_some())).transpose()?;
+    let keys = [KEY, PUBLIC_KEY, STORAGE_KEY].into_iter().chain(federation_key.as_ref().map(|_| FEDERATION_KEY));
+    if let Some(taken) = &[path.into()].into_iter().chain(keys.map(beside)).find(|path| path.exists()) {
         return Err(exists(taken));
     }
     let create_private =
@@ -69,6 +76,7 @@ pub(super) fn run(args: Args, path: &Path) -> CommandResult {
     create_private(&beside(KEY), key.expose_pem().as_bytes())?;
     files::replace(&beside(PUBLIC_KEY), key.public().to_pem().as_bytes(), 0o644)?;
     create_private(&beside(STORAGE_KEY), StorageKey::generate().expose_hex().as_bytes())?;
+    federation_key.map(|key| create_private(&beside(FEDERATION_KEY), key.as_bytes())).transpose()?;
     root.as_ref().map(|root| files::replace(&beside(ROOT), root, 0o644)).transpose()?;
     let listen = args.listen.unwrap_or((if root.is_some() { [127, 0, 0, 1] } else { [0; 4] }, 7440).into());
     // The store's URL may hold a password.
@@ -85,6 +93,15 @@ pub(super) fn run(args: Args, path: &Path) -> CommandResult {
     );
     Ok(Outcome::text(text)
         .with_json(json!({ "config": path.display().to_string(), "kind": kind, "key": key, "store": has_store })))
+}
+
+/// Made before any file is, so that an issuer which cannot be used leaves nothing behind.
+fn federation_key(url: &str, emulated: bool) -> Result<Zeroizing<String>, Failure> {
+    let pem = IssuerKey::generate_pem(emulated);
+    let key = IssuerKey::from_file_bytes(pem.as_bytes()).expect("a new key can be read");
+    Issuer::new(url, vec![key], emulated)
+        .map_err(|cause| Failure::usage(Check::Usage, format!("--issuer: {cause}")))?;
+    Ok(pem)
 }
 
 /// PostgreSQL may need a password or a CA that is not configured yet, or be out of this machine's reach.
@@ -133,9 +150,11 @@ fn configuration(args: &Args, listen: SocketAddr, emulated: bool, owners: &BTree
     };
     let owners =
         String::from_iter(owners.iter().map(|(name, key)| format!("\n[owners.{}]\nkey = \"{key}\"\n", quoted(name))));
+    let federation = |url: &str| format!("\n[federation]\nissuer = {}\nkeys = [\"{FEDERATION_KEY}\"]\n", quoted(url));
+    let federation = args.issuer.as_deref().map(federation).unwrap_or_default();
     format!(
         "version = {version}\n{kind}\nkey = \"{KEY}\"\nother_keys = []\n\n\
          [listen]\nadmission = \"{listen}\"\nowner = \"{owner}\"\noperations = \"{operations}\"\n\n\
-         [store]\nurl = {store}\nkeys = [\"{STORAGE_KEY}\"]\n{key_service}{owners}"
+         [store]\nurl = {store}\nkeys = [\"{STORAGE_KEY}\"]\n{key_service}{federation}{owners}"
     )
 }

@@ -1,7 +1,9 @@
 //! `strongroom broker`: the commands that run where the broker does.
 
 mod config;
+mod federation;
 mod init;
+mod minting;
 mod serve;
 mod store;
 
@@ -39,7 +41,7 @@ enum Action {
     /// Make an empty store, where `init` could not. One that exists is left as it is
     #[command(after_help = "Example:\n  strongroom broker create-store --config /etc/strongroom/broker.toml")]
     CreateStore,
-    /// Run the broker. SIGHUP reads its keys and owners again, and SIGTERM stops it
+    /// Run the broker. SIGHUP reads its keys, its owners and what it may mint again, and SIGTERM stops it
     #[command(after_help = "Example:\n  strongroom broker serve --config /etc/strongroom/broker.toml")]
     Serve,
     /// Write a snapshot of the store, while brokers go on serving
@@ -57,6 +59,22 @@ enum Action {
     /// Release nothing until owners run `resume`: for a store that you put back from a dump or a snapshot
     #[command(after_help = "Example:\n  strongroom broker hold")]
     Hold,
+    /// Make a key for [federation], of this broker's kind
+    #[command(after_help = "Example:\n  strongroom broker keygen broker/federation.key")]
+    Keygen {
+        /// The file to make
+        file: PathBuf,
+    },
+    /// Write the two files of OpenID discovery, by which a cloud checks this broker's federated tokens
+    #[command(after_help = "Example:\n  strongroom broker discovery public/")]
+    Discovery {
+        /// The folder to serve at the issuer's URL
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+        /// Those of the stack that `call` and `up` start for the manifest
+        #[arg(long)]
+        local: bool,
+    },
 }
 
 impl Args {
@@ -73,5 +91,7 @@ pub(crate) fn run(Args { config, action }: Args, global: &Global) -> CommandResu
         Action::Backup { file } => store::backup(&config, &file),
         Action::Restore { file } => store::restore(&config, &file),
         Action::Hold => store::hold(&config),
+        Action::Keygen { file } => federation::keygen(&config, &file),
+        Action::Discovery { folder, local } => federation::discovery(&config, &folder, local, global),
     }
 }

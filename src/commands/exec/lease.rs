@@ -1,18 +1,38 @@
 //! A workload as the holder of a lease, and what ends its program.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use strongroom_client::lease::{Challenge, Event, Grant, Holder};
 use strongroom_protocol::admission::{Attestation, Lease, Subject};
 use strongroom_protocol::evidence::Proof;
 use strongroom_protocol::receipt::ChainHead;
-use strongroom_protocol::{Check, Digest, Failure, FailureKind};
+use strongroom_protocol::{Check, Digest, Failure, FailureKind, Secret};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout_at};
 
 use super::source::Source;
+
+/// For the first token of each minted secret.
+const TOKEN_TIME: Duration = Duration::from_secs(45);
+/// The broker tries again at once, so one lost request need not keep the program from starting.
+const TOKEN_TIME_AFTER_FAILURE: Duration = Duration::from_secs(2);
+
+/// What the program may have to be told of.
+pub(super) enum Change<'a> {
+    Lease(&'a Lease),
+    /// A minted secret's newest token, or why there is none.
+    Token(&'a str, Result<Secret, Failure>),
+}
+
+enum News {
+    Granted(Box<Grant>),
+    Setback(Failure),
+    Token(String, Result<Secret, Failure>),
+}
 
 pub(super) struct Workload<'a> {
     source: &'a Source,
@@ -66,41 +86,77 @@ impl Holder for Workload<'_> {
 }
 
 impl Leases {
-    /// Gives each broker one try.
+    /// A lease whose `secrets` have the first token of each minted secret that the program uses.
     pub(super) async fn first(&mut self) -> Result<Lease, Failure> {
+        let mut lease = self.admitted().await?;
+        let (mut tokens, mut deadline, mut latest_failure) = (BTreeMap::new(), Instant::now() + TOKEN_TIME, None);
+        while let Some(name) =
+            self.used.iter().find(|name| lease.minted.contains_key(*name) && !tokens.contains_key(*name))
+        {
+            let late =
+                Failure::unavailable(Check::Mint, format!("secret `{name}` has no token; see `strongroom status`"));
+            let Ok(news) = timeout_at(deadline, self.next()).await else { return Err(latest_failure.unwrap_or(late)) };
+            match news? {
+                News::Granted(grant) => {
+                    self.check_still_given(&grant)?;
+                    tokens.retain(|name, _| grant.lease.minted.get(name) == lease.minted.get(name));
+                    lease = grant.lease;
+                }
+                News::Token(name, Ok(token)) => drop(tokens.insert(name, token)),
+                News::Token(name, Err(failure)) if !tokens.contains_key(&name) => {
+                    deadline = deadline.min(Instant::now() + TOKEN_TIME_AFTER_FAILURE);
+                    latest_failure = Some(failure);
+                }
+                News::Token(..) | News::Setback(_) => {}
+            }
+        }
+        lease.secrets.extend(tokens);
+        Ok(lease)
+    }
+
+    /// Gives each broker one try.
+    async fn admitted(&mut self) -> Result<Lease, Failure> {
         let mut untried = self.brokers;
         loop {
             match self.next().await? {
-                Ok(grant) => return Ok(grant.lease),
-                Err(failure) if failure.kind != FailureKind::Unavailable || untried == 1 => return Err(failure),
-                Err(_) => untried -= 1,
+                News::Granted(grant) => return Ok(grant.lease),
+                News::Setback(failure) if failure.kind != FailureKind::Unavailable || untried == 1 => {
+                    return Err(failure);
+                }
+                News::Setback(_) => untried -= 1,
+                News::Token(..) => {}
             }
         }
     }
 
     /// Passes on each renewal, and gives the reason why the program must end.
-    pub(super) async fn keep(&mut self, mut renewed: impl FnMut(&Lease)) -> Failure {
+    pub(super) async fn keep(&mut self, mut changed: impl FnMut(Change)) -> Failure {
         loop {
             match self.next().await {
-                Ok(Ok(grant)) => match self.check_still_given(&grant) {
-                    Ok(()) => renewed(&grant.lease),
+                Ok(News::Granted(grant)) => match self.check_still_given(&grant) {
+                    Ok(()) => changed(Change::Lease(&grant.lease)),
                     Err(failure) => return failure,
                 },
-                Ok(Err(_setback)) => {}
+                Ok(News::Token(name, token)) => changed(Change::Token(&name, token)),
+                Ok(News::Setback(_)) => {}
                 Err(failure) => return failure,
             }
         }
     }
 
-    /// The next lease, or the setback that came in its place. The outer error ends the program.
-    async fn next(&mut self) -> Result<Result<Box<Grant>, Failure>, Failure> {
+    /// An error ends the program. Cancel-safe.
+    async fn next(&mut self) -> Result<News, Failure> {
         loop {
             match self.events.recv().await.unwrap_or(Event::Expired) {
                 Event::Granted(grant) => {
                     grant.lease.revoked.iter().try_for_each(|subject| self.check_unaffected(subject))?;
-                    return Ok(Ok(grant));
+                    return Ok(News::Granted(grant));
                 }
-                Event::Setback(failure) => return Ok(Err(failure)),
+                Event::Minted { secret, token } if self.used.contains(&secret) => {
+                    return Ok(News::Token(secret, token.map(|token| token.value)));
+                }
+                Event::Minted { .. } => {}
+                Event::Setback(failure) => return Ok(News::Setback(failure)),
                 Event::Revoked(subject) => self.check_unaffected(&subject)?,
                 Event::Refused(failure) => return Err(failure),
                 Event::Expired => {
@@ -114,7 +170,7 @@ impl Leases {
     /// The program keeps its first values, so a revocation that this VM never heard of must end it too.
     fn check_still_given(&self, grant: &Grant) -> Result<(), Failure> {
         for name in &self.used {
-            if !grant.lease.secrets.contains_key(name) {
+            if grant.lease.secret_names().all(|given| given != name) {
                 return Err(Failure::refused(Check::Revoked, format!("the owner has withdrawn secret `{name}`")));
             }
             if grant.missed_revocations.contains(name) {

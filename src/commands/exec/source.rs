@@ -105,7 +105,7 @@ pub(super) async fn emulated(
     let broker = LocalBroker::start(&project).await?;
     broker.send(prepared).await?;
     // A real VM would not have the owner's variables.
-    for source in manifest.secrets.values() {
+    for source in manifest.secrets.values().flat_map(SecretSource::places) {
         if let SecretSource::Env(variable) = source {
             command.env_remove(variable);
         }

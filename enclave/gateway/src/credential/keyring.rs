@@ -1,13 +1,14 @@
 //! The secrets that one program may use.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::time::Duration;
 
 use strongroom_protocol::deployment::Program;
 use strongroom_protocol::{Check, Failure, Secret};
 use tokio_util::sync::CancellationToken;
 
-use crate::scrub::{Matcher, Scrubber};
+use crate::scrub::{Matcher, Scrubber, Series};
 
 pub type Secrets = BTreeMap<String, Arc<LeasedSecret>>;
 
@@ -15,15 +16,48 @@ pub struct LeasedSecret {
     pub(super) value: Secret,
     /// Made when a program first needs it.
     matcher: OnceLock<Arc<Matcher>>,
+    /// Set for a minted secret, which has no value but that of its newest token.
+    tokens: Option<Tokens>,
+}
+
+#[derive(Default)]
+struct Tokens {
+    newest: Mutex<Option<Arc<LeasedSecret>>>,
+    matchers: Arc<Series>,
+}
+
+impl Tokens {
+    fn newest(&self) -> MutexGuard<'_, Option<Arc<LeasedSecret>>> {
+        self.newest.lock().expect("no panic holds a token")
+    }
 }
 
 impl LeasedSecret {
     pub fn new(value: Secret) -> Self {
-        Self { value, matcher: OnceLock::new() }
+        Self { value, matcher: OnceLock::new(), tokens: None }
+    }
+
+    /// One that gets its values from [`Self::renew`].
+    pub fn minted() -> Self {
+        Self { tokens: Some(Tokens::default()), ..Self::new(Secret::new(Vec::new())) }
     }
 
     pub fn is(&self, value: &Secret) -> bool {
-        self.value.expose() == value.expose()
+        self.tokens.is_none() && self.value.expose() == value.expose()
+    }
+
+    /// Gives every keyring that has this minted secret a newer token. Returns false if that is no news.
+    pub fn renew(&self, name: &str, token: Secret, valid_for: Duration) -> bool {
+        let Some(tokens) = &self.tokens else { return false };
+        let mut newest = tokens.newest();
+        if newest.as_ref().is_some_and(|newest| newest.is(&token)) {
+            tokens.matchers.prolong(valid_for);
+            return false;
+        }
+        // Masked before any request can carry it.
+        tokens.matchers.add(Matcher::new(name, token.expose()), valid_for);
+        *newest = Some(Self::new(token).into());
+        true
     }
 }
 
@@ -37,16 +71,21 @@ pub struct Keyring {
 impl Keyring {
     /// `masked` names those of the secrets that are searched for.
     pub fn new(secrets: Secrets, masked: &BTreeSet<&str>) -> Self {
-        let matchers = masked.iter().map(|name| {
-            let secret = &secrets[*name];
-            secret.matcher.get_or_init(|| Matcher::new(name, secret.value.expose()).into()).clone()
-        });
-        Self { scrubber: Scrubber::new(matchers), secrets, retired: CancellationToken::new() }
+        let mut scrubber = Scrubber::new([]);
+        for name in masked {
+            let LeasedSecret { value, matcher, tokens } = &*secrets[*name];
+            match tokens {
+                Some(tokens) => scrubber.follow(tokens.matchers.clone()),
+                None => scrubber.extend([matcher.get_or_init(|| Matcher::new(name, value.expose()).into()).clone()]),
+            }
+        }
+        Self { scrubber, secrets, retired: CancellationToken::new() }
     }
 
-    /// The same `Arc` for as long as the value is the same.
-    pub(super) fn secret(&self, name: &str) -> &Arc<LeasedSecret> {
-        &self.secrets[name]
+    /// The same `Arc` for as long as the value is the same. Of a minted secret, the newest token.
+    pub(super) fn secret(&self, name: &str) -> Arc<LeasedSecret> {
+        let secret = &self.secrets[name];
+        secret.tokens.as_ref().and_then(|tokens| tokens.newest().clone()).unwrap_or_else(|| secret.clone())
     }
 
     pub fn names(&self) -> impl Iterator<Item = &String> {

@@ -4,15 +4,18 @@
 //! A mask is as long as what it covers, so lengths and offsets in the text around it stay true.
 
 mod matcher;
+mod series;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 
 pub(crate) use matcher::Matcher;
+pub(crate) use series::Series;
 
 const MASK: u8 = b'*';
 
@@ -28,30 +31,45 @@ impl Masked {
 }
 
 #[derive(Clone, Default)]
-pub struct Scrubber(Vec<Arc<Matcher>>);
+pub struct Scrubber {
+    fixed: Vec<Arc<Matcher>>,
+    /// Of minted secrets. Each search looks for the tokens that these have by then.
+    series: Vec<Arc<Series>>,
+}
 
 impl Extend<Arc<Matcher>> for Scrubber {
     fn extend<T: IntoIterator<Item = Arc<Matcher>>>(&mut self, matchers: T) {
-        self.0.extend(matchers);
+        self.fixed.extend(matchers);
     }
 }
 
 impl Scrubber {
     pub(crate) fn new(matchers: impl IntoIterator<Item = Arc<Matcher>>) -> Self {
-        Self(matchers.into_iter().collect())
+        Self { fixed: matchers.into_iter().collect(), series: Vec::new() }
+    }
+
+    pub(crate) fn follow(&mut self, series: Arc<Series>) {
+        self.series.push(series);
+    }
+
+    fn matchers(&self) -> Cow<'_, [Arc<Matcher>]> {
+        let mut matchers = Cow::from(&self.fixed);
+        self.series.iter().for_each(|series| series.add_to(matchers.to_mut()));
+        matchers
     }
 
     pub(crate) fn is_idle(&self) -> bool {
-        self.0.is_empty()
+        self.fixed.is_empty() && self.series.is_empty()
     }
 
     /// How far a match can reach past any one of its bytes.
     pub(crate) fn reach(&self) -> usize {
-        self.0.iter().map(|matcher| matcher.longest_match.saturating_sub(1)).max().unwrap_or(0)
+        reach(&self.matchers())
     }
 
     pub fn scrub(&self, bytes: &mut [u8]) -> Masked {
-        self.mask_before(bytes.len(), bytes, &mut vec![0; self.0.len()])
+        let matchers = self.matchers();
+        mask_before(&matchers, bytes.len(), bytes, &mut vec![0; matchers.len()])
     }
 
     /// For our own messages and records. What a tool wrote for its caller goes through [`Self::scrub`].
@@ -60,57 +78,76 @@ impl Scrubber {
         let _ = self.scrub(&mut bytes);
         String::from_utf8_lossy(&bytes).into_owned()
     }
+}
 
-    /// Masks up to `limit`, and leaves the rest as it is, since secrets may overlap. `overhangs` has, for each matcher,
-    /// how much of `bytes` its last match covers, and is left with how far its last match runs past `limit`.
-    fn mask_before(&self, limit: usize, bytes: &mut [u8], overhangs: &mut [usize]) -> Masked {
-        let (mut masked, mut covered) = (Masked::default(), Vec::new());
-        for (matcher, overhang) in self.0.iter().zip(overhangs) {
-            let mut end = *overhang;
-            covered.extend((end > 0).then_some(0..end));
-            for found in matcher.find(bytes, end).take_while(|found| found.start < limit) {
-                *masked.0.entry(matcher.name.clone()).or_default() += 1;
-                end = found.end;
-                covered.push(found);
-            }
-            *overhang = end.saturating_sub(limit);
-        }
-        for range in covered {
-            bytes[range.start..range.end.min(limit)].fill(MASK);
-        }
-        masked
-    }
+fn reach(matchers: &[Arc<Matcher>]) -> usize {
+    matchers.iter().map(|matcher| matcher.longest_match.saturating_sub(1)).max().unwrap_or(0)
+}
 
-    /// Where a match that runs on into the next chunk could begin.
-    ///
-    /// The answer does not depend on whether the tail looks like a secret, or a tool could guess one byte by byte from
-    /// what is held back. Whole lines pass at once, so event streams are not delayed.
-    fn undecided_from(&self, bytes: &[u8]) -> usize {
-        let window = bytes.len().saturating_sub(self.reach());
-        if self.0.iter().any(|matcher| matcher.spans_lines) {
-            return window;
+/// Masks up to `limit`, and leaves the rest as it is, since secrets may overlap. `overhangs` has, for each matcher,
+/// how much of `bytes` its last match covers, and is left with how far its last match runs past `limit`.
+fn mask_before(matchers: &[Arc<Matcher>], limit: usize, bytes: &mut [u8], overhangs: &mut [usize]) -> Masked {
+    let (mut masked, mut covered) = (Masked::default(), Vec::new());
+    for (matcher, overhang) in matchers.iter().zip(overhangs) {
+        let mut end = *overhang;
+        covered.extend((end > 0).then_some(0..end));
+        for found in matcher.find(bytes, end).take_while(|found| found.start < limit) {
+            *masked.0.entry(matcher.name.clone()).or_default() += 1;
+            end = found.end;
+            covered.push(found);
         }
-        let last_line = bytes[window..].iter().rposition(|byte| *byte == b'\n');
-        last_line.map_or(window, |newline| window + newline + 1)
+        *overhang = end.saturating_sub(limit);
     }
+    for range in covered {
+        bytes[range.start..range.end.min(limit)].fill(MASK);
+    }
+    masked
+}
+
+/// Where a match that runs on into the next chunk could begin.
+///
+/// The answer does not depend on whether the tail looks like a secret, or a tool could guess one byte by byte from
+/// what is held back. Whole lines pass at once, so event streams are not delayed.
+fn undecided_from(matchers: &[Arc<Matcher>], bytes: &[u8]) -> usize {
+    let window = bytes.len().saturating_sub(reach(matchers));
+    if matchers.iter().any(|matcher| matcher.spans_lines) {
+        return window;
+    }
+    let last_line = bytes[window..].iter().rposition(|byte| *byte == b'\n');
+    last_line.map_or(window, |newline| window + newline + 1)
 }
 
 /// Scrubs a stream, wherever its chunks' borders fall.
 pub(crate) struct StreamScrubber {
     scrubber: Scrubber,
     held: BytesMut,
+    /// As of the latest chunk.
+    matchers: Vec<Arc<Matcher>>,
     overhangs: Vec<usize>,
 }
 
 impl StreamScrubber {
     pub(crate) fn new(scrubber: Scrubber) -> Self {
-        Self { overhangs: vec![0; scrubber.0.len()], scrubber, held: BytesMut::new() }
+        let matchers = scrubber.matchers().into_owned();
+        Self { overhangs: vec![0; matchers.len()], matchers, scrubber, held: BytesMut::new() }
     }
 
     /// What can be passed on now.
     pub(crate) fn push(&mut self, chunk: &[u8]) -> (Bytes, Masked) {
         self.held.extend_from_slice(chunk);
-        self.release(self.scrubber.undecided_from(&self.held))
+        self.follow_renewals();
+        self.release(undecided_from(&self.matchers, &self.held))
+    }
+
+    /// A stream may outlast many tokens.
+    fn follow_renewals(&mut self) {
+        let Cow::Owned(newest) = self.scrubber.matchers() else { return };
+        let overhang = |matcher| {
+            let known = self.matchers.iter().position(|known| Arc::ptr_eq(known, matcher));
+            known.map_or(0, |at| self.overhangs[at])
+        };
+        self.overhangs = newest.iter().map(overhang).collect();
+        self.matchers = newest;
     }
 
     pub(crate) fn finish(&mut self) -> (Bytes, Masked) {
@@ -118,7 +155,7 @@ impl StreamScrubber {
     }
 
     fn release(&mut self, length: usize) -> (Bytes, Masked) {
-        let masked = self.scrubber.mask_before(length, &mut self.held, &mut self.overhangs);
+        let masked = mask_before(&self.matchers, length, &mut self.held, &mut self.overhangs);
         (self.held.split_to(length).freeze(), masked)
     }
 }

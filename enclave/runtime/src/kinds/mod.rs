@@ -63,6 +63,7 @@ impl AnyPool {
         input: &str,
         produced: &mut Produced,
     ) -> Result<(), Failure> {
+        call.services.lease.await_tokens(&call.actor.program).await?;
         match self {
             Self::Command(pool) => pool.take(call).await?.run(call, input, produced).await,
             Self::Runner(pool) => pool.take(call).await?.run(&call.actor.grants().kind, input, produced).await,

@@ -77,9 +77,10 @@ impl Sessions {
         // It is the server's own, so that it still guards one that has been replaced and has calls left.
         let guard = tokio::spawn(tenure.clone().enforce(Arc::downgrade(&server)));
         let _ = server.guard.set(AbortOnDropHandle::new(guard));
-        let _eviction = pool.factory.program().revealed().next().map(|_| {
-            AbortOnDropHandle::new(tokio::spawn(evict(Arc::downgrade(&slot), call.actor.keyring.retired.clone())))
-        });
+        let _eviction = server
+            .instance
+            .outdated()
+            .map(|outdated| AbortOnDropHandle::new(tokio::spawn(evict(Arc::downgrade(&slot), outdated))));
         *held = Some(Held { server: server.clone(), tenure, _eviction });
         Ok(server)
     }

@@ -1,5 +1,8 @@
 //! The lease: which secrets the enclave holds, for how much longer, and which calls depend on them.
 
+mod supplies;
+mod tokens;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::mem::take;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
@@ -11,6 +14,8 @@ use strongroom_protocol::call::Credentials;
 use strongroom_protocol::deployment::Deployment;
 use strongroom_protocol::{Check, Failure, Secret};
 use tokio::sync::{Notify, watch};
+
+use supplies::Supplies;
 
 /// Work that must end with what it depends on.
 pub(crate) trait Dependant: Send + Sync {
@@ -54,6 +59,8 @@ struct Held {
     calls: Allowance,
     requests: Allowance,
     secrets: Secrets,
+    /// Of those secrets that are minted.
+    supplies: Supplies,
     revoked: BTreeSet<Subject>,
     /// By program, made when first needed.
     keyrings: BTreeMap<String, Arc<Keyring>>,
@@ -170,14 +177,18 @@ impl Leasehold {
         if state.is_closed {
             return;
         }
-        let (before, keyrings, revoked_before) = match &mut state.held {
-            Ok(held) => (take(&mut held.secrets), take(&mut held.keyrings), take(&mut held.revoked)),
+        let (before, mut supplies, keyrings, revoked_before) = match &mut state.held {
+            Ok(held) => {
+                (take(&mut held.secrets), take(&mut held.supplies), take(&mut held.keyrings), take(&mut held.revoked))
+            }
             Err(_) => Default::default(),
         };
         for subject in lease.revoked.difference(&revoked_before) {
             state.withdraw(subject.clone(), revoked(subject));
         }
-        for subject in missed_revocations.into_iter().map(Subject::Secret) {
+        for name in missed_revocations {
+            supplies.remove(&name);
+            let subject = Subject::Secret(name);
             let failure = revoked(&subject);
             state.withdraw(subject, failure);
         }
@@ -185,11 +196,21 @@ impl Leasehold {
             let same = before.get(&name).filter(|old| old.is(&secret)).cloned();
             (name, same.unwrap_or_else(|| LeasedSecret::new(secret).into()))
         };
+        let keep_if_minted = |name: &String| {
+            let same = before.get(name).filter(|_| supplies.has(name)).cloned();
+            (name.clone(), same.unwrap_or_else(|| LeasedSecret::minted().into()))
+        };
         let mut held = Held {
             term,
             calls: Allowance { spent: 0, granted: lease.max_calls },
             requests: Allowance { spent: 0, granted: lease.max_requests },
-            secrets: lease.secrets.into_iter().map(keep_if_same).collect(),
+            secrets: lease
+                .secrets
+                .into_iter()
+                .map(keep_if_same)
+                .chain(lease.minted.keys().map(keep_if_minted))
+                .collect(),
+            supplies: supplies.under(&lease.minted),
             revoked: lease.revoked,
             keyrings,
         };
@@ -241,6 +262,7 @@ impl Leasehold {
         if let Ok(held) = &mut state.held {
             if let Subject::Secret(name) = &subject {
                 held.secrets.remove(name);
+                held.supplies.remove(name);
                 held.retire_stale_keyrings();
             }
             held.revoked.insert(subject.clone());
@@ -254,7 +276,9 @@ impl Leasehold {
     /// Whether the lease has all of a program's secrets, and the program is not revoked.
     pub(crate) fn covers(&self, program: &str) -> bool {
         let subject = Subject::Tool(program.into());
-        self.keyring(program).is_ok() && self.state().held().is_ok_and(|held| !held.revoked.contains(&subject))
+        self.keyring(program).is_ok()
+            && self.lack(program).is_none()
+            && self.state().held().is_ok_and(|held| !held.revoked.contains(&subject))
     }
 
     pub(crate) fn expire(&self) {

@@ -1,0 +1,74 @@
+//! A minted secret as the broker keeps it. It has a type of its own, so that its credentials cannot get into a lease.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use strongroom_protocol::minting::{Exchange, Federated, Lasting, Minted, OAuth, OAuthGrant, Recipe};
+use strongroom_protocol::{Digest, Secret, random, wire};
+
+use super::fingerprint::Fingerprint;
+
+pub(crate) type Sources = BTreeMap<String, Arc<Source>>;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Source {
+    /// See [`strongroom_protocol::admission::Lease::minted`].
+    pub(crate) series: u64,
+    /// What a revocation takes.
+    pub(super) fingerprint: Fingerprint,
+    minted: Minted,
+}
+
+impl Source {
+    pub(crate) fn new(deployment: &str, name: &str, minted: Minted) -> Self {
+        Self { series: u64::from_le_bytes(random()), fingerprint: fingerprint(deployment, name, &minted), minted }
+    }
+
+    pub(crate) fn recipe(&self) -> &Recipe {
+        &self.minted.recipe
+    }
+
+    pub(crate) fn credential(&self, kind: Lasting) -> Option<&Arc<Secret>> {
+        self.minted.credentials.get(&kind)
+    }
+
+    pub(crate) fn credentials(&self) -> impl Iterator<Item = &Secret> {
+        self.minted.credentials.values().map(Arc::as_ref)
+    }
+
+    /// Finds its refresh token in the store. A pushed one is found by its value, so under any name and in any deployment.
+    pub(crate) fn login_key(&self) -> Option<Digest> {
+        matches!(self.recipe(), Recipe::OAuth(OAuth { grant: OAuthGrant::Refresh, .. })).then(|| self.fingerprint.0)
+    }
+
+    pub(super) fn is(&self, other: &Minted) -> bool {
+        fn values(minted: &Minted) -> impl Iterator<Item = (&Lasting, &[u8])> {
+            minted.credentials.iter().map(|(kind, value)| (kind, value.expose()))
+        }
+        self.minted.recipe == other.recipe && values(&self.minted).eq(values(other))
+    }
+}
+
+/// Of the credential that the tokens come of. Where none is pushed, of whom the tokens act as.
+pub(super) fn fingerprint(deployment: &str, name: &str, minted: &Minted) -> Fingerprint {
+    let of_identity = |identity: Vec<u8>| Fingerprint(Digest::of_parts([b"minted", deployment.as_bytes(), &identity]));
+    let credential = |kind| minted.credentials.get(&kind).map(|value| Fingerprint::from(&**value));
+    match &minted.recipe {
+        Recipe::OAuth(OAuth { grant: OAuthGrant::Refresh, endpoint, client_id, scopes, .. }) => {
+            credential(Lasting::RefreshToken)
+                .unwrap_or_else(|| of_identity(wire::encode(&(name, &endpoint.url, client_id, scopes))))
+        }
+        Recipe::Federated(Federated { audience, exchange }) => {
+            let account = exchange.as_ref().and_then(|(_, exchange)| match exchange {
+                Exchange::Aws { role, .. } => Some(role),
+                Exchange::Google { service_account, .. } => service_account.as_ref().map(|account| &account.url),
+                Exchange::Entra { client_id, .. } => Some(client_id),
+            });
+            of_identity(wire::encode(&(account.is_some(), account.unwrap_or(audience))))
+        }
+        recipe => credential(Lasting::Key)
+            .or_else(|| credential(Lasting::ClientSecret))
+            .unwrap_or_else(|| of_identity(wire::encode(recipe))),
+    }
+}

@@ -1,0 +1,121 @@
+//! Who may send a refresh token, and when. These rules do no I/O, and run inside the store's transactions.
+//!
+//! A provider that rotates refresh tokens ends the whole login if it sees one twice. So a broker claims the token in the
+//! store before it sends it, keeps that claim alive, and stores the successor before it uses anything of the answer.
+
+use std::sync::Arc;
+
+use strongroom_protocol::minting::{Lasting, OAuth, Recipe};
+use strongroom_protocol::{Check, Digest, Failure, Secret, wire};
+
+use super::order::Order;
+use crate::store::{Claim, Login, Logins, Loss};
+use crate::token::Token;
+
+/// How long a claim lasts without a sign of life.
+pub(super) const CLAIM_MS: u64 = 8000;
+/// After an outage of the store, a claim has run out though its holder lives, and may have an answer to store.
+const LAST_CHANCE_MS: u64 = 3000;
+
+/// An order whose tokens come of a login.
+#[derive(Clone)]
+pub(super) struct Refreshed {
+    pub(super) order: Order,
+    pub(super) oauth: OAuth,
+    pub(super) key: Digest,
+    pub(super) client: Digest,
+    /// Two secrets may share a pushed refresh token and ask for different scopes.
+    pub(super) asked: Digest,
+}
+
+pub(super) enum Step {
+    Serve(Arc<Token>),
+    /// Another broker is refreshing. The token before that may still be good.
+    Wait(Option<Arc<Token>>),
+    /// Store this, and wait on.
+    GiveLastChance(Login),
+    /// Claim this login, and send this refresh token.
+    Refresh(Login, Arc<Secret>),
+}
+
+impl Refreshed {
+    pub(super) fn of(order: &Order) -> Option<Self> {
+        let (Recipe::OAuth(oauth), Some(key)) = (order.source.recipe(), order.source.login_key()) else { return None };
+        let client = Digest::of(&wire::encode(&(&oauth.endpoint, &oauth.client_id)));
+        let asked = Digest::of(&wire::encode(&(&oauth.scopes, &oauth.params)));
+        Some(Self { order: order.clone(), oauth: oauth.clone(), key, client, asked })
+    }
+
+    pub(super) fn begin(&self, refresh_token: Option<Arc<Secret>>) -> Login {
+        Login::new(self.key, self.order.owner.clone(), self.client, refresh_token)
+    }
+
+    /// Knowing a refresh token that has been spent must not get anyone its successors.
+    pub(super) fn check_owner(&self, login: &Login) -> Result<(), Failure> {
+        if login.owner == self.order.owner {
+            return Ok(());
+        }
+        Err(Failure::refused(
+            Check::LoginLost,
+            "another owner's deployment has spent this refresh token; push a new one",
+        ))
+    }
+
+    /// The login, if this order may use it.
+    fn login(&self, logins: &Logins) -> Result<Login, Failure> {
+        let Some(login) = logins.get(&self.key) else {
+            let none = || Failure::unavailable(Check::Login, format!("nobody has logged in; {}", self.remedy()));
+            let pushed = self.order.source.credential(Lasting::RefreshToken).ok_or_else(none)?;
+            return Ok(self.begin(Some(pushed.clone())));
+        };
+        self.check_owner(login)?;
+        if let Some(loss) = login.lost {
+            return Err(self.lost(loss));
+        }
+        // Or a push could have the refresh token sent to a server of the pusher's own.
+        if login.client != self.client {
+            let cause = "the login was made with another `token_url`, `ca`, `dial` or `client_id`";
+            return Err(Failure::refused(Check::Login, format!("{cause}; put those back, or {}", self.remedy())));
+        }
+        Ok(login.clone())
+    }
+
+    pub(super) fn next_step(&self, logins: &Logins, now_ms: u64) -> Result<Step, Failure> {
+        let mut login = self.login(logins)?;
+        let token = login.tokens.get(&self.asked).cloned();
+        if let Some(token) = token.as_ref().filter(|token| now_ms < token.renew_ms) {
+            return Ok(Step::Serve(token.clone()));
+        }
+        let Some(refresh_token) = login.refresh_token.clone() else {
+            let cause = "its token has expired, and the provider gave no refresh token";
+            return Err(Failure::refused(Check::LoginLost, format!("the login has ended: {cause}; {}", self.remedy())));
+        };
+        Ok(match login.claim {
+            None => Step::Refresh(login, refresh_token),
+            Some(claim) if now_ms < claim.until_ms => Step::Wait(token),
+            Some(claim) if !claim.is_overdue => {
+                login.claim = Some(Claim { until_ms: now_ms + LAST_CHANCE_MS, is_overdue: true, ..claim });
+                Step::GiveLastChance(login)
+            }
+            // Only the provider knows whether the token arrived. If it did, the login is lost either way.
+            Some(_) => Step::Refresh(Login { is_in_doubt: true, ..login }, refresh_token),
+        })
+    }
+
+    pub(super) fn lost(&self, loss: Loss) -> Failure {
+        let cause = match loss {
+            Loss::Withdrawn => "the provider no longer takes its refresh token",
+            Loss::Interrupted => "a refresh was cut short between the provider's answer and its storing",
+            Loss::Restored => "the store was restored, so its refresh token may have been spent",
+            Loss::Unused => "no deployment has had it for 30 days",
+        };
+        Failure::refused(Check::LoginLost, format!("the login is lost: {cause}; {}", self.remedy()))
+    }
+
+    fn remedy(&self) -> String {
+        match self.order.source.credential(Lasting::RefreshToken) {
+            Some(_) => "push a new `refresh_token`".into(),
+            None => format!("run `strongroom login {}`", self.order.secret),
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! An owner's requests about minted secrets.
+
+use std::collections::BTreeMap;
+
+use strongroom_protocol::owner::{LoggedIn, Login, MintedStatus, Push};
+use strongroom_protocol::{Check, Failure};
+
+use super::Authority;
+use crate::grants::{Grants, Source};
+use crate::minting::Order;
+use crate::service::Service;
+
+pub(super) fn check_push(service: &Service, push: &Push) -> Result<(), Failure> {
+    let minting = service.minter.settings();
+    push.minted.iter().try_for_each(|(name, minted)| {
+        let checked = minting.check(&Source::new(&push.name, name, minted.clone()));
+        checked.map_err(|failure| Failure { message: format!("secret `{name}`: {failure}"), ..failure })
+    })
+}
+
+/// Of the newest push.
+fn orders(deployment: &str, grants: &Grants) -> Vec<Order> {
+    Order::all(deployment, grants, grants.releases.first().map(|newest| newest.minted.clone()).unwrap_or_default())
+}
+
+pub(super) async fn status(service: &Service, deployment: &str) -> BTreeMap<String, MintedStatus> {
+    let grants = service.store.catalog.borrow().get(deployment).cloned().unwrap_or_default();
+    let mut all = BTreeMap::new();
+    for order in orders(deployment, &grants) {
+        all.insert(order.secret.clone(), service.minter.status(&order).await);
+    }
+    all
+}
+
+pub(super) async fn login(service: &Service, authority: Authority, login: Login) -> Result<LoggedIn, Failure> {
+    let Login { deployment, secret, recipe, authorization } = login;
+    let catalog = service.store.read(|transaction| Ok(transaction.catalog())).await?;
+    let mut orders = orders(&deployment, authority.over(&catalog, &deployment)?).into_iter();
+    let Some(order) = orders.find(|order| order.secret == secret && *order.source.recipe() == recipe) else {
+        let message = format!("the newest push does not have secret `{secret}` as your manifest has it; push first");
+        return Err(Failure::usage(Check::Login, message));
+    };
+    service.minter.login(&order, authority.name, &authorization).await
+}

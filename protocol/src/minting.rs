@@ -1,0 +1,154 @@
+//! Secrets that the broker mints: what an owner pushes for one. None of it reaches an enclave.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Blob, Secret};
+
+/// A recipe, with the lasting credentials that it needs.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Minted {
+    pub recipe: Recipe,
+    pub credentials: BTreeMap<Lasting, Arc<Secret>>,
+}
+
+/// The kinds of credential that stay with the broker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Lasting {
+    ClientSecret,
+    RefreshToken,
+    /// An RSA private key.
+    Key,
+}
+
+impl Lasting {
+    /// Its key in the manifest.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ClientSecret => "client_secret",
+            Self::RefreshToken => "refresh_token",
+            Self::Key => "key",
+        }
+    }
+}
+
+/// How a token is asked for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Recipe {
+    OAuth(OAuth),
+    GitHubApp(GitHubApp),
+    Federated(Federated),
+}
+
+/// Where a request for a token is posted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub url: String,
+    /// DER certificates to trust in place of Mozilla's roots.
+    pub ca: Vec<Blob>,
+    /// A `host:port` to connect to in place of the URL's.
+    pub dial: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OAuth {
+    pub endpoint: Endpoint,
+    pub grant: OAuthGrant,
+    pub client_id: String,
+    pub client_auth: ClientAuth,
+    pub scopes: Vec<String>,
+    /// More fields for each request, such as `audience`.
+    pub params: BTreeMap<String, String>,
+    /// The `kid` of what its key signs.
+    pub key_id: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OAuthGrant {
+    ClientCredentials,
+    /// From a refresh token that was pushed, or else from `login`.
+    Refresh,
+    /// RFC 7523, section 2.1.
+    JwtBearer {
+        subject: Option<String>,
+    },
+}
+
+/// How the client proves itself at the token endpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ClientAuth {
+    None,
+    Basic,
+    Post,
+    /// RFC 7523, section 2.2.
+    Key,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GitHubApp {
+    /// With the installation's path.
+    pub endpoint: Endpoint,
+    /// The app's number, or its client id.
+    pub id: String,
+    pub permissions: BTreeMap<String, String>,
+    pub repositories: Vec<String>,
+}
+
+/// The broker's signed word that a deployment has attested.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Federated {
+    pub audience: String,
+    /// Without one, the JWT itself is leased.
+    pub exchange: Option<(Endpoint, Exchange)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exchange {
+    Aws {
+        role: String,
+        duration_seconds: u64,
+    },
+    /// With `service_account`, the federated token is exchanged again, there, for that account's.
+    Google {
+        scopes: Vec<String>,
+        service_account: Option<Endpoint>,
+    },
+    Entra {
+        client_id: String,
+        scopes: Vec<String>,
+    },
+}
+
+impl Recipe {
+    /// Its key in the manifest.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::OAuth(_) => "oauth",
+            Self::GitHubApp(_) => "github_app",
+            Self::Federated(_) => "federate",
+        }
+    }
+
+    /// All that it makes the broker dial, in order.
+    pub fn endpoints(&self) -> Vec<&Endpoint> {
+        match self {
+            Self::OAuth(OAuth { endpoint, .. }) | Self::GitHubApp(GitHubApp { endpoint, .. }) => vec![endpoint],
+            Self::Federated(Federated { exchange, .. }) => match exchange {
+                Some((first, Exchange::Google { service_account: Some(second), .. })) => vec![first, second],
+                Some((only, _)) => vec![only],
+                None => Vec::new(),
+            },
+        }
+    }
+}
+
+/// What a browser brought back from the provider, and what redeems it.
+#[derive(Serialize, Deserialize)]
+pub struct Authorization {
+    pub code: Secret,
+    /// RFC 7636's `code_verifier`.
+    pub verifier: Secret,
+    pub redirect_url: String,
+}
