@@ -134,6 +134,12 @@ fn federation_needs_an_issuer_and_a_revocation_survives_a_rename() {
     site.build_and_push();
     let _launcher = site.launch();
     site.call("fetch").reported(3, "revoked");
+    // There is no other way to that audience, so a push may go back to it, and finds it still revoked.
+    for (from, to) in [("'vault'", "'other'"), ("'other'", "'vault'")] {
+        site.replace("strongroom.toml", from, to);
+        site.run("push dist").ok();
+    }
+    site.call("fetch").reported(3, "revoked");
     site.run("revoke secret renamed --undo").ok();
     site.call_works_again("fetch");
 

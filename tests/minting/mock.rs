@@ -93,7 +93,8 @@ pub(crate) fn site(ca: &str, secret: &str) -> Site {
 /// On a busy machine a call can give up waiting for its token, and so is made again.
 #[track_caller]
 pub(crate) fn once_minted(mut call: impl FnMut() -> Ran) -> Ran {
-    let is_early = |ran: &Ran| ran.code == Some(4) && format!("{ran:?}").contains("has no token yet");
+    let causes = ["has no token yet", "cannot be reached in time", "too slow to ask"];
+    let is_early = |ran: &Ran| ran.code == Some(4) && causes.iter().any(|cause| ran.stderr.contains(cause));
     wait_for("a token", || Some(call()).filter(|ran| !is_early(ran)))
 }
 

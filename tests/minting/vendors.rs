@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use strongroom_test_support::api::{Api, Seen, respond};
-use strongroom_test_support::{Project, Ran, mode, repository, tool};
+use strongroom_test_support::processes::member;
+use strongroom_test_support::{Project, Ran, contains, mode, repository, tool, wait_until};
 
 use crate::mock::{RSA_KEY, call, form, json_answer, opened, project, tool_with};
 
@@ -64,9 +65,16 @@ fn ours(vendor: &Api, secret: &str, token: &str) -> (Project, Vec<Seen>) {
         "private_key_id": "k1", "private_key": *RSA_KEY,
     });
     project.write("key.json", format!("{account:#}"));
-    let _stack = project.up(&mode());
+    let stack = project.up(&mode());
     assert_eq!(call(&project, "t").output(), format!("BEARER {}", "*".repeat(token.len())));
     assert_eq!(vendor.seen("/used")[0].header("authorization"), format!("Bearer {token}"));
+    if mode() == "process" {
+        let memory = member(stack.pid(), "enclave").memory();
+        assert!(contains(&memory, token) && !contains(&memory, RSA_KEY.lines().nth(9).unwrap()));
+    }
+    assert!(!(project.run(&["audit", "export"]).ok() + &stack.stderr()).contains(token));
+    project.run_json("revoke secret t").succeeded();
+    wait_until("the revocation", || call(&project, "t").json()["check"] == "revoked");
     (project, posts(vendor))
 }
 

@@ -50,25 +50,32 @@ impl Source {
     }
 }
 
-/// Of the credential that the tokens come of. Where none is pushed, of whom the tokens act as.
+/// The pushed credential that the tokens come of, if there is one.
+pub(super) fn credential(minted: &Minted) -> Option<&Secret> {
+    let kinds: &[Lasting] = match &minted.recipe {
+        Recipe::OAuth(OAuth { grant: OAuthGrant::Refresh, .. }) => &[Lasting::RefreshToken],
+        Recipe::OAuth(_) | Recipe::GitHubApp(_) => &[Lasting::Key, Lasting::ClientSecret],
+        Recipe::Federated(_) => &[],
+    };
+    kinds.iter().find_map(|kind| minted.credentials.get(kind)).map(Arc::as_ref)
+}
+
+/// Of that credential, or else of whom the tokens act as.
 pub(super) fn fingerprint(deployment: &str, name: &str, minted: &Minted) -> Fingerprint {
-    let of_identity = |identity: Vec<u8>| Fingerprint(Digest::of_parts([b"minted", deployment.as_bytes(), &identity]));
-    let credential = |kind| minted.credentials.get(&kind).map(|value| Fingerprint::from(&**value));
-    match &minted.recipe {
-        Recipe::OAuth(OAuth { grant: OAuthGrant::Refresh, endpoint, client_id, scopes, .. }) => {
-            credential(Lasting::RefreshToken)
-                .unwrap_or_else(|| of_identity(wire::encode(&(name, &endpoint.url, client_id, scopes))))
-        }
+    if let Some(value) = credential(minted) {
+        return value.into();
+    }
+    let identity = match &minted.recipe {
+        Recipe::OAuth(oauth) => wire::encode(&(name, &oauth.endpoint.url, &oauth.client_id, &oauth.scopes)),
+        Recipe::GitHubApp(app) => wire::encode(&app.id),
         Recipe::Federated(Federated { audience, exchange }) => {
             let account = exchange.as_ref().and_then(|(_, exchange)| match exchange {
                 Exchange::Aws { role, .. } => Some(role),
                 Exchange::Google { service_account, .. } => service_account.as_ref().map(|account| &account.url),
                 Exchange::Entra { client_id, .. } => Some(client_id),
             });
-            of_identity(wire::encode(&(account.is_some(), account.unwrap_or(audience))))
+            wire::encode(&(account.is_some(), account.unwrap_or(audience)))
         }
-        recipe => credential(Lasting::Key)
-            .or_else(|| credential(Lasting::ClientSecret))
-            .unwrap_or_else(|| of_identity(wire::encode(recipe))),
-    }
+    };
+    Fingerprint(Digest::of_parts([b"minted", deployment.as_bytes(), &identity]))
 }

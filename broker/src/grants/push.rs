@@ -80,7 +80,9 @@ impl Grants {
 
     /// The revoked value would be withheld in any case. Refusing the push keeps the value that replaced it.
     fn check_no_return(&self, push: &Push) -> Result<(), Failure> {
-        for (name, value) in fingerprints(push) {
+        // A role or a login has no new value to take its place. It comes back revoked, so that `--undo` can lift that.
+        let is_value = |name: &String| push.minted.get(name).is_none_or(|minted| minted::credential(minted).is_some());
+        for (name, value) in fingerprints(push).filter(|(name, _)| is_value(name)) {
             let was_replaced = self.values.latest(name).is_some_and(|latest| latest != value);
             if was_replaced && self.values.is_revoked(value) {
                 let message = format!(

@@ -9,7 +9,7 @@ use strongroom_protocol::minting::{Lasting, OAuth, Recipe};
 use strongroom_protocol::{Check, Digest, Failure, Secret, wire};
 
 use super::order::Order;
-use crate::store::{Claim, Login, Logins, Loss};
+use crate::store::{Claim, Login, Loss};
 use crate::token::Token;
 
 /// How long a claim lasts without a sign of life.
@@ -62,8 +62,8 @@ impl Refreshed {
     }
 
     /// The login, if this order may use it.
-    fn login(&self, logins: &Logins) -> Result<Login, Failure> {
-        let Some(login) = logins.get(&self.key) else {
+    fn login(&self, stored: Option<&Login>) -> Result<Login, Failure> {
+        let Some(login) = stored else {
             let none = || Failure::unavailable(Check::Login, format!("nobody has logged in; {}", self.remedy()));
             let pushed = self.order.source.credential(Lasting::RefreshToken).ok_or_else(none)?;
             return Ok(self.begin(Some(pushed.clone())));
@@ -80,8 +80,8 @@ impl Refreshed {
         Ok(login.clone())
     }
 
-    pub(super) fn next_step(&self, logins: &Logins, now_ms: u64) -> Result<Step, Failure> {
-        let mut login = self.login(logins)?;
+    pub(super) fn next_step(&self, stored: Option<&Login>, now_ms: u64) -> Result<Step, Failure> {
+        let mut login = self.login(stored)?;
         let token = login.tokens.get(&self.asked).cloned();
         if let Some(token) = token.as_ref().filter(|token| now_ms < token.renew_ms) {
             return Ok(Step::Serve(token.clone()));
@@ -117,5 +117,59 @@ impl Refreshed {
             Some(_) => "push a new `refresh_token`".into(),
             None => format!("run `strongroom login {}`", self.order.secret),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use strongroom_protocol::minting::{ClientAuth, Endpoint, Minted, OAuthGrant};
+
+    use super::*;
+    use crate::grants::Source;
+
+    fn secret(text: &str) -> Arc<Secret> {
+        Secret::new(text.into()).into()
+    }
+
+    fn wanted(owner: &str, deployment: &str) -> Refreshed {
+        let recipe = Recipe::OAuth(OAuth {
+            endpoint: Endpoint { url: "https://login.test/".into(), ca: Vec::new(), dial: None },
+            grant: OAuthGrant::Refresh,
+            client_id: "agent".into(),
+            client_auth: ClientAuth::None,
+            scopes: Vec::new(),
+            params: Default::default(),
+            key_id: None,
+        });
+        let minted = Minted { recipe, credentials: [(Lasting::RefreshToken, secret("first"))].into() };
+        let source = Source::new(deployment, "crm", minted).into();
+        let order = Order { deployment: deployment.into(), owner: Some(owner.into()), secret: "crm".into(), source };
+        Refreshed::of(&order).unwrap()
+    }
+
+    #[test]
+    fn a_spent_token_gets_its_successor_in_any_deployment_of_its_owner_and_of_no_other() {
+        let (first, renamed, foreign) = (wanted("alice", "acme"), wanted("alice", "shop"), wanted("bob", "own"));
+        assert!(first.key == renamed.key && first.key == foreign.key);
+        let stored = first.begin(Some(secret("second")));
+        assert!(
+            matches!(renamed.next_step(Some(&stored), 0), Ok(Step::Refresh(_, sent)) if sent.expose() == b"second")
+        );
+        assert_eq!(foreign.next_step(Some(&stored), 0).err().unwrap().check, Check::LoginLost);
+    }
+
+    #[test]
+    fn a_claim_is_taken_over_only_after_its_holder_has_had_a_last_chance() {
+        let wanted = wanted("alice", "acme");
+        let claim = Some(Claim { id: 1, until_ms: CLAIM_MS, is_overdue: false });
+        let claimed = Login { claim, ..wanted.begin(Some(secret("second"))) };
+        assert!(matches!(wanted.next_step(Some(&claimed), CLAIM_MS - 1), Ok(Step::Wait(_))));
+        let later = 100 * CLAIM_MS;
+        let Ok(Step::GiveLastChance(overdue)) = wanted.next_step(Some(&claimed), later) else {
+            panic!("taken at once")
+        };
+        assert!(matches!(wanted.next_step(Some(&overdue), later + LAST_CHANCE_MS - 1), Ok(Step::Wait(_))));
+        let taken = wanted.next_step(Some(&overdue), later + LAST_CHANCE_MS);
+        assert!(matches!(taken, Ok(Step::Refresh(Login { is_in_doubt: true, .. }, _))));
     }
 }

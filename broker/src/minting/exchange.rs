@@ -11,8 +11,6 @@ use super::requests;
 use crate::clock::now_ms;
 use crate::token::Token;
 
-/// Of a token whose service does not say. The shortest sessions in common use last a quarter of an hour.
-pub(super) const ASSUMED_LIFE_MS: u64 = 15 * 60_000;
 const FEDERATED_LIFE_MS: u64 = 10 * 60_000;
 const GOOGLE_IAM_SCOPE: &str = "https://www.googleapis.com/auth/iam";
 
@@ -32,7 +30,7 @@ impl Asker<'_> {
         let asked_ms = now_ms();
         let answer = connection.post(post).await?;
         let Issued { value, life_ms } = self.order.screen(endpoint, read(&answer, asked_ms), &[])?;
-        Ok(Token::new(value, asked_ms, life_ms.unwrap_or(ASSUMED_LIFE_MS)))
+        Ok(Token::new(value, asked_ms, life_ms))
     }
 
     async fn oauth(&self, endpoint: &Endpoint, post: Post) -> Result<Token, Failure> {
@@ -47,7 +45,7 @@ impl Asker<'_> {
         let signed_ms = now_ms();
         let jwt = self.minting.issuer()?.sign(attested, audience, signed_ms, FEDERATED_LIFE_MS);
         let Some((endpoint, exchange)) = exchange else {
-            return Ok(Token::new(Secret::new(jwt.as_bytes().into()), signed_ms, FEDERATED_LIFE_MS));
+            return Ok(Token::new(Secret::new(jwt.as_bytes().into()), signed_ms, Some(FEDERATED_LIFE_MS)));
         };
         match exchange {
             Exchange::Aws { role, duration_seconds } => {

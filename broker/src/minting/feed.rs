@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use strongroom_protocol::Failure;
 use strongroom_protocol::minting::Recipe;
+use strongroom_protocol::{Digest, Failure};
 use tokio::sync::watch;
 
 use super::claim::Refreshed;
@@ -89,7 +89,7 @@ impl Feed {
         let store = minter.logins().await?;
         let edition = store.logins.borrow().get(&wanted.key).map_or(0, |login| login.edition);
         *seen = Some(Seen { logins: store.logins.clone(), key: wanted.key, edition });
-        let progress = refresh::advance(wanted, store, &minter.settings().reach).await?;
+        let progress = refresh::advance(wanted, store, &minter.settings().reach, &minter.stopping).await?;
         // The entry is in the store of the logins, whose log no owner reads if that is a local one.
         if let (Progress::Minted(token), Some(_)) = (&progress, &minter.local) {
             self.record(self.order.entry(token, None), minter).await?;
@@ -125,7 +125,7 @@ impl Feed {
 
 struct Seen {
     logins: watch::Receiver<Arc<Logins>>,
-    key: strongroom_protocol::Digest,
+    key: Digest,
     edition: u64,
 }
 

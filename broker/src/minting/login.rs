@@ -7,7 +7,6 @@ use strongroom_protocol::owner::LoggedIn;
 use strongroom_protocol::{Check, Failure};
 
 use super::claim::Refreshed;
-use super::exchange::ASSUMED_LIFE_MS;
 use super::https::Connection;
 use super::order::Order;
 use super::reach::Reach;
@@ -61,8 +60,8 @@ async fn exchange(wanted: &Refreshed, authorization: &Authorization, reach: &Rea
     let refresh_token = answer.refresh_token();
     let issued = order.screen(&oauth.endpoint, answer.oauth(), &Vec::from_iter(&refresh_token))?;
     // With no refresh token and no expiry, as GitHub's OAuth apps give it, the token is the whole login.
-    let unstated_ms = if refresh_token.is_some() { ASSUMED_LIFE_MS } else { u64::MAX };
-    let mut token = Token::new(issued.value, asked_ms, issued.life_ms.unwrap_or(unstated_ms));
+    let life_ms = issued.life_ms.or(refresh_token.is_none().then_some(u64::MAX));
+    let mut token = Token::new(issued.value, asked_ms, life_ms);
     token.login_ms = Some(asked_ms);
     if refresh_token.is_none() {
         token.renew_ms = token.usable_ms;

@@ -119,8 +119,10 @@ impl Minter {
             .map(|(_, feed)| feed.clone());
         let Supply { mut token, mut failure } = own.map(|feed| feed.supply.borrow().clone()).unwrap_or_default();
         if let Some(wanted) = Refreshed::of(order) {
-            let stored =
-                async { wanted.next_step(&*self.logins().await?.read(|all| Ok(all.logins())).await?, clock::now_ms()) };
+            let stored = async {
+                let logins = self.logins().await?.read(|transaction| Ok(transaction.logins())).await?;
+                wanted.next_step(logins.get(&wanted.key), clock::now_ms())
+            };
             match stored.await {
                 Ok(Step::Serve(newest)) => (token, failure) = (Some(newest), None),
                 Ok(_) => {}

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use strongroom_protocol::{Failure, Secret, random};
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
 use super::claim::{CLAIM_MS, Refreshed, Step};
-use super::exchange::ASSUMED_LIFE_MS;
 use super::https::{Answer, Connection, failed};
 use super::reach::Reach;
 use super::requests;
@@ -45,15 +45,22 @@ struct Outcome {
     is_in_doubt: bool,
 }
 
-/// Must not be dropped halfway.
-pub(super) async fn advance(wanted: &Refreshed, store: &Store, reach: &Reach) -> Result<Progress, Failure> {
+/// Must not be dropped halfway. It heeds `stopping` until the token is claimed.
+pub(super) async fn advance(
+    wanted: &Refreshed,
+    store: &Store,
+    reach: &Reach,
+    stopping: &CancellationToken,
+) -> Result<Progress, Failure> {
     let known = store.logins.borrow().clone();
     // Connected before it is claimed, so that the claim is short, and a service that is down costs none.
-    let connection = match wanted.next_step(&known, now_ms())? {
+    let connection = match wanted.next_step(known.get(&wanted.key), now_ms())? {
         Step::Serve(token) => return Ok(Progress::Found(token)),
         Step::Wait(token) => return Ok(Progress::Waiting(token)),
         Step::GiveLastChance(_) => None,
-        Step::Refresh(..) => Some(Connection::open(&wanted.oauth.endpoint, reach).await?),
+        Step::Refresh(..) => {
+            stopping.run_until_cancelled(Connection::open(&wanted.oauth.endpoint, reach)).await.transpose()?
+        }
     };
     let (own, can_send) = (wanted.clone(), connection.is_some());
     let (claimed, connection) = match (store.write(move |all| claim(all, &own, can_send)).await??, connection) {
@@ -80,7 +87,7 @@ fn claim(
     can_send: bool,
 ) -> Result<Result<Result<Claimed, Progress>, Failure>, StoreError> {
     let (id, since_ms) = (u64::from_le_bytes(random()), transaction.now_ms);
-    Ok(Ok(match wanted.next_step(&transaction.logins(), since_ms) {
+    Ok(Ok(match wanted.next_step(transaction.logins().get(&wanted.key), since_ms) {
         Err(failure) => return Ok(Err(failure)),
         Ok(Step::Serve(token)) => Err(Progress::Found(token)),
         Ok(Step::Wait(token)) => Err(Progress::Waiting(token)),
@@ -142,7 +149,7 @@ fn read(wanted: &Refreshed, claimed: &Claimed, answer: &Answer, asked_ms: u64) -
     let is_dead = issued.as_ref().is_err_and(|cause| cause.is_dead_grant());
     let refresh_tokens = Vec::from_iter(successor.iter().chain([&*claimed.refresh_token]));
     let token = wanted.order.screen(&wanted.oauth.endpoint, issued, &refresh_tokens).map(|issued| {
-        let token = Token::new(issued.value, asked_ms, issued.life_ms.unwrap_or(ASSUMED_LIFE_MS));
+        let token = Token::new(issued.value, asked_ms, issued.life_ms);
         Arc::new(Token { login_ms: claimed.login_ms, ..token })
     });
     let is_in_doubt = token.is_err() && successor.is_none() && !(400..500).contains(&answer.status);

@@ -8,7 +8,7 @@ use super::matcher::Matcher;
 /// A service may honour a token for a little longer than it said.
 const GRACE: Duration = Duration::from_secs(60);
 /// Each costs a search of its own. Two are valid at one time, and one more for each move to another broker.
-pub(super) const MAX_TOKENS: usize = 16;
+const MAX_TOKENS: usize = 16;
 
 /// Oldest first, each with the time at which it may be forgotten.
 #[derive(Default)]
@@ -39,5 +39,44 @@ impl Series {
 
     pub(super) fn add_to(&self, matchers: &mut Vec<Arc<Matcher>>) {
         matchers.extend(self.tokens().iter().map(|(matcher, _)| matcher.clone()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::scrub::{Scrubber, StreamScrubber};
+
+    fn token(number: usize) -> String {
+        format!("minted-token-{number:04}")
+    }
+
+    fn followed() -> (Scrubber, impl Fn(usize)) {
+        let (mut scrubber, series) = (Scrubber::default(), Arc::<Series>::default());
+        scrubber.follow(series.clone());
+        (scrubber, move |number| series.add(Matcher::new("crm", token(number).as_bytes()), Duration::from_secs(3600)))
+    }
+
+    #[test]
+    fn the_latest_tokens_stay_masked_up_to_the_limit() {
+        let (scrubber, renew) = followed();
+        (0..=MAX_TOKENS).for_each(renew);
+        assert_eq!(scrubber.scrub_text(&token(0)), token(0));
+        assert!((1..=MAX_TOKENS).all(|number| scrubber.scrub_text(&token(number)) == "*".repeat(17)));
+    }
+
+    #[test]
+    fn a_stream_masks_a_token_that_came_after_it_began_wherever_the_renewal_falls() {
+        let text = format!("{}{} and so on", " ".repeat(200), token(1)) + &" ".repeat(200);
+        for cut in 0..text.len() {
+            let (scrubber, renew) = followed();
+            renew(1);
+            let mut stream = StreamScrubber::new(scrubber);
+            let before = stream.push(&text.as_bytes()[..cut]).0;
+            renew(2);
+            let passed = [before, stream.push((text[cut..].to_owned() + &token(2)).as_bytes()).0, stream.finish().0];
+            let mask = "*".repeat(17);
+            assert_eq!(passed.concat(), (text.replace(&token(1), &mask) + &mask).as_bytes(), "{cut}");
+        }
     }
 }
