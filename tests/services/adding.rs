@@ -87,6 +87,15 @@ fn it_says_what_it_added_and_the_lines_that_it_prints_work() {
 }
 
 #[test]
+fn an_oauth_grant_is_asked_to_write_only_with_that_option() {
+    for (option, scope) in [("", "gmail.readonly\"]"), ("--write", "gmail.modify\"]")] {
+        let project = Project::new("");
+        let said = Ran::of(&mut project.line(&format!("add gmail --client-id 'a\"b' {option}"))).ok();
+        assert!(said.contains("`strongroom login gmail`") && project.read(MANIFEST).contains(scope), "{said}");
+    }
+}
+
+#[test]
 fn without_a_service_it_lists_them_and_needs_no_manifest() {
     let project = Project::empty();
     let text = project.run(&["add"]).ok();

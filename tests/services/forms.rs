@@ -6,11 +6,11 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 use strongroom_image::services;
-use strongroom_test_support::api::Api;
+use strongroom_test_support::api::{Api, respond};
 use strongroom_test_support::postgres::Postgres;
 use strongroom_test_support::{Daemon, Project, installed, mode, present};
 
-use crate::{add_tool, aim, command, manifest};
+use crate::{MANIFEST, add_tool, aim, command, manifest};
 
 const SCRIPT: &str = r#"
 json='Content-Type: application/json'
@@ -94,6 +94,33 @@ fn each_place_in_a_request_gets_its_credential() {
         "{signature}"
     );
     assert!(signature.contains("/eu-west-1/dynamodb/aws4_request"), "{signature}");
+}
+
+#[test]
+fn an_oauth_service_gets_a_token_that_is_minted_from_the_clients_secret() {
+    if !installed("curl") {
+        return;
+    }
+    let api = Api::with_routes(&["api.box.com"], |request| match request.path() {
+        "/oauth2/token" => {
+            let token = json!({ "access_token": "minted-4f9a1c7e", "token_type": "bearer", "expires_in": 3600 });
+            respond(200, &[("content-type", "application/json")], token.to_string())
+        }
+        _ => respond(200, &[], "ok"),
+    });
+    let (project, placeholders) = with_services(Project::new(""), &["box"]);
+    aim(&project, api.address, &api.ca);
+    project.replace(MANIFEST, "\ntoken_url", &format!("\ndial = '{}'\nca = 'ca.pem'\ntoken_url", api.address));
+    add_tool(&project, "t", &["curl", "-sSf", "https://api.box.com/2.0/users/me"], &["curl"], &placeholders);
+    let _stack = project.up(&mode());
+    assert_eq!(project.call("t", &json!({})).output(), "ok");
+
+    assert_eq!(api.seen("/2.0/users/me")[0].header("authorization"), "Bearer minted-4f9a1c7e");
+    let form = String::from_utf8(api.seen("/oauth2/token")[0].body.to_vec()).unwrap();
+    let secret = format!("client_secret={}", value("BOX_CLIENT_SECRET"));
+    for field in ["grant_type=client_credentials", "client_id=acme", "box_subject_id=acme", &secret] {
+        assert!(form.split('&').any(|sent| sent == field), "{form}");
+    }
 }
 
 #[test]

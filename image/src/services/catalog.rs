@@ -40,7 +40,8 @@ pub struct Service {
     pub(super) auth: Option<Vec<Table>>,
     /// As in the manifest. The client's secret comes from the first of `variables`.
     pub(super) oauth: Option<Table>,
-    /// The scopes that replace those of `oauth` when the writing rules are added.
+    /// What `oauth` asks for, and what it asks for instead with `--write`.
+    pub(super) scopes: Vec<String>,
     pub(super) write_scopes: Vec<String>,
     /// Of its placeholder, and of those in particular variables.
     shape: Option<Shape>,

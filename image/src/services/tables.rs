@@ -43,8 +43,10 @@ impl Service {
                 None => format!("\n[secrets.{name}]\n{}", entry("from", &source)),
                 Some(mut oauth) => {
                     oauth.insert("client_secret".into(), source);
-                    if choices.write && !self.write_scopes.is_empty() {
-                        oauth.insert("scopes".into(), self.write_scopes.clone().into());
+                    let is_wider = choices.write && !self.write_scopes.is_empty();
+                    let scopes = if is_wider { &self.write_scopes } else { &self.scopes };
+                    if !scopes.is_empty() {
+                        oauth.insert("scopes".into(), scopes.clone().into());
                     }
                     format!("\n[secrets.{name}.oauth]\n{}", entries(&filled(oauth, &marks)))
                 }
