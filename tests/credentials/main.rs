@@ -6,3 +6,4 @@ mod lab;
 mod places;
 mod rules;
 mod s3;
+mod tokens;

@@ -132,7 +132,9 @@ fn no_kind_of_credential_shows_anywhere_and_revoking_it_ends_its_use() {
 #[test]
 fn an_auth_that_could_not_work_or_could_leak_is_refused_in_the_manifest() {
     let read = |url: &str, auth: &str| {
-        let manifest = format!("secrets.a.from = 'env:A'\nupstreams.api = {{ url = '{url}', auth = {auth} }}\n");
+        let manifest = format!(
+            "secrets.a.from = 'env:A'\nsecrets.role.federate = {{ with = 'aws', role = 'arn:aws:iam::1:role/a' }}\nupstreams.api = {{ url = '{url}', auth = {auth} }}\n"
+        );
         Project::new(&format!("{manifest}tools.t = {{ command = ['true'], uses = ['api'] }}"))
             .run_json("explain t GET https://x.test/")
     };
@@ -148,6 +150,8 @@ fn an_auth_that_could_not_work_or_could_leak_is_refused_in_the_manifest() {
         ("https://api.test", "{ type = 'query', name = '_method', secret = 'a' }", "a field's name"),
         ("https://api.test", "{ type = 'path', prefix = 'bot', secret = 'a' }", "up to the secret"),
         ("https://api.test", "{ type = 'bearer', prefix = 'Bot ', secret = 'a' }", "belongs to type"),
+        ("https://api.test", "{ type = 'sigv4', secret = 'a' }", "`key_id` is missing"),
+        ("https://api.test", "{ type = 'bearer', secret = 'role' }", "federated with AWS"),
         ("https://api.test", "{ type = 'sigv4', key_id = 'b', secret = 'a' }", "secret"),
     ] {
         let message = read(url, auth).failed(2, "manifest");

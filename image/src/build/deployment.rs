@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use strongroom_protocol::deployment::{self, Deployment, Kind, Program, Tool};
+use strongroom_protocol::deployment::{self, Deployment, Kind, Program, TokenEndpoint, Tool, Upstream};
 use strongroom_protocol::listing::Definition;
 use strongroom_protocol::{Blob, Failure};
 
 use super::{Builder, Parties};
-use crate::manifest::{self, Caller, LOCAL_CALLER, Runs};
+use crate::manifest::{self, Caller, LOCAL_CALLER, Manifest, Runs, origin_of};
 use crate::{archive, leaks};
 
 impl Builder<'_> {
@@ -91,12 +91,20 @@ pub(super) fn assemble(builder: &mut Builder, parties: &Parties) -> Result<Deplo
         broker_addresses: parties.broker_addresses.clone(),
         broker_keys: parties.broker_keys.clone(),
         public_roots: if needs_public_roots { mozilla_roots() } else { Vec::new() },
+        token_endpoints: token_endpoints(manifest, &upstreams),
         upstreams,
-        token_endpoints: BTreeMap::new(),
         programs,
         tools,
         callers,
     })
+}
+
+fn token_endpoints(manifest: &Manifest, upstreams: &BTreeMap<String, Upstream>) -> BTreeMap<String, TokenEndpoint> {
+    let endpoint = |secret: &str| {
+        let url = manifest.secrets[secret].token_url()?;
+        Some((secret.into(), TokenEndpoint { origin: origin_of(&url).ok()?, path: url.path().into() }))
+    };
+    upstreams.values().flat_map(|upstream| upstream.service.secrets()).filter_map(endpoint).collect()
 }
 
 fn mozilla_roots() -> Vec<Blob> {

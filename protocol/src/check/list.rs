@@ -261,8 +261,8 @@ checks! {
         ResponseSecret = "response_secret", "A secret turns up far into a compressed response";
         Startup = "startup", "The tool's first message to a database is malformed";
         User = "user", "The database login names another user than the one that is granted";
-        Database = "database", "The login names another database than the one that is granted";
-        Replication = "replication", "The login asks for replication";
+        Database = "database", "The login or a command names another database than the one that is granted";
+        Replication = "replication", "The login or a command asks for replication";
         DatabaseCommand = "database_command", "The command could show or change a login, or cannot be checked";
     }
     "Tokens, receipts and the log" {

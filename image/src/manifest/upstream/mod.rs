@@ -7,16 +7,17 @@ mod rule;
 use std::collections::BTreeMap;
 
 use strongroom_protocol::Blob;
-use strongroom_protocol::deployment::{Http, Origin, Record, Service, Upstream};
+use strongroom_protocol::deployment::{AuthScheme, Http, Origin, Record, Service, Upstream};
 use strongroom_protocol::rules::is_host_name;
 use url::{Host, Url};
 
+use super::SecretSource;
 use super::node::{Node, Read, Table};
 
 const MAX_CA_BYTES: u64 = 1 << 20;
 const MAX_RULES: usize = 4096;
 
-pub(super) fn read<T>(node: &Node, secrets: &BTreeMap<String, T>) -> Read<Upstream> {
+pub(super) fn read(node: &Node, declared: &BTreeMap<String, SecretSource>) -> Read<Upstream> {
     let table = node.table(&["url", "auth", "allow", "ask", "encoded_slashes", "ca", "dial", "record"])?;
     let at = table.required("url")?;
     let url = Url::parse(at.text()?)
@@ -24,13 +25,14 @@ pub(super) fn read<T>(node: &Node, secrets: &BTreeMap<String, T>) -> Read<Upstre
     if url.password().is_some() {
         return Err(at.error("the host can read the deployment, so a password belongs in [secrets] and `auth`"));
     }
-    let secrets = Vec::from_iter(secrets.keys().map(String::as_str));
+    let secrets = Vec::from_iter(declared.keys().map(String::as_str));
     let (service, origin) = match url.scheme() {
         "https" | "http" => (Service::Https(http(&table, &url, &secrets)?), granted_origin(&url)),
         other if database::usual_port(other).is_some() => (database::read(&table, &url, &secrets)?, origin_of(&url)),
         _ => return Err(at.error(format!("the scheme must be one of https, http, {}", database::SCHEMES))),
     };
     let origin = origin.map_err(|fault| at.error(fault))?;
+    table.optional("auth", |auth| check_aws_keys(auth, &service, declared))?;
     let last_two_are_fixed = origin.host.rsplit('.').take(2).all(|label| label != "*");
     if !last_two_are_fixed {
         table.without(&["auth"], "anyone can own a host that this `url` stands for, so it takes no credential")?;
@@ -42,6 +44,22 @@ pub(super) fn read<T>(node: &Node, secrets: &BTreeMap<String, T>) -> Read<Upstre
         service,
         record: table.optional("record", record)?.unwrap_or_default(),
     })
+}
+
+/// A secret that is federated with AWS has three parts, which only a signature can use.
+fn check_aws_keys(node: &Node, service: &Service, declared: &BTreeMap<String, SecretSource>) -> Read<()> {
+    let all = service.http().map_or(&[][..], |http| &http.auth);
+    let whole = all.iter().find(|auth| auth.scheme == AuthScheme::Sigv4 { key_id: None }).map(|auth| &auth.secret[..]);
+    if let Some(name) = whole.filter(|name| !declared[*name].is_aws_keys()) {
+        return Err(node.error(format!("`key_id` is missing, as `{name}` is not federated with AWS")));
+    }
+    match service.secrets().into_iter().find(|name| declared[*name].is_aws_keys() && Some(*name) != whole) {
+        Some(name) => {
+            Err(node
+                .error(format!("`{name}` is federated with AWS, so write {{ type = \"sigv4\", secret = \"{name}\" }}")))
+        }
+        None => Ok(()),
+    }
 }
 
 fn record(node: &Node) -> Read<Record> {
