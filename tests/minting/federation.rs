@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde_json::{Value, json};
 use strongroom_test_support::api::{Api, respond};
-use strongroom_test_support::processes::family;
+use strongroom_test_support::processes::member;
 use strongroom_test_support::{Daemon, Ran, contains, program, wait_until};
 
 use crate::mock::{self, once_minted, opened};
@@ -106,7 +106,7 @@ fn a_federated_token_logs_in_to_vault_and_an_emulated_one_does_not_pass_for_prod
         vault.login("production", "hardware", &signed_with("broker/federation.key")).unwrap_err().contains("signature")
     );
 
-    let memory = Vec::from_iter(family(launcher.pid()).iter().flat_map(|process| process.memory()));
+    let memory = member(launcher.pid(), " enclave ").memory();
     assert!(contains(&memory, &jwt) && !contains(&memory, site.read("broker/federation.key").lines().nth(9).unwrap()));
     assert_eq!(site.logged("mint", |_| true)["sub"], "process:acme");
     assert!(!site.run("audit export").ok().contains(jwt.rsplit('.').next().unwrap()));

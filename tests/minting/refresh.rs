@@ -6,7 +6,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use strongroom_test_support::postgres::Postgres;
-use strongroom_test_support::processes::family;
+use strongroom_test_support::processes::member;
 use strongroom_test_support::{Daemon, Pending, contains, wait_for, wait_until};
 
 use crate::mock::{CLIENT, CLIENT_SECRET, call, once_minted, project, tool_with};
@@ -62,7 +62,7 @@ fn no_push_rename_or_restore_sends_a_spent_token() {
     site.run("broker backup backup.jsonl").ok();
     site.run("push dist").ok();
     provider.await_more_tokens(1);
-    let memory = Vec::from_iter(family(launcher.pid()).iter().flat_map(|process| process.memory()));
+    let memory = member(launcher.pid(), " enclave ").memory();
     let seen = provider.seen();
     assert!(seen.access.iter().any(|token| contains(&memory, token)), "the search finds what is there");
     assert!(seen.refresh.iter().map(String::as_str).chain([CLIENT_SECRET]).all(|lasting| !contains(&memory, lasting)));

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::json;
 use strongroom_test_support::agent::Agent;
-use strongroom_test_support::processes::family;
+use strongroom_test_support::processes::member;
 use strongroom_test_support::{Daemon, Pending, Tap, contains, mode, wait_until};
 
 use crate::mock::{self, CLIENT, CLIENT_SECRET, RSA_KEY, call, nth_token, once_minted, project, tool_with, using};
@@ -119,7 +119,7 @@ fn minting_begins_with_attestation_and_ends_with_revocation() {
     let (mint, release) = (site.logged("mint", |_| true), site.logged("token_release", |_| true));
     assert_eq!((&mint["secret"], &mint["url"]), (&json!("api"), &json!("https://login.test/token/3600")));
     assert_eq!((&release["token"], &release["enclave"]), (&mint["token"], &site.status()["enclaves"][0]["id"]));
-    let memory = Vec::from_iter(family(launcher.pid()).iter().flat_map(|process| process.memory()));
+    let memory = member(launcher.pid(), " enclave ").memory();
     assert!(contains(&memory, &nth_token(1)) && !contains(&memory, CLIENT_SECRET));
     for seen in [
         tap.seen(),

@@ -69,7 +69,7 @@ fn ours(vendor: &Api, secret: &str, token: &str) -> (Project, Vec<Seen>) {
     assert_eq!(call(&project, "t").output(), format!("BEARER {}", "*".repeat(token.len())));
     assert_eq!(vendor.seen("/used")[0].header("authorization"), format!("Bearer {token}"));
     if mode() == "process" {
-        let memory = member(stack.pid(), "enclave").memory();
+        let memory = member(stack.pid(), " enclave ").memory();
         assert!(contains(&memory, token) && !contains(&memory, RSA_KEY.lines().nth(9).unwrap()));
     }
     assert!(!(project.run(&["audit", "export"]).ok() + &stack.stderr()).contains(token));
