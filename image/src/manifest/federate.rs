@@ -6,8 +6,8 @@ use std::time::Duration;
 use strongroom_protocol::minting::{Endpoint, Exchange, Federated, Recipe};
 
 use super::endpoint::{self, word};
-use super::minted::MintedSource;
 use super::node::{Node, Read, Table};
+use super::secret::MintedSource;
 
 const GOOGLE_SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 

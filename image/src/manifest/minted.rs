@@ -7,7 +7,7 @@ use url::Url;
 
 use super::endpoint::{self, word, words};
 use super::node::{Node, Read, Table};
-use super::secret::{self, SecretSource};
+use super::secret::{self, LoginPage, MintedSource, SecretSource};
 
 const OAUTH_KEYS: &[&str] = &[
     "token_url",
@@ -45,25 +45,6 @@ const OWN_FIELDS: &[&str] = &[
     "scope",
     "state",
 ];
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct MintedSource {
-    pub recipe: Recipe,
-    /// None of these is minted itself.
-    pub credentials: BTreeMap<Lasting, SecretSource>,
-    pub login: Option<LoginPage>,
-}
-
-/// Where `login` sends a browser.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct LoginPage {
-    pub url: Url,
-    pub params: BTreeMap<String, String>,
-    /// On loopback. Without one, any free port will do.
-    pub redirect_url: Option<Url>,
-    /// What the redirect's `iss` must be (RFC 9207).
-    pub issuer: Option<String>,
-}
 
 pub(super) fn oauth(node: &Node) -> Read<MintedSource> {
     let table = node.table(OAUTH_KEYS)?;

@@ -1,17 +1,14 @@
-//! `[secrets]`: where the owner's side finds each value, or how the broker mints it.
+//! Where the owner's side finds a secret's value, or how the broker mints it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-use strongroom_protocol::minting::{Exchange, Federated, GitHubApp, OAuth, Recipe};
+use strongroom_protocol::minting::{Exchange, Federated, GitHubApp, Lasting, OAuth, Recipe};
 use url::Url;
 
-use super::federate;
-use super::minted::{self, MintedSource};
 use super::node::{Node, Read};
 use super::program::is_variable_name;
-
-const KINDS: &[&str] = &["from", "oauth", "github_app", "federate"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SecretSource {
@@ -19,6 +16,25 @@ pub enum SecretSource {
     File(PathBuf),
     Vault { path: String, key: String },
     Minted(Box<MintedSource>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MintedSource {
+    pub recipe: Recipe,
+    /// None of these is minted itself.
+    pub credentials: BTreeMap<Lasting, SecretSource>,
+    pub login: Option<LoginPage>,
+}
+
+/// Where `login` sends a browser.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LoginPage {
+    pub url: Url,
+    pub params: BTreeMap<String, String>,
+    /// On loopback. Without one, any free port will do.
+    pub redirect_url: Option<Url>,
+    /// What the redirect's `iss` must be (RFC 9207).
+    pub issuer: Option<String>,
 }
 
 impl SecretSource {
@@ -62,17 +78,6 @@ impl fmt::Display for SecretSource {
             Self::Minted(minted) => write!(f, "the broker, by `{}`", minted.recipe.kind()),
         }
     }
-}
-
-pub(super) fn read(node: &Node) -> Read<SecretSource> {
-    let table = node.table(KINDS)?;
-    let minted = match table.one_of(KINDS)? {
-        ("from", from) => return place(from),
-        ("oauth", node) => minted::oauth(node)?,
-        ("github_app", node) => minted::github_app(node)?,
-        (_, node) => federate::read(node)?,
-    };
-    Ok(SecretSource::Minted(minted.into()))
 }
 
 pub(super) fn place(from: &Node) -> Read<SecretSource> {
