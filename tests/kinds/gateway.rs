@@ -214,3 +214,36 @@ fn the_gateway_logs_in_only_by_scram_over_verified_tls() {
     call("plain").was_denied("upstream_tls", "does not offer TLS");
     assert_eq!(server.join().unwrap(), [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f], "it hears only the request for TLS");
 }
+
+#[test]
+fn a_token_is_sent_only_where_the_manifest_says_so_and_over_verified_tls() {
+    let Some(database) = Database::start() else { return };
+    let with = |name: &str, user: &str, from: &str, to: &str| {
+        let table = database.upstream(name, user).replace("type = \"password\"", "type = 'token'").replace(from, to);
+        format!("{table}[tools.{name}]\nbuiltin = 'postgres'\nuses = ['{name}']\nlimits = {{ time = '2m' }}\n")
+    };
+    let project = database.project(
+        &[
+            "[secrets.wrong]\nfrom = 'file:wrong'\n".into(),
+            with("token", "clear", "", ""),
+            with("password", "clear", "'token'", "'password'"),
+            with("stale", "clear", "secret = \"password\"", "secret = 'wrong'"),
+            with("misnamed", "clear", "db.test", "other.test"),
+            with("trusted", "trusted", "", ""),
+            with("hashed", "hashed", "", ""),
+        ]
+        .concat(),
+    );
+    project.write("wrong", "not-the-right-one");
+    let stack = project.up("process");
+    let call = |tool| project.call(tool, &json!({ "sql": format!("SELECT user, '{PASSWORD}'") }));
+    // A token is sent, so the same text in a row is masked.
+    let echoed = call("token").output();
+    assert!(echoed.contains(&format!(r#"[["clear", "{}"]]"#, "*".repeat(PASSWORD.len()))), "{echoed}");
+    call("password").was_denied("upstream_login", "write `type = \"token\"`");
+    call("stale").was_denied("upstream_login", "password authentication failed");
+    call("misnamed").was_denied("upstream_tls", "other.test");
+    call("trusted").was_denied("upstream_login", "without proving");
+    call("hashed").was_denied("upstream_login", "MD5");
+    assert!(!project.run(&["audit", "export"]).ok().contains(PASSWORD) && !stack.stderr().contains(PASSWORD));
+}

@@ -8,13 +8,16 @@
 mod account;
 mod authority;
 mod credential;
+mod database_proxy;
 mod databases;
 mod dial;
 mod gateway;
 mod https;
+mod mysql;
 mod names;
 mod postgres;
 mod proxy;
+mod redis;
 mod routes;
 mod scrub;
 mod stream;

@@ -9,6 +9,8 @@ use super::{Http, HttpAuth};
 pub enum Service {
     Https(Http),
     Postgres(Database),
+    Mysql(Database),
+    Redis(Database),
 }
 
 /// One user in one database.
@@ -16,8 +18,17 @@ pub enum Service {
 #[serde(deny_unknown_fields)]
 pub struct Database {
     pub user: String,
+    /// For Redis, its number.
     pub database: String,
     pub secret: Option<String>,
+    /// The secret is a token, which the server may ask for in clear text inside TLS.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub token: bool,
+}
+
+impl Database {
+    /// The Redis user that `requirepass` sets the password of.
+    pub const DEFAULT_REDIS_USER: &str = "default";
 }
 
 impl Service {
@@ -25,19 +36,51 @@ impl Service {
         if let Self::Https(http) = self { Some(http) } else { None }
     }
 
+    pub fn database(&self) -> Option<&Database> {
+        match self {
+            Self::Https(_) => None,
+            Self::Postgres(database) | Self::Mysql(database) | Self::Redis(database) => Some(database),
+        }
+    }
+
     /// The secrets that its credentials are made of, in the manifest's order.
     pub fn secrets(&self) -> Vec<&str> {
         match self {
             Self::Https(http) => http.auth.iter().flat_map(HttpAuth::secrets).collect(),
-            Self::Postgres(database) => database.secret.as_deref().into_iter().collect(),
+            Self::Postgres(database) | Self::Mysql(database) | Self::Redis(database) => {
+                database.secret.as_deref().into_iter().collect()
+            }
         }
     }
 
-    /// Those that the upstream could echo. A PostgreSQL login never sends its password.
+    /// Those that the upstream could echo. PostgreSQL's SCRAM never sends the password.
     pub fn sent_secrets(&self) -> Vec<&str> {
         match self {
             Self::Https(http) => http.auth.iter().flat_map(HttpAuth::sent_secrets).collect(),
-            Self::Postgres(_) => Vec::new(),
+            Self::Postgres(Database { token: false, .. }) => Vec::new(),
+            Self::Postgres(_) | Self::Mysql(_) | Self::Redis(_) => self.secrets(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_password_login_keeps_its_bytes() {
+        let stored = r#"{"postgres":{"user":"agent","database":"app","secret":"pg"}}"#;
+        assert_eq!(serde_json::to_string(&serde_json::from_str::<Service>(stored).unwrap()).unwrap(), stored);
+    }
+
+    #[test]
+    fn every_secret_that_a_login_may_send_is_masked() {
+        let granted = |token| Database { user: "a".into(), database: "0".into(), secret: Some("key".into()), token };
+        assert!(Service::Postgres(granted(false)).sent_secrets().is_empty());
+        for service in
+            [Service::Postgres(granted(true)), Service::Mysql(granted(false)), Service::Redis(granted(false))]
+        {
+            assert_eq!(service.sent_secrets(), ["key"]);
         }
     }
 }

@@ -33,6 +33,8 @@ pub enum Denied {
     Database { upstream: String, granted: String, asked: String },
     #[error("a replication connection would read past the role's rights on tables")]
     Replication,
+    #[error("upstream `{upstream}` has this host and port, but speaks another protocol")]
+    Scheme { upstream: String },
 }
 
 impl Denied {
@@ -52,6 +54,7 @@ impl Denied {
             Self::User { .. } => Check::User,
             Self::Database { .. } => Check::Database,
             Self::Replication => Check::Replication,
+            Self::Scheme { .. } => Check::Scheme,
         }
     }
 }

@@ -1,19 +1,18 @@
 //! What a tool's client says before it is logged in.
 
-use std::io::{self, Cursor};
+use std::io;
 
 use strongroom_protocol::Check;
 use strongroom_protocol::rules::Login;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_rustls::TlsAcceptor;
 
-use super::error::{LoginError, PROTOCOL_VIOLATION};
 use super::messages::{AUTHENTICATION, CancelKey, message};
+use crate::database_proxy::{Refusal, TLS_HANDSHAKE, put_back};
 use crate::stream::Stream;
 
 /// PostgreSQL's own limit.
 const MAX_PACKET_BYTES: usize = 10_000;
-const TLS_HANDSHAKE: u8 = 0x16;
 /// Whole packets: a length, and a version of 1234.5679 or 1234.5680.
 const TLS_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f];
 const GSSAPI_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x30];
@@ -50,13 +49,8 @@ pub(super) async fn negotiate(mut stream: Stream, acceptor: &TlsAcceptor) -> io:
     Ok(Box::new(acceptor.accept(stream).await?))
 }
 
-fn put_back(read: &[u8], stream: Stream) -> Stream {
-    let (reader, writer) = tokio::io::split(stream);
-    Box::new(tokio::io::join(Cursor::new(read.to_vec()).chain(reader), writer))
-}
-
 /// `None` if the client went away.
-pub(super) async fn read(stream: &mut Stream) -> Result<Option<Opening>, LoginError> {
+pub(super) async fn read(stream: &mut Stream) -> Result<Option<Opening>, Refusal> {
     let Ok(length) = stream.read_u32().await else { return Ok(None) };
     if !(8..=MAX_PACKET_BYTES).contains(&(length as usize)) {
         return Err(malformed(&format!("this is not a PostgreSQL startup packet of at most {MAX_PACKET_BYTES} bytes")));
@@ -68,11 +62,11 @@ pub(super) async fn read(stream: &mut Stream) -> Result<Option<Opening>, LoginEr
     }
 }
 
-fn malformed(message: &str) -> LoginError {
-    LoginError::new(PROTOCOL_VIOLATION, Check::Startup, message)
+fn malformed(message: &str) -> Refusal {
+    Refusal::new(Check::Startup, message)
 }
 
-fn parse(packet: &[u8]) -> Result<Opening, LoginError> {
+fn parse(packet: &[u8]) -> Result<Opening, Refusal> {
     let (version, body) = match packet.split_first_chunk::<4>() {
         Some((&CANCEL_VERSION, key)) => {
             return key.try_into().map(Opening::Cancel).map_err(|_| malformed("a cancel request has a key of 8 bytes"));
@@ -114,7 +108,7 @@ fn parse(packet: &[u8]) -> Result<Opening, LoginError> {
 }
 
 /// Hosted services pick a tenant by `options`, so it is never passed on. The settings in it are, one by one.
-fn settings_in(options: &str) -> Result<Vec<(String, String)>, LoginError> {
+fn settings_in(options: &str) -> Result<Vec<(String, String)>, Refusal> {
     let (mut words, mut characters) = (vec![String::new()], options.chars());
     while let Some(character) = characters.next() {
         let last = words.len() - 1;

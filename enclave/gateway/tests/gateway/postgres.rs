@@ -3,8 +3,12 @@ use strongroom_protocol::deployment::{Database, Service};
 use crate::rig::Rig;
 
 fn log_in(rig: Rig, user: &str) -> Vec<String> {
-    let service =
-        Service::Postgres(Database { user: "app".into(), database: "shop".into(), secret: Some("key".into()) });
+    let service = Service::Postgres(Database {
+        user: "app".into(),
+        database: "shop".into(),
+        secret: Some("key".into()),
+        token: false,
+    });
     let packet = format!("\0\x03\0\0user\0{user}\0database\0shop\0\0");
     let length = (packet.len() as u32 + 4).to_be_bytes();
     Rig { service, ..rig }.exchange(&[&length, packet.as_bytes()].concat()).1
