@@ -23,6 +23,8 @@ broker:
     # Entries of that Secret. The first storage key encrypts.
     signing: broker.key
     storage: [storage.key]
+    # Read only if `issuer` is set. The first signs.
+    federation: [federation.key]
     # Public keys to publish beside the signing key during a rotation.
     others: []
 
@@ -42,6 +44,11 @@ broker:
     # A mirror of AMD's service.
     url: ""
     offline: false
+
+  # Which token services owners may make the broker dial. With no `hosts`, any name will do.
+  minting: { networks: [public], hosts: [] }
+  # The URL to issue federated tokens as.
+  issuer: ""
 
   # An emulator's root certificate, as PEM. It makes an emulated broker, which refuses hardware builds.
   emulatedRoot: ""
@@ -64,6 +71,8 @@ broker:
     - ipBlock: { cidr: 0.0.0.0/0, except: [169.254.0.0/16] }
   keyServiceTo:
     - ipBlock: { cidr: 0.0.0.0/0, except: [169.254.0.0/16] }
+  # On port 443. Minted secrets need this, unless the broker leases its own JWT.
+  tokenServicesTo: []
 
   resources:
     requests: { cpu: 250m, memory: 256Mi }

@@ -33,6 +33,18 @@ offline = {{ .keyService.offline }}
 url = {{ toJson . }}
 {{- end }}
 
+[minting]
+networks = {{ toJson .minting.networks }}
+{{- with .minting.hosts }}
+hosts = {{ toJson . }}
+{{- end }}
+{{- if .issuer }}
+
+[federation]
+issuer = {{ toJson .issuer }}
+keys = [{{ range .keys.federation }}{{ printf "keys/%s" . | toJson }}, {{ end }}]
+{{- end }}
+
 [limits]
 enclaves = {{ int .limits.enclaves }}
 unproven_connections = {{ int .limits.unprovenConnections }}

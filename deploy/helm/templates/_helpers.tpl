@@ -80,7 +80,7 @@ lifecycle:
       - secret:
           name: {{ required "broker.keys.secret is required: the Secret with the broker's keys" $broker.keys.secret | quote }}
           items:
-            {{- range prepend $broker.keys.storage $broker.keys.signing | uniq }}
+            {{- range concat (list $broker.keys.signing) $broker.keys.storage (empty $broker.issuer | ternary (list) $broker.keys.federation) | uniq }}
             - { key: {{ quote . }}, path: {{ printf "keys/%s" . | quote }} }
             {{- end }}
       - secret:

@@ -28,6 +28,8 @@ spec:
       annotations: {{ merge (dict "checksum/configuration" (toJson $files | sha256sum)) $broker.podAnnotations | toJson }}
     spec:
       {{- include "strongroom.pod" $this | nindent 6 }}
+      # A broker that has sent a refresh token waits up to 35 s to store its successor.
+      terminationGracePeriodSeconds: 45
       securityContext:
         fsGroup: 65532
         seccompProfile: { type: RuntimeDefault }
@@ -95,6 +97,9 @@ spec:
 {{ include "strongroom.policy" (merge (dict "ingress" $ingress) $this) }}
     {{- with $broker.postgresTo }}
     - { ports: [{ port: {{ int $broker.postgres.port }} }], to: {{ toJson . }} }
+    {{- end }}
+    {{- with $broker.tokenServicesTo }}
+    - { ports: [{ port: 443 }], to: {{ toJson . }} }
     {{- end }}
     {{- $asksForCertificates := and (not $broker.keyService.offline) (or $broker.keyService.url (not $broker.emulatedRoot)) }}
     {{- if and $asksForCertificates $broker.keyServiceTo }}
