@@ -222,8 +222,8 @@ pub struct Write {
     pub host: String,
     /// Without the query.
     pub path: String,
-    /// The secret that goes with it.
-    pub secret: Option<String>,
+    /// The secrets that go with it.
+    pub secrets: Vec<String>,
 }
 
 /// Something for the audit log that should not wait for its call's receipt.

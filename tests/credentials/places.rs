@@ -121,6 +121,11 @@ fn no_kind_of_credential_shows_anywhere_and_revoking_it_ends_its_use() {
         assert!([KEY, ENCODED, &KEY[..13], APP].iter().all(|secret| !contains(&place, secret)));
     }
 
+    assert!(lab.project.run(&["audit", "export"]).ok().lines().any(|line| {
+        let entry: Value = serde_json::from_str(line).unwrap();
+        entry["host"] == "aws.test" && entry["secret"] == "key" && entry["other_secrets"] == json!(["app"])
+    }));
+
     let input = json!({ "script": hex::encode_upper("curl -sS https://two.test/endless") }).to_string();
     let call = Pending::start(&mut lab.project.command(&["call", "sh", "--json", "--input", &input]));
     wait_until("the request is under way", || !api.seen("/endless").is_empty());

@@ -79,6 +79,33 @@ fn boto3_lists_uploads_in_parts_and_downloads_with_a_static_key() {
 }
 
 #[test]
+fn boto3_does_the_same_with_a_federated_key() {
+    let Some(python) = program("python3") else { return };
+    let project = Project::new("");
+    project.write("site/index.html", "");
+    let site = Daemon::start(project.program(python, "-u -m http.server 0 --bind 127.0.0.1 --directory site"));
+    let issuer = site.line_with("Serving").split(['(', ')']).nth(1).unwrap().trim_end_matches('/').to_owned();
+    project.extend(&format!(
+        "[broker]\nlocal_issuer = '{issuer}'\n[secrets.role]\nfederate = {{ audience = 'none yet' }}"
+    ));
+    project.run(&["broker", "discovery", "site/emulated", "--local"]).succeeded();
+    let settings = [
+        ("MINIO_IDENTITY_OPENID_CONFIG_URL", &format!("{issuer}/emulated/.well-known/openid-configuration")[..]),
+        ("MINIO_IDENTITY_OPENID_CLIENT_ID", "sts.amazonaws.com"),
+        ("MINIO_IDENTITY_OPENID_ROLE_POLICY", "readwrite"),
+    ];
+    let Some((server, address)) = minio(&project, &settings) else { return };
+    let role =
+        server.logged("arn:minio:iam").split_whitespace().find(|word| word.starts_with("arn:")).unwrap().to_owned();
+    let federate = format!("with = 'aws', role = '{role}', url = 'https://s3.test', dial = '{address}', ca = 's3.pem'");
+    project.replace("strongroom.toml", "audience = 'none yet'", &federate);
+    let Some(lab) = start(project, address, "{ type = 'sigv4', secret = 'role' }") else { return };
+    let ran = lab.run("sh", "python3 /tool/s3.py round_trip").succeeded();
+    assert_eq!(Vec::from_iter(activity(&ran).secrets), ["role"]);
+    lab.sh("python3 /tool/s3.py other_forms");
+}
+
+#[test]
 fn the_server_refuses_a_wrong_key() {
     let Some((_server, lab)) = with_static_key(&KEY.replace('9', "8")) else { return };
     assert!(lab.run("sh", "python3 /tool/s3.py round_trip").stderr.contains("SignatureDoesNotMatch"));

@@ -204,7 +204,9 @@ fn entry(key: PublicKey, admission::Event { call, caller, tool, what }: admissio
 }
 
 fn write_entry(key: PublicKey, write: Write) -> Event {
-    let Write { sequence, call, shared_with, caller, tool, upstream, method, host, path, secret } = write;
+    let Write { sequence, call, shared_with, caller, tool, upstream, method, host, path, secrets } = write;
+    let mut secrets = secrets.into_iter();
+    let (secret, other_secrets) = (secrets.next(), secrets.collect());
     let origin = Origin { enclave: key.id(), call: Some(call), caller, tool };
-    Event::Write { origin, number: sequence, shared_with, upstream, method, host, path, secret }
+    Event::Write { origin, number: sequence, shared_with, upstream, method, host, path, secret, other_secrets }
 }

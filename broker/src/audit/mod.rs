@@ -172,6 +172,8 @@ pub(crate) enum Event {
         host: String,
         path: String,
         secret: Option<String>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        other_secrets: Vec<String>,
     },
     /// What ties an enclave's key, and so its receipts, to the root. Written once for each enclave.
     Attestation {

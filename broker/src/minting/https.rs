@@ -8,9 +8,10 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, USER_AGENT};
 use hyper_util::rt::TokioIo;
+use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
-use rustls::{ClientConfig, RootCertStore};
 use strongroom_protocol::minting::Endpoint;
+use strongroom_protocol::tls::Trust;
 use strongroom_protocol::{Check, Failure, tls};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
@@ -30,10 +31,8 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 /// GitHub describes each repository that a token is for.
 const MAX_BODY_BYTES: usize = 4 << 20;
 
-static MOZILLA: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().cloned());
-    roots.into()
+static MOZILLA: LazyLock<Arc<Trust>> = LazyLock::new(|| {
+    Trust::public(&Vec::from_iter(webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().map(|der| der[..].into())))
 });
 
 pub(super) struct Post {
@@ -132,12 +131,11 @@ async fn dial(Target { url, dialled, port }: &Target, reach: &Reach) -> Result<T
 }
 
 async fn handshake(endpoint: &Endpoint, url: &Url, stream: TcpStream) -> Result<TlsStream<TcpStream>, Cause> {
-    let mut own = RootCertStore::empty();
-    endpoint.ca.iter().try_for_each(|der| own.add(der[..].into()))?;
-    let roots = if endpoint.ca.is_empty() { MOZILLA.clone() } else { own.into() };
+    let trust = if endpoint.ca.is_empty() { MOZILLA.clone() } else { Trust::named(&endpoint.ca) };
     let config = ClientConfig::builder_with_provider(tls::provider())
         .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots)
+        .dangerous()
+        .with_custom_certificate_verifier(trust)
         .with_no_client_auth();
     let name = ServerName::try_from(url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned())?;
     stream.set_nodelay(true)?;

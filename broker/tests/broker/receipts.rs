@@ -99,7 +99,7 @@ fn write(sequence: u64, call: u64) -> Write {
         method: "POST".into(),
         host: "api.test".into(),
         path: format!("/pay/{sequence}"),
-        secret: Some("api".into()),
+        secrets: vec!["api".into()],
     }
 }
 

@@ -10,13 +10,13 @@ use rustls::pki_types::ServerName;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::time_provider::TimeProvider;
 use strongroom_protocol::deployment::Upstream;
+use strongroom_protocol::tls::Trust;
 use strongroom_protocol::{Check, tls};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use crate::authority::Error;
 use crate::stream::Stream;
-use crate::trust::Trust;
 
 /// For reaching the upstream, and again for the handshake.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(15);

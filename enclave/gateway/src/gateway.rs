@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use strongroom_protocol::deployment::{Deployment, Origin, Program};
+use strongroom_protocol::tls::Trust;
 use strongroom_protocol::{Check, Failure};
 
 use crate::authority::{self, Authority};
@@ -12,7 +13,6 @@ use crate::dial::{Dialer, Uplink};
 use crate::https::{HttpsProxy, Site};
 use crate::proxy::Proxy;
 use crate::routes::{Routes, Target};
-use crate::trust::Trust;
 use crate::wildcard::Wildcard;
 
 pub struct Gateway {

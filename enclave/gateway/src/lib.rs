@@ -23,7 +23,6 @@ mod scrub;
 mod stream;
 #[cfg(test)]
 mod testing;
-mod trust;
 mod wildcard;
 
 pub use account::{Account, Actor, Entry, Note, Outgoing, Tenant, no_call};

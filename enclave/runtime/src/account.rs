@@ -131,7 +131,7 @@ impl CallAccount {
             method: self.newest().recordable(request.method),
             host: self.newest().recordable(request.host),
             path: self.newest().actor.keyring.scrubber.scrub_text(request.path),
-            secret: upstream.service.secrets().first().map(|name| name.to_string()),
+            secrets: upstream.service.secrets().into_iter().map(String::from).collect(),
         };
         let logged = async {
             match upstream.record {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub use auth::{AuthScheme, ClientCertificate, HttpAuth};
-pub use service::{Database, Service};
+pub use service::{Database, Rds, Service};
 pub use upstream::{Http, Record, TokenEndpoint, Upstream};
 
 pub use crate::rules::Origin;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Http, HttpAuth};
+use super::{AuthScheme, Http, HttpAuth};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "snake_case")]
@@ -14,7 +14,7 @@ pub enum Service {
 }
 
 /// One user in one database.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Database {
     pub user: String,
@@ -24,6 +24,17 @@ pub struct Database {
     /// The secret is a token, which the server may ask for in clear text inside TLS.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub token: bool,
+    /// The secret is a key for AWS, with which the gateway signs such a token for each login.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rds: Option<Rds>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rds {
+    /// The name of a secret. A federated key has its own id.
+    pub key_id: Option<String>,
+    pub region: String,
 }
 
 impl Database {
@@ -48,9 +59,19 @@ impl Service {
         match self {
             Self::Https(http) => http.auth.iter().flat_map(HttpAuth::secrets).collect(),
             Self::Postgres(database) | Self::Mysql(database) | Self::Redis(database) => {
-                database.secret.as_deref().into_iter().collect()
+                let key_id = database.rds.as_ref().and_then(|rds| rds.key_id.as_deref());
+                database.secret.as_deref().into_iter().chain(key_id).collect()
             }
         }
+    }
+
+    /// The secret that must have all three parts of a key for AWS, as no other names its id.
+    pub fn federated_aws_secret(&self) -> Option<&str> {
+        if let Some(Database { rds: Some(Rds { key_id: None, .. }), secret, .. }) = self.database() {
+            return secret.as_deref();
+        }
+        let signing = self.http()?.auth.iter().find(|auth| auth.scheme == AuthScheme::Sigv4 { key_id: None });
+        signing.map(|auth| auth.secret.as_str())
     }
 
     /// Those that the upstream could echo. PostgreSQL's SCRAM never sends the password.
@@ -75,7 +96,7 @@ mod tests {
 
     #[test]
     fn every_secret_that_a_login_may_send_is_masked() {
-        let granted = |token| Database { user: "a".into(), database: "0".into(), secret: Some("key".into()), token };
+        let granted = |token| Database { secret: Some("key".into()), token, ..Database::default() };
         assert!(Service::Postgres(granted(false)).sent_secrets().is_empty());
         for service in
             [Service::Postgres(granted(true)), Service::Mysql(granted(false)), Service::Redis(granted(false))]

@@ -15,7 +15,7 @@ use std::sync::{Arc, Weak};
 use http::{HeaderName, HeaderValue};
 use percent_encoding::percent_encode;
 use rustls::sign::CertifiedKey;
-use strongroom_protocol::deployment::{AuthScheme, ClientCertificate, HttpAuth, Upstream};
+use strongroom_protocol::deployment::{AuthScheme, ClientCertificate, Database, HttpAuth, Upstream};
 use strongroom_protocol::{Check, Failure, Secret};
 use zeroize::Zeroizing;
 
@@ -28,6 +28,7 @@ pub struct Credential {
     /// By name. There is at least one.
     secrets: BTreeMap<String, Arc<LeasedSecret>>,
     parts: Vec<Part>,
+    rds: Option<sigv4::RdsLogin>,
 }
 
 /// One credential of an HTTP request, encoded for its place.
@@ -72,9 +73,13 @@ impl Credential {
     fn of(upstream: &Upstream, keyring: &Keyring) -> Result<Option<Self>, Failure> {
         let secrets =
             upstream.service.secrets().into_iter().map(|name| (name.to_owned(), keyring.secret(name).clone()));
-        let mut this = Self { secrets: secrets.collect(), parts: Vec::new() };
+        let mut this = Self { secrets: secrets.collect(), parts: Vec::new(), rds: None };
         for auth in upstream.service.http().into_iter().flat_map(|http| &http.auth) {
             this.parts.push(this.part(auth).map_err(|cause| unsendable(&auth.secret, cause))?);
+        }
+        if let Some(Database { user, secret: Some(name), rds: Some(rds), .. }) = upstream.service.database() {
+            let keys = this.aws_keys(name, rds.key_id.as_deref()).map_err(|cause| unsendable(name, cause))?;
+            this.rds = Some(sigv4::RdsLogin::new(keys, &rds.region, &upstream.origin, user));
         }
         Ok((!this.secrets.is_empty()).then_some(this))
     }
@@ -111,10 +116,15 @@ impl Credential {
                 };
                 Ok(Part::Certificate(Certificate { name: auth.secret.clone(), key: secret.clone(), chain }))
             }
-            AuthScheme::Sigv4 { key_id: Some(id) } => {
-                sigv4::Keys::new(self.secrets[id].value.expose(), value, None).map(Part::Aws)
-            }
-            AuthScheme::Sigv4 { key_id: None } => sigv4::Keys::federated(value).map(Part::Aws),
+            AuthScheme::Sigv4 { key_id } => self.aws_keys(&auth.secret, key_id.as_deref()).map(Part::Aws),
+        }
+    }
+
+    fn aws_keys(&self, secret: &str, key_id: Option<&str>) -> Result<sigv4::Keys, &'static str> {
+        let value = |name: &str| self.secrets[name].value.expose();
+        match key_id {
+            Some(id) => sigv4::Keys::new(value(id), value(secret), None),
+            None => sigv4::Keys::federated(value(secret)),
         }
     }
 
@@ -133,9 +143,10 @@ impl Credential {
         })
     }
 
-    /// For a database, which has one secret.
-    pub(crate) fn password(&self) -> &Secret {
-        &self.secrets.values().next().expect("a credential has a secret").value
+    /// For a database. `now` is in seconds since 1970.
+    pub(crate) fn password(&self, now: u64) -> Secret {
+        let stored = || self.secrets.values().next().expect("a credential has a secret").value.expose().to_vec();
+        Secret::new(self.rds.as_ref().map_or_else(stored, |rds| rds.token(now).into_bytes()))
     }
 
     pub(crate) fn identity(&self) -> Identity {

@@ -6,7 +6,6 @@ use zeroize::Zeroizing;
 
 use super::handshake::{CACHING_SHA2, Fields, Greeting, NATIVE, Nonce, Terms};
 use super::packets::{ERROR, FAST_PATH_ACCEPTED, Link, OK, PASSWORD_WANTED, SWITCH_METHOD};
-use crate::credential::Credential;
 use crate::credential::steps::Recorded;
 use crate::database_proxy::{LoginRequest, Refusal, terminated};
 use crate::dial::Dialer;
@@ -52,7 +51,8 @@ pub(super) async fn log_in(
     link.send(&terms.tls_request()).await?;
     link.stream = Box::new(dialer.secure(link.stream).await?);
 
-    let (granted, password) = (recorded.request().granted(), recorded.credential().map(Credential::password));
+    let password = recorded.credential().map(|credential| credential.password(dialer.now()));
+    let (granted, password) = (recorded.request().granted(), password.as_ref());
     let first = proof(greeting.method, &greeting.nonce, password);
     link.send(&Zeroizing::new(terms.response(&granted.user, &first, &granted.database, greeting.method))).await?;
     let (mut method, mut answer) = (greeting.method.to_vec(), link.receive().await?);

@@ -38,8 +38,8 @@ pub(super) async fn log_in(dialer: &Dialer, recorded: Recorded<LoginRequest<'_>>
     send(&mut stream, |buffer| frontend::startup_message(parameters, buffer)).await?;
     if let Some(credential) = recorded.credential() {
         match next_step(&mut stream).await? {
-            (SASL, mechanisms) => prove(&mut stream, &mechanisms, credential.password()).await?,
-            (CLEAR_TEXT, _) if granted.token => send_token(&mut stream, credential.password()).await?,
+            (SASL, mechanisms) => prove(&mut stream, &mechanisms, &credential.password(dialer.now())).await?,
+            (CLEAR_TEXT, _) if granted.token => send_token(&mut stream, &credential.password(dialer.now())).await?,
             (step, _) => return Err(unwanted(step)),
         }
     }

@@ -1,5 +1,6 @@
 //! The gateway as the server's client: verified TLS first, and then `AUTH` and `SELECT`.
 
+use strongroom_protocol::Secret;
 use strongroom_protocol::deployment::Database;
 use tokio::io::AsyncReadExt;
 use zeroize::Zeroizing;
@@ -16,7 +17,8 @@ const MAX_REPLY_BYTES: usize = 4 << 10;
 pub(super) async fn log_in(dialer: &Dialer, recorded: Recorded<LoginRequest<'_>>) -> Result<Stream, Refusal> {
     let Database { user, database, .. } = recorded.request().granted();
     let mut stream: Stream = Box::new(dialer.secure(dialer.reach().await?).await?);
-    let password = recorded.credential().map(|credential| credential.password().expose());
+    let password = recorded.credential().map(|credential| credential.password(dialer.now()));
+    let password = password.as_ref().map(Secret::expose);
     let words: &[&[u8]] = match (user.as_str(), password) {
         // Servers from before Redis 6 know only this form.
         (Database::DEFAULT_REDIS_USER, Some(password)) => &[b"AUTH", password],

@@ -7,7 +7,7 @@ fn log_in(rig: Rig, user: &str) -> Vec<String> {
         user: "app".into(),
         database: "shop".into(),
         secret: Some("key".into()),
-        token: false,
+        ..Database::default()
     });
     let packet = format!("\0\x03\0\0user\0{user}\0database\0shop\0\0");
     let length = (packet.len() as u32 + 4).to_be_bytes();

@@ -1,5 +1,5 @@
 use proptest::prelude::*;
-use strongroom_protocol::deployment::{Database, Service};
+use strongroom_protocol::deployment::{Database, Rds, Service};
 
 use crate::rig::mysql::{EVERY_CAPABILITY, OK, greeting, holds_for_any_bytes, login, packet, rig, usual};
 use crate::rig::{Rig, SECRET, granted, has};
@@ -69,6 +69,15 @@ fn the_secret_itself_goes_only_to_a_full_login_or_as_a_token() {
     let quoting = [b"\xff\x15\x04#28000bad password ", SECRET.as_bytes()].concat();
     let (_, answer) = after_the_proof(scripted(&quoting));
     assert!(has(&answer, "bad password ****") && !has(&answer, SECRET));
+}
+
+#[test]
+fn a_key_for_aws_is_sent_as_a_signed_token_and_never_itself() {
+    let rds = Some(Rds { key_id: None, region: "eu-west-1".into() });
+    let service = Service::Mysql(Database { token: true, rds, ..granted("shop") });
+    let scripted = rig(greeting(EVERY_CAPABILITY, CACHING), &[&[b"\xfemysql_clear_password\0"], &[OK]]);
+    let (steps, _) = after_the_proof(Rig { service, secret: "ID\tcorrect-horse-battery-staple\tsession", ..scripted });
+    assert_eq!(steps, ["got a token for RDS"]);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Upstreams that are databases.
 
 use percent_encoding::percent_decode_str;
-use strongroom_protocol::deployment::{Database, Service};
+use strongroom_protocol::deployment::{Database, Rds, Service};
 use url::Url;
 
 use crate::manifest::node::{Node, Read, Table};
@@ -29,24 +29,40 @@ pub(super) fn read(table: &Table, url: &Url, secrets: &[&str]) -> Read<Service> 
         return Err(at.error("leave out the parameters: TLS is always verified, and `ca` names its roots"));
     }
     let granted = |(user, database), types: &[&str]| {
-        let auth = table.optional("auth", |node| auth(node, types, secrets))?;
-        let (secret, token) = auth.map_or((None, false), |(secret, token)| (Some(secret), token));
-        Ok(Database { user, database, secret, token })
+        let login = table.optional("auth", |node| auth(node, types, secrets, url))?;
+        Ok(Database { user, database, ..login.unwrap_or_default() })
     };
     match url.scheme() {
         "redis" => Err(at.error("the gateway reaches Redis only over TLS; write rediss://")),
         // Redis takes a token as it takes a password.
         "rediss" => granted(redis_names(at, url)?, &["password"]).map(Service::Redis),
-        "mysql" => granted(sql_names(at, url)?, &["password", "token"]).map(Service::Mysql),
-        _ => granted(sql_names(at, url)?, &["password", "token"]).map(Service::Postgres),
+        "mysql" => granted(sql_names(at, url)?, &["password", "token", "sigv4"]).map(Service::Mysql),
+        _ => granted(sql_names(at, url)?, &["password", "token", "sigv4"]).map(Service::Postgres),
     }
 }
 
-/// The secret, and whether it is a token.
-fn auth(node: &Node, types: &[&str], secrets: &[&str]) -> Read<(String, bool)> {
-    let auth = node.table(&["type", "secret"])?;
-    let is_token = auth.required("type")?.among("type", types)? == "token";
-    Ok((auth.required("secret")?.among("secret", secrets)?, is_token))
+/// Leaves the names empty.
+fn auth(node: &Node, types: &[&str], secrets: &[&str], url: &Url) -> Read<Database> {
+    let auth = node.table(&["type", "secret", "key_id", "region"])?;
+    let kind = auth.required("type")?.among("type", types)?;
+    let rds = if kind == "sigv4" {
+        let key_id = auth.optional("key_id", |id| id.among("secret", secrets))?;
+        Some(Rds { key_id, region: region(&auth, url)? })
+    } else {
+        auth.without(&["key_id", "region"], "this key belongs to type = \"sigv4\"")?;
+        None
+    };
+    let secret = Some(auth.required("secret")?.among("secret", secrets)?);
+    Ok(Database { secret, token: kind != "password", rds, ..Database::default() })
+}
+
+fn region(auth: &Table, url: &Url) -> Read<String> {
+    let in_host = url.host_str().and_then(|host| host.strip_suffix(".rds.amazonaws.com")?.rsplit('.').next());
+    let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+    match auth.optional("region", Node::text)?.or(in_host) {
+        Some(region) if (1..=64).contains(&region.len()) && region.bytes().all(is_plain) => Ok(region.into()),
+        _ => Err(auth.node.error("name the database's `region`, such as \"eu-west-1\"")),
+    }
 }
 
 /// The user and the database, either of which may be empty.

@@ -7,7 +7,7 @@ mod rule;
 use std::collections::BTreeMap;
 
 use strongroom_protocol::Blob;
-use strongroom_protocol::deployment::{AuthScheme, Http, Origin, Record, Service, Upstream};
+use strongroom_protocol::deployment::{Http, Origin, Record, Service, Upstream};
 use strongroom_protocol::rules::is_host_name;
 use url::{Host, Url};
 
@@ -48,8 +48,7 @@ pub(super) fn read(node: &Node, declared: &BTreeMap<String, SecretSource>) -> Re
 
 /// A secret that is federated with AWS has three parts, which only a signature can use.
 fn check_aws_keys(node: &Node, service: &Service, declared: &BTreeMap<String, SecretSource>) -> Read<()> {
-    let all = service.http().map_or(&[][..], |http| &http.auth);
-    let whole = all.iter().find(|auth| auth.scheme == AuthScheme::Sigv4 { key_id: None }).map(|auth| &auth.secret[..]);
+    let whole = service.federated_aws_secret();
     if let Some(name) = whole.filter(|name| !declared[*name].is_aws_keys()) {
         return Err(node.error(format!("`key_id` is missing, as `{name}` is not federated with AWS")));
     }

@@ -2,6 +2,7 @@
 
 mod canonical;
 mod chunks;
+mod rds;
 #[cfg(test)]
 mod tests;
 
@@ -12,6 +13,7 @@ use zeroize::Zeroizing;
 
 pub(crate) use canonical::Canonical;
 pub(crate) use chunks::{ChunkSigner, MAX_CHUNK_BYTES};
+pub(super) use rds::RdsLogin;
 
 const ALGORITHM: &str = "AWS4-HMAC-SHA256";
 const DATE: HeaderName = HeaderName::from_static("x-amz-date");

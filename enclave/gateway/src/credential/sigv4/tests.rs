@@ -56,6 +56,21 @@ fn every_vector_of_aws_gives_its_signature() {
     assert_eq!(count, 41);
 }
 
+#[test]
+fn a_token_for_rds_is_botocores() {
+    let Some(python) = strongroom_test_support::tool("boto3/bin/python") else { return };
+    let code = "import boto3; print(boto3.client('rds', 'eu-west-1', aws_access_key_id='ID', aws_secret_access_key='key', \
+                aws_session_token='a/b+c=').generate_db_auth_token('db.test', 5432, 'agent ro'), end='')";
+    let printed =
+        std::process::Command::new(python).args(["-c", code]).env("AWS_EC2_METADATA_DISABLED", "true").output();
+    let theirs = String::from_utf8(printed.unwrap().stdout).unwrap();
+    let time = jiff::civil::DateTime::strptime("%Y%m%dT%H%M%SZ", &theirs.split_once("X-Amz-Date=").unwrap().1[..16]);
+    let now = jiff::tz::Offset::UTC.to_timestamp(time.unwrap()).unwrap().as_second() as u64;
+    let origin = strongroom_protocol::deployment::Origin { host: "db.test".into(), port: 5432 };
+    let login = RdsLogin::new(Keys::federated(b"ID\tkey\ta/b+c=").unwrap(), "eu-west-1", &origin, "agent ro");
+    assert_eq!(login.token(now), theirs);
+}
+
 fn chunk_signer() -> ChunkSigner {
     let scope = Scope { region: "us-east-1".into(), service: "s3".into() };
     ChunkSigner::new(Keys::new(b"id", b"secret", None).unwrap().begin(&mut HeaderMap::new(), &scope, 0))

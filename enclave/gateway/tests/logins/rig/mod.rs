@@ -45,7 +45,7 @@ pub(crate) struct Rig {
 }
 
 pub(crate) fn granted(database: &str) -> Database {
-    Database { user: "app".into(), database: database.into(), secret: Some("key".into()), token: false }
+    Database { user: "app".into(), database: database.into(), secret: Some("key".into()), ..Database::default() }
 }
 
 pub(crate) fn has(bytes: &[u8], text: &str) -> bool {

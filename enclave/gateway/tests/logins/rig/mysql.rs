@@ -61,7 +61,11 @@ async fn serve(
     let mut stream = acceptor.accept(stream).await?;
     for turn in script {
         let (sequence, payload) = receive(&mut stream).await?;
-        steps.push(if has(&payload, SECRET) { "got the secret" } else { "got a proof" });
+        steps.push(match (has(&payload, SECRET), has(&payload, "db.test:1/?Action=connect&DBUser=app&")) {
+            (true, _) => "got the secret",
+            (false, true) => "got a token for RDS",
+            (false, false) => "got a proof",
+        });
         for (sequence, payload) in (sequence + 1..).zip(turn) {
             send_in_two(&mut stream, &packet(sequence, &payload)).await?;
         }

@@ -1,4 +1,4 @@
-//! Which certificates an upstream may show: one from its roots, or the self-signed one that its `ca` names.
+//! Which certificates an upstream or a token service may show: one from its roots, or the self-signed one that its `ca` names.
 
 use std::sync::Arc;
 
@@ -8,10 +8,11 @@ use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_t
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
-use strongroom_protocol::{Blob, tls};
+
+use crate::Blob;
 
 #[derive(Debug)]
-pub(crate) struct Trust {
+pub struct Trust {
     roots: RootCertStore,
     /// The certificates that the owner named, each of which may be the server's own.
     named: Vec<Blob>,
@@ -19,18 +20,18 @@ pub(crate) struct Trust {
 }
 
 impl Trust {
-    pub(crate) fn public(certificates: &[Blob]) -> Arc<Self> {
+    pub fn public(certificates: &[Blob]) -> Arc<Self> {
         Self::new(certificates, Vec::new())
     }
 
-    pub(crate) fn named(certificates: &[Blob]) -> Arc<Self> {
+    pub fn named(certificates: &[Blob]) -> Arc<Self> {
         Self::new(certificates, certificates.into())
     }
 
     fn new(certificates: &[Blob], named: Vec<Blob>) -> Arc<Self> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates.iter().map(|der| CertificateDer::from(&der[..])));
-        Arc::new(Self { roots, named, algorithms: tls::provider().signature_verification_algorithms })
+        Arc::new(Self { roots, named, algorithms: super::provider().signature_verification_algorithms })
     }
 }
 

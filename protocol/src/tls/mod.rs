@@ -3,6 +3,8 @@
 //! There is no resumption and no early data, so every connection proves both keys afresh. Each end then
 //! sends its [version](crate::link) of the link, as a big-endian 32-bit number.
 
+mod trust;
+
 use std::io;
 use std::sync::Arc;
 
@@ -16,6 +18,8 @@ use rustls::sign::CertifiedKey;
 use rustls::{AlertDescription, CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
+
+pub use trust::Trust;
 
 use crate::link::{End, Link};
 use crate::{PublicKey, SigningKey};
