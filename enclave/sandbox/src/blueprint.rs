@@ -9,8 +9,15 @@ use strongroom_protocol::deployment::{EnvValue, Program, placeholder};
 use crate::messages::{Blueprint, HOSTNAME, TOOL_ID};
 
 const CA_FILE: &str = "ssl/certs/ca-certificates.crt";
-const CA_VARIABLES: [&str; 6] =
-    ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "PGSSLROOTCERT"];
+const CA_VARIABLES: [&str; 7] = [
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+    "GIT_SSL_CAINFO",
+    "PGSSLROOTCERT",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+];
 
 /// What a sandbox needs to know to reach its gateway.
 #[derive(Default)]

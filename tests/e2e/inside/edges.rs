@@ -27,6 +27,14 @@ pub(super) fn reply(target: &str, earlier: usize) -> Reply {
     }
 }
 
+/// The script's output, which is the same whether curl speaks HTTP/2 or HTTP/1.1.
+#[track_caller]
+fn on_both(script: &str) -> String {
+    let [new, old] = ["--http2", "--http1.1"].map(|option| sh(&script.replace("curl ", &format!("curl {option} "))));
+    assert_eq!(new, old);
+    new
+}
+
 #[test]
 fn a_read_is_sent_again_when_a_kept_alive_connection_closes() {
     assert_eq!(sh("curl -sS 'https://raw.test/idle/[1-6]'"), "hello".repeat(6));
@@ -47,22 +55,22 @@ fn a_write_that_may_have_arrived_is_neither_repeated_nor_called_refused() {
 #[test]
 fn an_answer_that_comes_before_the_body_has_gone_reaches_the_tool() {
     let upload = "curl -s -w ' %{http_code}\n' -H Expect: -T big https://raw.test/early";
-    let answers = sh(&format!("head -c 8000000 /dev/zero >big; for _ in 1 2 3; do {upload}; done; true"));
+    let answers = on_both(&format!("head -c 8000000 /dev/zero >big; for _ in 1 2 3; do {upload}; done; true"));
     assert_eq!(answers, "too large 413\n".repeat(3));
 }
 
 #[test]
 fn many_headers_sloppy_headers_and_a_body_ended_by_closing_pass() {
-    assert_eq!(sh("curl -sSi https://raw.test/headers | grep -ic '^x-'"), "4000\n");
-    assert_eq!(sh("curl -sS -w ' %header{spaced} %header{folded}' https://raw.test/sloppy"), "hello a b c");
-    assert_eq!(sh("curl -sS https://raw.test/closing"), "all of it");
-    assert_eq!(sh("curl -sS https://raw.test/twice; curl -sS --http1.0 https://raw.test/"), "hellohello");
-    assert_eq!(sh("seq -f 'X-%g: v' 300 >many; curl -sS -H @many https://raw.test/"), "hello");
+    assert_eq!(on_both("curl -sSi https://raw.test/headers | grep -ic '^x-'"), "4000\n");
+    assert_eq!(on_both("curl -sS -w ' %header{spaced} %header{folded}' https://raw.test/sloppy"), "hello a b c");
+    assert_eq!(on_both("curl -sS https://raw.test/closing"), "all of it");
+    assert_eq!(on_both("curl -sS https://raw.test/twice; curl -sS --http1.0 https://raw.test/"), "hellohello");
+    assert_eq!(on_both("seq -f 'X-%g: v' 300 >many; curl -sS -H @many https://raw.test/"), "hello");
 }
 
 #[test]
 fn a_body_that_is_cut_short_is_an_error_for_the_tool() {
-    assert_ne!(sh("curl -s -o /dev/null https://raw.test/short; echo $?"), "0\n");
+    assert_eq!(on_both("curl -s -o /dev/null https://raw.test/short || echo failed"), "failed\n");
 }
 
 #[test]
@@ -70,7 +78,10 @@ fn heads_past_the_limit_are_refused_by_name() {
     assert_eq!(denials(&run("sh", "curl -s https://raw.test/too-many-headers")), ["response_head"]);
     // The answer leaves just before the denial is recorded, so now and then the call is over first.
     wait_until("the denial", || {
-        let ran = run("sh", "seq -f 'X-%g: v' 5001 >many; curl -s -w '%{http_code}' -H @many https://raw.test/unsent");
+        let ran = run(
+            "sh",
+            "seq -f 'X-%g: v' 5001 >many; curl -s --http1.1 -w '%{http_code}' -H @many https://raw.test/unsent",
+        );
         assert_eq!(ran.json()["output"], "431");
         denials(&ran) == ["request_head"]
     });
@@ -78,18 +89,21 @@ fn heads_past_the_limit_are_refused_by_name() {
 
 #[test]
 fn characters_that_curl_leaves_bare_in_a_url_are_encoded_and_in_a_body_are_not() {
-    assert_eq!(sh(r#"curl -sS 'https://api.test/bare/[1-3]?q=stars:>100+"a"'"#), "okokok");
+    assert_eq!(on_both(r#"curl -sS 'https://api.test/bare/[1-3]?q=stars:>100+"a"'"#), "okokok");
     assert_eq!(LAB.api.seen("/bare/3")[0].target, "/bare/3?q=stars:%3E100+%22a%22");
     let upload = "curl -sS -H 'Expect: 100-continue' -T transcript https://api.test/body";
-    let echoed = sh(&format!("printf 'GET /<a> HTTP/1.1\\r\\n' >transcript; {upload}"));
+    let echoed = on_both(&format!("printf 'GET /<a> HTTP/1.1\\r\\n' >transcript; {upload}"));
     assert_eq!(echoed, "GET /<a> HTTP/1.1\r\n");
 }
 
 #[test]
 fn a_request_that_is_not_http_is_refused_by_name() {
-    wait_until("the denial", || {
-        denials(&run("sh", "curl -s -H 'bad name: x' https://raw.test/")) == ["request_syntax"]
-    });
+    for option in ["--http2", "--http1.1"] {
+        let script = format!("curl -s {option} -H 'bad name: x' https://raw.test/");
+        wait_until("the denial", || {
+            denials(&run("sh", &script)).first().is_some_and(|check| check == "request_syntax")
+        });
+    }
 }
 
 #[test]

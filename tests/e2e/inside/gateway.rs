@@ -54,17 +54,20 @@ fn a_request_with_two_readings_is_refused() {
         ("https://keyed.test:8443/public/../twice", "ambiguous_path"),
         ("https://keyed.test:8443/public/..%2ftwice", "ambiguous_path"),
         ("-H 'Host: open.test' https://api.test/twice", "host_header"),
-        ("--request-target https://open.test/twice https://api.test/", "host_header"),
+        ("--http1.1 --request-target https://open.test/twice https://api.test/", "host_header"),
         ("-H 'X-HTTP-Method-Override: DELETE' https://api.test/twice", "override"),
         ("-d 'a=1&_method=DELETE' https://api.test/twice", "override"),
         ("-F a=1 -F _method=DELETE https://api.test/twice", "override"),
         (r#"--json '{"_method":"DELETE"}' https://api.test/twice"#, "override"),
-        ("--json {} -H 'Connection: content-type' -d '&_method=DELETE' https://api.test/twice", "override"),
-        ("-H 'Connection: upgrade' -H 'Upgrade: websocket' https://api.test/twice", "tunnel"),
-        ("-X CONNECT --request-target api.test:443 https://api.test/", "tunnel"),
+        ("--http1.1 --json {} -H 'Connection: content-type' -d '&_method=DELETE' https://api.test/twice", "override"),
+        ("--http1.1 -H 'Connection: upgrade' -H 'Upgrade: spdy/3.1' https://api.test/twice", "tunnel"),
+        ("--http1.1 -X CONNECT --request-target api.test:443 https://api.test/", "tunnel"),
         ("-X TRACE https://api.test/twice", "trace"),
     ] {
         rebuffed("twice", arguments, 403, check);
+        if !arguments.starts_with("--http1.1") {
+            rebuffed("twice", &format!("--http1.1 {arguments}"), 403, check);
+        }
     }
 }
 

@@ -5,8 +5,8 @@ use super::{LAB, denials, in_guest, input, run, sh};
 #[test]
 fn the_environment_holds_only_what_was_declared() {
     let names = sh(r"tr '\0' '\n' </proc/$$/environ | cut -d= -f1 | sort | tr '\n' ' '");
-    let expected = "API_TOKEN CURL_CA_BUNDLE DECLARED GIT_SSL_CAINFO HOME NODE_EXTRA_CA_CERTS PATH PGSSLROOTCERT \
-        REQUESTS_CA_BUNDLE SSL_CERT_FILE ";
+    let expected = "API_TOKEN CURL_CA_BUNDLE DECLARED GIT_SSL_CAINFO GRPC_DEFAULT_SSL_ROOTS_FILE_PATH HOME \
+        NODE_EXTRA_CA_CERTS PATH PGSSLROOTCERT REQUESTS_CA_BUNDLE SSL_CERT_FILE ";
     assert_eq!(names, expected);
     assert_eq!(sh("echo $PATH"), "/usr/local/bin:/usr/bin:/bin\n");
 }

@@ -1,17 +1,15 @@
 //! Sends requests to one upstream, with its credential. Each pool of connections carries one value, and ends with it.
 
-use std::error::Error;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response};
-use hyper::body::Incoming;
 use strongroom_protocol::Check;
 
-use super::connection::{IDLE_TIME, Pool};
-use super::error::{Fate, HttpError};
-use super::message::{MAX_HEAD_BYTES, MAX_HEADERS, whole};
+use super::connection::{IDLE_TIME, Pool, Wire};
+use super::error::{Failed, Fate, HttpError};
+use super::message::{Body, whole};
 use super::outbound::Outbound;
 use super::request::HttpRequest;
 use crate::credential::steps::Recorded;
@@ -54,42 +52,30 @@ impl Client {
     }
 
     /// A read that fails on a kept-alive connection is sent once more, on a new one. A write is sent at most once.
-    pub(super) async fn send(&self, recorded: Recorded<HttpRequest<'_>>) -> Result<Response<Incoming>, HttpError> {
+    pub(super) async fn send(
+        &self,
+        recorded: Recorded<HttpRequest<'_>>,
+        wire: Wire,
+    ) -> Result<Response<Body>, HttpError> {
         let pool = self.pool_for(recorded.credential())?;
         let may_write = recorded.may_write();
-        let Outbound { head, body, set_status } = Outbound::new(recorded, self.dialer.now())?;
-        let mut kept = pool.take(if may_write { IDLE_TIME_FOR_WRITES } else { IDLE_TIME });
-        let again = (kept.is_some() && !may_write).then(|| head.clone());
-        let (mut request, mut fate) = (Request::from_parts(head, body), Fate::Refused);
-        loop {
-            let is_reused = kept.is_some();
-            let mut connection = match kept.take() {
-                Some(connection) => connection,
-                None => pool.open().await.map_err(|error| HttpError::bad_gateway(fate, error.check(), error))?,
-            };
-            let mut failed = match connection.try_send_request(request).await {
-                Ok(response) => {
-                    pool.keep(connection);
-                    set_status(response.status().as_u16());
-                    return Ok(response);
-                }
-                Err(failed) => failed,
-            };
-            let unsent = failed.take_message();
-            if unsent.is_none() {
-                fate = Fate::Unanswered;
+        let Outbound { head, mut body, set_status } = Outbound::new(recorded, self.dialer.now())?;
+        let mut fate = Fate::Refused;
+        let answered = |response: &Response<Body>| set_status(response.status().as_u16());
+        if let Some(kept) = pool.take(wire, if may_write { IDLE_TIME_FOR_WRITES } else { IDLE_TIME }) {
+            match pool.send(wire, kept, Request::from_parts(head.clone(), body)).await.inspect(answered) {
+                Ok(response) => return Ok(response),
+                Err(Failed { unsent: Some(unsent), .. }) => body = unsent,
+                Err(failed) if may_write => return Err(failed.error),
+                Err(_) => (body, fate) = (whole(Bytes::new()), Fate::Unanswered),
             }
-            let repeated = || again.clone().map(|head| Request::from_parts(head, whole(Bytes::new())));
-            request = unsent.or_else(repeated).filter(|_| is_reused).ok_or_else(|| explain(failed.error(), fate))?;
         }
+        let fresh = pool.open(wire).await.map_err(|error| HttpError::bad_gateway(fate, error.check(), error))?;
+        pool.send(wire, fresh, Request::from_parts(head, body)).await.inspect(answered).map_err(|failed| {
+            if failed.unsent.is_some() {
+                return HttpError::bad_gateway(fate, Check::UpstreamFailed, failed.error);
+            }
+            failed.error
+        })
     }
-}
-
-fn explain(error: &hyper::Error, fate: Fate) -> HttpError {
-    if error.is_parse_too_large() {
-        let message = format!("the response has over {MAX_HEADERS} headers, or over {MAX_HEAD_BYTES} bytes of them");
-        return HttpError::withheld(Check::ResponseHead, message);
-    }
-    let cause = error.source().unwrap_or(error);
-    cause.downcast_ref().map_or_else(|| HttpError::bad_gateway(fate, Check::UpstreamFailed, cause), HttpError::midway)
 }

@@ -1,12 +1,15 @@
 //! An answer that the gateway gives in the upstream's place.
 
-use http::{HeaderName, HeaderValue, Response, StatusCode, header};
+use std::error::Error;
+
+use http::{HeaderName, HeaderValue, Request, Response, StatusCode, header};
+use hyper::client::conn::TrySendError;
 use strongroom_protocol::rules::Denied;
 use strongroom_protocol::{Check, Failure, FailureKind};
 
-use super::message::{Body, whole};
+use super::message::{Body, MAX_HEAD_BYTES, MAX_HEADERS, head_limits, whole};
 
-const CHECK_HEADER: HeaderName = HeaderName::from_static("x-strongroom-check");
+pub(super) const CHECK_HEADER: HeaderName = HeaderName::from_static("x-strongroom-check");
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
@@ -43,6 +46,16 @@ impl HttpError {
         Self::bad_gateway(Fate::Withheld, check, message)
     }
 
+    /// For a response that breaks off.
+    pub(super) fn cut_short(cause: impl ToString) -> Self {
+        Self::bad_gateway(Fate::Unanswered, Check::UpstreamFailed, cause)
+    }
+
+    pub(super) fn head_too_large() -> Self {
+        let status = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
+        Self { status, ..Self::forbidden(Check::RequestHead, head_limits()) }
+    }
+
     /// For what stops a request's body on its way.
     pub(super) fn midway(&self) -> Self {
         Self { fate: Fate::BrokenOff, ..self.clone() }
@@ -57,9 +70,15 @@ impl HttpError {
         }
     }
 
-    pub(super) fn into_response(self) -> Response<Body> {
-        let Self { status, fate, check, message } = self;
-        let message = match fate {
+    /// Whether something failed, and the same request might succeed later.
+    pub(super) fn is_unavailable(&self) -> bool {
+        self.status == StatusCode::BAD_GATEWAY && self.fate != Fate::Withheld
+    }
+
+    /// What the tool is told.
+    pub(super) fn told(&self) -> String {
+        let Self { fate, check, message, .. } = self;
+        match fate {
             Fate::Refused => format!("Strongroom refused this request by rule `{check}`: {message}"),
             Fate::BrokenOff => {
                 format!("Strongroom sent a part of this request, and broke it off by rule `{check}`: {message}")
@@ -70,7 +89,12 @@ impl HttpError {
             Fate::Withheld => {
                 format!("Strongroom sent this request, and withheld the answer by rule `{check}`: {message}")
             }
-        };
+        }
+    }
+
+    pub(super) fn into_response(self) -> Response<Body> {
+        let message = self.told();
+        let Self { status, fate, check, .. } = self;
         let body = serde_json::json!({ "check": check, "message": message, "sent": fate != Fate::Refused });
         let mut response = Response::new(whole(format!("{body}\n").into()));
         *response.status_mut() = status;
@@ -93,5 +117,35 @@ impl From<Failure> for HttpError {
             FailureKind::Unavailable => Self::bad_gateway(Fate::Refused, failure.check, failure.message),
             _ => Self::forbidden(failure.check, failure.message),
         }
+    }
+}
+
+/// A request that got no answer on one connection.
+pub(super) struct Failed {
+    pub(super) error: HttpError,
+    /// Its body, if none of the request has left.
+    pub(super) unsent: Option<Body>,
+}
+
+impl Failed {
+    pub(super) fn broken_off(cause: &HttpError) -> Self {
+        Self { error: cause.midway(), unsent: None }
+    }
+
+    pub(super) fn head_too_large() -> Self {
+        let message = format!("the response has over {MAX_HEADERS} headers, or over {MAX_HEAD_BYTES} bytes of them");
+        Self { error: HttpError::withheld(Check::ResponseHead, message), unsent: None }
+    }
+}
+
+impl From<TrySendError<Request<Body>>> for Failed {
+    fn from(mut failed: TrySendError<Request<Body>>) -> Self {
+        let unsent = failed.take_message().map(Request::into_body);
+        let error = failed.error();
+        if error.is_parse_too_large() {
+            return Self::head_too_large();
+        }
+        let cause = error.source().unwrap_or(error);
+        cause.downcast_ref().map_or_else(|| Self { error: HttpError::cut_short(cause), unsent }, Self::broken_off)
     }
 }

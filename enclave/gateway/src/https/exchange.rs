@@ -10,6 +10,7 @@ pub(super) struct Exchange {
     pub(super) requester: Requester,
     /// Its method and address.
     pub(super) subject: String,
+    pub(super) is_grpc: bool,
     /// Set just before it leaves.
     pub(super) may_write: OnceLock<bool>,
 }

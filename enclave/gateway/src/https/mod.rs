@@ -8,9 +8,13 @@ mod connection;
 mod cookies;
 mod error;
 mod exchange;
+mod grpc;
+mod handshake;
 mod head;
 mod held;
+mod hpack;
 mod message;
+mod multiplexed;
 mod outbound;
 mod overrides;
 mod places;
@@ -18,61 +22,68 @@ mod range;
 mod request;
 mod request_line;
 mod response;
+mod server;
 mod site;
+mod tasks;
+#[cfg(test)]
+mod testing;
 mod token;
+mod tool_body;
+mod websocket;
 
-use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use futures_util::FutureExt;
-use http::{Request, Response};
-use http_body_util::BodyExt;
-use hyper::body::Incoming;
-use hyper_util::rt::TokioIo;
+use http::request::Parts;
+use http::{Request, Response, StatusCode, Version};
+use hyper::body::{Body as _, Incoming};
 use strongroom_protocol::Check;
 use strongroom_protocol::rules::Denied;
-use tokio_rustls::TlsAcceptor;
 
 use crate::account::{Tenant, no_call};
 use crate::authority::{self, Authority};
 use crate::credential::steps::Parsed;
 use crate::dial::Dialer;
 use crate::proxy::{Handler, Proxy};
-use crate::stream::Stream;
 use client::Client;
+use connection::Wire;
 use cookies::Jar;
 use error::HttpError;
 use exchange::Exchange;
-use message::{Body, MAX_HEAD_BYTES, MAX_HEADERS};
+use handshake::Handshake;
+use message::Body;
 use request::HttpRequest;
-use request_line::OpenBodies;
+use server::{Acceptors, Server};
 pub(crate) use site::Site;
-
-/// How long a tool may go on sending a body that has been answered.
-const DRAINING_TIME: Duration = Duration::from_secs(10);
+use tool_body::Dispose;
+use websocket::Socket;
 
 pub(crate) struct HttpsProxy {
     site: Site,
     /// `None` for `http://`.
-    acceptor: Option<TlsAcceptor>,
+    acceptors: Option<Acceptors>,
     /// `None` for a token service that is no upstream, where the gateway answers by itself.
     client: Option<Client>,
 }
 
-fn take_body(body: Incoming, open: OpenBodies) -> Body {
-    let broken = move |error| {
-        let _held_with_the_body = &open;
-        HttpError::forbidden(Check::RequestBody, format!("the tool's request broke off: {error}"))
-    };
-    body.map_err(broken).boxed_unsync()
+struct Answer {
+    response: Response<Body>,
+    /// What the tool's connection goes on to carry, if the response opens a WebSocket.
+    socket: Option<Socket>,
+}
+
+impl From<Response<Body>> for Answer {
+    fn from(response: Response<Body>) -> Self {
+        Self { response, socket: None }
+    }
 }
 
 impl Proxy for HttpsProxy {
     fn handler(self: Arc<Self>, tenant: Arc<Tenant>) -> Handler {
         // Without a credential, the upstream's cookies are the tool's own business.
-        let jar = self.site.has_credential.then(|| Arc::new(Jar::new(&self.site.upstream)));
-        Box::new(move |stream| self.clone().serve(stream, tenant.clone(), jar.clone()).boxed())
+        let jar = self.site.has_credential.then(|| Jar::new(&self.site.upstream));
+        let server = Arc::new(Server { proxy: self, tenant, jar });
+        Box::new(move |stream| server.clone().serve(stream).boxed())
     }
 
     fn forget_retired(&self) {
@@ -82,61 +93,33 @@ impl Proxy for HttpsProxy {
 
 impl HttpsProxy {
     pub(crate) fn new(site: Site, authority: &Authority, dialer: Option<Dialer>) -> Result<Self, authority::Error> {
-        let acceptor = (!site.is_plain).then(|| authority.acceptor(&site.origin.host, &["http/1.1", "http/1.0"]));
+        let acceptors = (!site.is_plain).then(|| Acceptors::new(authority, &site.origin.host)).transpose()?;
         let client = dialer.map(|dialer| Client::new(dialer, site.is_plain));
-        Ok(Self { site, acceptor: acceptor.transpose()?, client })
+        Ok(Self { site, acceptors, client })
     }
 
-    async fn serve(self: Arc<Self>, stream: Stream, tenant: Arc<Tenant>, jar: Option<Arc<Jar>>) {
-        let deny = |check, message: String| tenant.record_denial(check, &self.site.origin.to_string(), &message);
-        let mut stream: Stream = match &self.acceptor {
-            None => stream,
-            Some(acceptor) => match acceptor.accept(stream).into_fallible().await {
-                Ok(stream) => Box::new(stream),
-                Err((error, _open_until_recorded)) if error.kind() == std::io::ErrorKind::InvalidData => {
-                    let remedy = "it must use https and trust $SSL_CERT_FILE";
-                    return deny(Check::ToolTls, format!("the tool's TLS handshake failed: {error}; {remedy}"));
-                }
-                Err(_) => return,
-            },
-        };
-        let open_bodies = OpenBodies::default();
-        let service = hyper::service::service_fn(|request: Request<Incoming>| {
-            self.answer(request.map(|body| take_body(body, open_bodies.clone())), &tenant, jar.as_deref())
-        });
-        let mut server = hyper::server::conn::http1::Builder::new();
-        server.max_buf_size(MAX_HEAD_BYTES).max_headers(MAX_HEADERS).preserve_header_case(true).auto_date_header(false);
-        match server.serve_connection(TokioIo::new(Box::pin(open_bodies.escaping(&mut stream))), service).await {
-            Ok(()) => {}
-            Err(error) if error.is_parse_too_large() => deny(
-                Check::RequestHead,
-                format!("a request has at most {MAX_HEADERS} headers, in {MAX_HEAD_BYTES} bytes"),
-            ),
-            Err(error) if error.is_parse() => {
-                deny(Check::RequestSyntax, format!("the request is not valid HTTP: {error}"))
-            }
-            Err(_) => return,
-        }
-        // Closing with a body unread would reset the connection, and the tool could miss its answer.
-        let _ = tokio::time::timeout(DRAINING_TIME, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
+    fn subject(&self, request: &Request<Incoming>) -> String {
+        format!("{} {}", request.method(), self.site.url(request.uri().path()))
     }
 
-    async fn answer(
-        &self,
-        request: Request<Body>,
-        tenant: &Tenant,
-        jar: Option<&Jar>,
-    ) -> Result<Response<Body>, Infallible> {
-        let subject = format!("{} {}", request.method(), self.site.url(request.uri().path()));
+    /// For a request that is refused before its first step.
+    fn refuse(&self, request: &Request<Incoming>, tenant: &Tenant, refusal: HttpError) -> Response<Body> {
+        tenant.record_denial(refusal.check, &self.subject(request), &refusal.message);
+        in_place_of_upstream(refusal, grpc::is_call(request.method(), request.headers()))
+    }
+
+    async fn answer(&self, request: Request<Incoming>, dispose: Dispose, tenant: &Tenant, jar: Option<&Jar>) -> Answer {
         let Some(requester) = tenant.current() else {
-            let refusal = no_call();
-            tenant.record_denial(refusal.check, &subject, &refusal.message);
-            return Ok(HttpError::from(refusal).into_response());
+            let refusal = self.refuse(&request, tenant, no_call().into());
+            dispose(request.into_body());
+            return refusal.into();
         };
-        let exchange = Arc::new(Exchange { requester, subject, may_write: OnceLock::new() });
+        let (subject, is_grpc) = (self.subject(&request), grpc::is_call(request.method(), request.headers()));
+        let request = request.map(|body| tool_body::take(body, &requester, dispose));
+        let exchange = Arc::new(Exchange { requester, subject, is_grpc, may_write: OnceLock::new() });
         let answered = exchange.requester.until_over(self.forward(request, &exchange, jar)).await;
         let answered = answered.unwrap_or_else(|| Err(exchange.outlived_its_call()));
-        Ok(answered.unwrap_or_else(|error| exchange.report(error).into_response()))
+        answered.unwrap_or_else(|error| in_place_of_upstream(exchange.report(error), is_grpc).into())
     }
 
     async fn forward(
@@ -144,13 +127,14 @@ impl HttpsProxy {
         request: Request<Body>,
         exchange: &Arc<Exchange>,
         jar: Option<&Jar>,
-    ) -> Result<Response<Body>, HttpError> {
+    ) -> Result<Answer, HttpError> {
         let requester = &exchange.requester;
         let (head, body) = request.into_parts();
         if let Some(secret) = token::asked_for(&head, &self.site, &requester.actor) {
-            return Ok(token::inert(secret, body).await);
+            return Ok(token::inert(secret, body).await.into());
         }
         let client = self.client.as_ref().ok_or_else(|| Denied::Host(self.site.origin.host.clone()))?;
+        let (wire, version) = (self.wire_for(&head, &body), head.version);
         let request = HttpRequest::new(&self.site, head, body, requester);
         let permitted = Parsed::new(request, requester).permit().await?;
         let approved = permitted.approve().await?;
@@ -158,12 +142,52 @@ impl HttpsProxy {
         let _ = exchange.may_write.set(recorded.may_write());
 
         let head = &mut recorded.request_mut().head;
+        let handshake = Handshake::of(&head.headers);
         let range = range::widen(head, requester.scrubber().reach());
         jar.inspect(|jar| jar.restore(&mut head.headers));
-        let response = client.send(recorded).await.map_err(|mut error| {
+        let response = client.send(recorded, wire).await.map_err(|mut error| {
             error.message = format!("upstream `{}`: {}", self.site.upstream, error.message);
             error
         })?;
-        response::cleanse(response, exchange, jar, range).await
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            return open_socket(response, handshake, exchange, jar).await;
+        }
+        let mut response = response::cleanse(response, exchange, jar, range).await?;
+        if exchange.is_grpc && version != Version::HTTP_2 {
+            grpc::announce_trailers(response.headers_mut());
+        }
+        Ok(response.into())
     }
+
+    fn wire_for(&self, head: &Parts, body: &Body) -> Wire {
+        let is_http2 = head.version == Version::HTTP_2;
+        // Such a body may go on while its answer arrives, which few servers manage on HTTP/1.1.
+        let is_stream = is_http2 && !body.is_end_stream() && body.size_hint().exact().is_none();
+        // Without TLS nothing is negotiated, and the tool knows best.
+        let wants_http2 =
+            if self.site.is_plain { is_http2 } else { is_stream || grpc::is_call(&head.method, &head.headers) };
+        match (handshake::asks_for_socket(&head.headers), wants_http2) {
+            (true, _) => Wire::Upgrade,
+            (false, true) => Wire::Http2,
+            (false, false) => Wire::Http1,
+        }
+    }
+}
+
+fn in_place_of_upstream(error: HttpError, is_grpc: bool) -> Response<Body> {
+    if is_grpc { grpc::refusal(&error) } else { error.into_response() }
+}
+
+async fn open_socket(
+    mut response: Response<Body>,
+    handshake: Option<Handshake>,
+    exchange: &Arc<Exchange>,
+    jar: Option<&Jar>,
+) -> Result<Answer, HttpError> {
+    let unasked = || HttpError::withheld(Check::Tunnel, "the upstream switches to a protocol that was not asked for");
+    let upstream = handshake.ok_or_else(unasked)?.finish(&mut response).await?;
+    let mut response = response::cleanse(response, exchange, jar, None).await?;
+    handshake::add_upgrade(response.headers_mut());
+    let scrubber = response::scrubber_for(&exchange.requester, jar);
+    Ok(Answer { response, socket: Some(Socket { upstream, exchange: exchange.clone(), scrubber }) })
 }

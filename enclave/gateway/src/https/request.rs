@@ -5,15 +5,16 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::request::Parts;
 use hyper::body::Body as _;
+use strongroom_protocol::Check;
 use strongroom_protocol::deployment::Http;
-use strongroom_protocol::rules::{self, BodyKind, Denied};
+use strongroom_protocol::rules::{self, BodyKind, Denied, Granted, Rule};
 use tokio::sync::Semaphore;
 
 use super::aws::Signing;
 use super::error::HttpError;
 use super::message::{Body, whole};
 use super::site::Site;
-use super::{approval, head, held, overrides, places};
+use super::{approval, handshake, head, held, overrides, places};
 use crate::account::{Actor, Requester};
 use crate::credential::sigv4::MAX_CHUNK_BYTES;
 use crate::credential::steps::{Permit, Request};
@@ -53,6 +54,10 @@ impl<'a> HttpRequest<'a> {
             headers: &Vec::from_iter(headers),
             body: self.held.as_deref(),
         })
+    }
+
+    fn decide<'g>(&self, http: &'g Http) -> Result<Granted<'g>, Denied> {
+        self.show(|request| rules::decide(&self.site.upstream, http, request))
     }
 
     /// Reads the whole body, unless that has been done.
@@ -100,6 +105,11 @@ impl<'a> HttpRequest<'a> {
     }
 }
 
+fn only_reads(rule: &Rule) -> HttpError {
+    let remedy = "add a rule that names the socket's path, such as \"GET /ws\"";
+    HttpError::forbidden(Check::Allow, format!("\"{rule}\" only reads, and a tool can write on a WebSocket; {remedy}"))
+}
+
 impl Request for HttpRequest<'_> {
     type Error = HttpError;
 
@@ -107,13 +117,20 @@ impl Request for HttpRequest<'_> {
         let http = self.granted(actor)?;
         let has_body = !self.body.is_end_stream();
         head::check_unambiguous(&self.head, self.site)?;
+        let socket_rules = handshake::asks_for_socket(&self.head.headers).then(|| handshake::rules_of(http));
+        if socket_rules.is_some() {
+            handshake::check_request(&self.head, has_body)?;
+        }
         // The tool's `Connection` header could strip what the rules look at, so this comes before them.
-        head::rewrite(&mut self.head, self.site, &actor.keyring.scrubber)?;
+        head::rewrite(&mut self.head, &self.body, self.site, &actor.keyring.scrubber)?;
         self.clear_places(http).await?;
         if self.show(|request| rules::reads_body(http, request)) {
             self.hold("for a rule that looks at it").await?;
         }
-        let granted = self.show(|request| rules::decide(&self.site.upstream, http, request))?;
+        let mut granted = self.decide(http)?;
+        if let Some(rules) = &socket_rules {
+            granted = self.decide(rules).map_err(|_| only_reads(granted.rule))?;
+        }
         places::check_one_fits(&self.head, &http.auth, self.kind)?;
         self.prepare_signing().await?;
         match &self.held {

@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::io::{ReaderStream, StreamReader};
 
 /// Holds a whole TLS record.
-const READ_BYTES: usize = 16 << 10;
+pub(super) const READ_BYTES: usize = 16 << 10;
 
 /// A clone is held with each request's body, whose bytes must never be changed.
 #[derive(Clone, Default)]
@@ -34,8 +34,13 @@ fn escape(chunk: &[u8]) -> Option<Bytes> {
     if !method.iter().all(u8::is_ascii_uppercase) || !target.starts_with(b"/") || !version.starts_with(b"HTTP/1.") {
         return None;
     }
+    let escaped = escape_target(target);
+    (escaped.len() > target.len()).then(|| [method, b" ", &escaped, b" ", version, rest].concat().into())
+}
+
+pub(super) fn escape_target(target: &[u8]) -> Vec<u8> {
     let query = memchr::memchr(b'?', target).unwrap_or(target.len());
-    let mut escaped = [method, b" "].concat();
+    let mut escaped = Vec::with_capacity(target.len());
     for (at, &byte) in target.iter().enumerate() {
         match (byte, at < query) {
             (b'<' | b'>', _) | (b'`', true) | (b'"', false) => {
@@ -44,7 +49,7 @@ fn escape(chunk: &[u8]) -> Option<Bytes> {
             _ => escaped.push(byte),
         }
     }
-    (escaped.len() > method.len() + 1 + target.len()).then(|| [&escaped, &b" "[..], version, rest].concat().into())
+    escaped
 }
 
 #[cfg(test)]

@@ -1,39 +1,41 @@
 //! Scrubs an upstream's response on its way to the tool.
 
-use std::sync::Arc;
+use std::future::ready;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
-use http::Response;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
-use http_body_util::BodyExt;
-use hyper::body::{Body as _, Incoming};
+use http::{Response, StatusCode};
+use http_body_util::{BodyExt, BodyStream, StreamBody};
+use hyper::body::{Body as _, Frame};
 use strongroom_protocol::Check;
 
 use super::compressed::{self, Coding, Screened};
 use super::cookies::Jar;
-use super::error::{Fate, HttpError};
+use super::error::HttpError;
 use super::exchange::Exchange;
+use super::grpc;
 use super::head::remove_hop_by_hop;
 use super::message::{Body, Chunks, streamed, whole};
 use super::range::{self, Asked};
 use crate::account::Requester;
 use crate::scrub::{Scrubber, StreamScrubber};
 
-/// The status line's own words and any trailers are left behind.
+/// These are not masked, or are handled only in a head.
+const NO_TRAILERS: [&str; 4] = ["content-length", "transfer-encoding", "set-cookie", "set-cookie2"];
+
+/// The status line's own words are left behind. So are the trailers, unless they are gRPC's.
 pub(super) async fn cleanse(
-    response: Response<Incoming>,
+    response: Response<Body>,
     exchange: &Arc<Exchange>,
     jar: Option<&Jar>,
     asked: Option<Asked>,
 ) -> Result<Response<Body>, HttpError> {
     let (mut head, body) = response.into_parts();
     let requester = &exchange.requester;
-    let mut scrubber = requester.scrubber().clone();
-    if let Some(jar) = jar {
-        jar.keep(&mut head.headers);
-        scrubber.extend(jar.matchers());
-    }
+    jar.inspect(|jar| jar.keep(&mut head.headers));
+    let scrubber = scrubber_for(requester, jar);
     if head.headers.contains_key(header::TRANSFER_ENCODING) {
         head.headers.remove(header::CONTENT_LENGTH);
     }
@@ -41,28 +43,78 @@ pub(super) async fn cleanse(
     if let Some(length @ 1..) = body.size_hint().exact() {
         head.headers.insert(header::CONTENT_LENGTH, length.into());
     }
+    // A proxy in front of a gRPC server may answer in plain HTTP.
+    let is_grpc = exchange.is_grpc && head.status == StatusCode::OK && grpc::has_messages(&head.headers);
     let body = if body.is_end_stream() {
         whole(Bytes::new())
     } else {
-        let broken = |error| HttpError::bad_gateway(Fate::Unanswered, Check::UpstreamFailed, error);
-        let mut chunks = body.into_data_stream().map_err(broken).boxed();
+        let (mut chunks, trailers) = without_trailers(body);
         if !scrubber.is_idle() {
-            chunks = scrub_body(&mut head, chunks, asked, &scrubber, requester).await?;
+            chunks = scrub_body(&mut head, chunks, asked, is_grpc, &scrubber, requester).await?;
         }
-        streamed(while_its_call_lasts(chunks, exchange.clone()))
+        let chunks = while_its_call_lasts(chunks, exchange.clone());
+        if is_grpc {
+            head.headers.remove(header::CONTENT_LENGTH);
+            ending_in_status(chunks, trailers, scrubber.clone(), requester.clone())
+        } else {
+            streamed(chunks)
+        }
     };
     remove_hop_by_hop(&mut head.headers);
     head.headers.remove(header::TRANSFER_ENCODING);
     let mut response = Response::new(body);
-    (*response.status_mut(), *response.headers_mut()) =
-        (head.status, scrub_headers(head.headers, &scrubber, requester));
+    *response.status_mut() = head.status;
+    *response.headers_mut() = scrub_headers(head.headers, exchange.is_grpc, &scrubber, requester);
     Ok(response)
+}
+
+/// For the program's secrets, and the sessions that the upstream has given so far.
+pub(super) fn scrubber_for(requester: &Requester, jar: Option<&Jar>) -> Scrubber {
+    let mut scrubber = requester.scrubber().clone();
+    scrubber.extend(jar.into_iter().flat_map(Jar::matchers));
+    scrubber
+}
+
+/// Set when the last chunk has passed.
+type Trailers = Arc<OnceLock<HeaderMap>>;
+
+fn without_trailers(body: Body) -> (Chunks, Trailers) {
+    let trailers = Trailers::default();
+    let found = trailers.clone();
+    let data = move |frame: Frame<Bytes>| {
+        frame.into_data().unwrap_or_else(|frame| {
+            let _ = found.set(frame.into_trailers().unwrap_or_default());
+            Bytes::new()
+        })
+    };
+    (BodyStream::new(body).map_ok(data).boxed(), trailers)
+}
+
+/// A gRPC response ends with the upstream's trailers, or with a status that says why the gateway ended it.
+fn ending_in_status(chunks: Chunks, trailers: Trailers, scrubber: Scrubber, requester: Requester) -> Body {
+    let chunks = chunks.try_filter(|chunk| ready(!chunk.is_empty()));
+    let frames = stream::unfold(Some((chunks, trailers, scrubber, requester)), |state| async {
+        let (mut chunks, trailers, scrubber, requester) = state?;
+        let last = match chunks.next().await {
+            Some(Ok(chunk)) => return Some((Ok(Frame::data(chunk)), Some((chunks, trailers, scrubber, requester)))),
+            Some(Err(error)) => grpc::status(&error),
+            None => {
+                let mut trailers = trailers.get()?.clone();
+                remove_hop_by_hop(&mut trailers);
+                NO_TRAILERS.into_iter().for_each(|name| drop(trailers.remove(name)));
+                scrub_headers(trailers, true, &scrubber, &requester)
+            }
+        };
+        Some((Ok(Frame::trailers(last)), None))
+    });
+    StreamBody::new(frames).boxed_unsync()
 }
 
 async fn scrub_body(
     head: &mut http::response::Parts,
     chunks: Chunks,
     asked: Option<Asked>,
+    is_grpc: bool,
     scrubber: &Scrubber,
     requester: &Requester,
 ) -> Result<Chunks, HttpError> {
@@ -77,6 +129,11 @@ async fn scrub_body(
     let coding = Coding::of(&head.headers).map_err(|coding| unreadable(&format!("encoded as `{coding}`")))?;
     let mask = |chunks| mask(chunks, scrubber.clone(), requester.clone());
     match (coding, part) {
+        (None, None) if is_grpc => {
+            let requester = requester.clone();
+            Ok(grpc::mask(chunks, &head.headers, scrubber.clone(), move |masked| requester.record_masked(masked)))
+        }
+        _ if is_grpc => Err(unreadable("gRPC inside another encoding")),
         (None, None) => Ok(mask(chunks)),
         (None, Some(part)) => Ok(range::trim(mask(chunks), part)),
         (Some(_), Some(_)) => Err(unreadable("a part of a compressed file")),
@@ -121,9 +178,12 @@ fn while_its_call_lasts(chunks: Chunks, exchange: Arc<Exchange>) -> Chunks {
     passed.boxed()
 }
 
-fn scrub_headers(headers: HeaderMap, scrubber: &Scrubber, requester: &Requester) -> HeaderMap {
+fn scrub_headers(mut headers: HeaderMap, is_grpc: bool, scrubber: &Scrubber, requester: &Requester) -> HeaderMap {
     if scrubber.is_idle() {
         return headers;
+    }
+    if is_grpc {
+        grpc::scrub_metadata(&mut headers, scrubber, |masked| requester.record_masked(masked));
     }
     let scrubbed = |bytes: &[u8]| {
         let mut bytes = bytes.to_vec();
