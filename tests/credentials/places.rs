@@ -99,6 +99,10 @@ fn a_request_without_the_place_is_not_sent() {
         ["body_size"]
     );
     assert!(api.seen("").is_empty());
+    lab.project.run_json("explain sh POST https://json.test/ -d {}").succeeded();
+    for request in ["GET https://json.test/", "POST https://json.test/ -d [1]", "GET https://path.test/file"] {
+        lab.project.run_json(&format!("explain sh {request}")).failed(3, "credential_place");
+    }
     assert!(lab.denials("head -c 16777216 /dev/zero | tr '\\0' a | sed s/aa/a=/ | curl -sf -o /dev/null --data-binary @- https://form.test/").is_empty());
     assert_eq!(api.seen("").len(), 1);
 }
@@ -118,7 +122,7 @@ fn no_kind_of_credential_shows_anywhere_and_revoking_it_ends_its_use() {
     assert_eq!(Vec::from_iter(recorded.secrets), ["app", "key"]);
     assert_eq!([&recorded.requests[3].path, &recorded.requests[4].path], ["/bot/a", "/v2/-"]);
     for place in [echoed.into_bytes(), ran.stdout.into_bytes(), lab.sandbox_and_logs("sh").into_bytes(), tap.seen()] {
-        assert!([KEY, ENCODED, &KEY[..13], APP].iter().all(|secret| !contains(&place, secret)));
+        assert!([KEY, ENCODED, &KEY[..13], &ENCODED[..17], APP].iter().all(|secret| !contains(&place, secret)));
     }
 
     assert!(lab.project.run(&["audit", "export"]).ok().lines().any(|line| {

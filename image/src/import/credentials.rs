@@ -198,10 +198,15 @@ impl Grants<'_> {
             return None;
         }
         let secret = self.secret(&format!("{}_password", self.server), &password);
-        let is_postgres = url.scheme().starts_with("postgres") && url.path().len() > 1 && !url.username().is_empty();
+        let scheme = url.scheme().replace("postgresql", "postgres");
+        let is_database = match scheme.as_str() {
+            "postgres" | "mysql" => url.path().len() > 1 && !url.username().is_empty(),
+            "rediss" => url.path().trim_start_matches('/').bytes().all(|byte| byte.is_ascii_digit()),
+            _ => false,
+        };
         match origin_of(&url).ok().map(|origin| origin.to_string()) {
-            Some(origin) if is_postgres && !self.origins.contains(&origin) => {
-                let address = quoted(&format!("postgres://{}@{origin}{}", url.username(), url.path()));
+            Some(origin) if is_database && !self.origins.contains(&origin) => {
+                let address = quoted(&format!("{scheme}://{}@{origin}{}", url.username(), url.path()));
                 let auth = format!("{{ type = \"password\", secret = \"{secret}\" }}");
                 let _ = write!(self.all.sections, "\n[upstreams.{secret}]\nurl = {address}\nauth = {auth}\n");
                 self.grant(&secret, &origin);

@@ -72,7 +72,25 @@ impl Token {
             extra_secrets: extra.collect::<Option<_>>()?,
         };
         let upstreams = service.upstreams(&choices).ok()?;
+        // The token may be for a private server, and must not then go to the public one.
+        let is_elsewhere = |(name, value): (&String, &Value)| {
+            let is_served = |upstream: &DeclaredUpstream| host_in(value) == host_in(&upstream.url.as_str().into());
+            self.may_be_address(name, service) && !upstreams.iter().any(is_served)
+        };
+        if choices.url.is_none() && env.iter().any(is_elsewhere) {
+            return None;
+        }
         Some(Known { upstreams, secrets: [vec![choices.name], choices.extra_secrets].concat() })
+    }
+
+    /// Such as `GITHUB_HOST`, `OPENAI_API_BASE` or `BASE_URL`.
+    fn may_be_address(&self, variable: &str, service: &Service) -> bool {
+        let words = words(variable);
+        let (Some(first), Some(last)) = (words.first(), words.last()) else { return false };
+        let mut own = service.variables.iter().chain([&self.variable]).filter_map(|name| name.split('_').next());
+        let is_its_own = own.any(|word| word == first) || matches!(first.as_str(), "API" | "BASE");
+        is_its_own
+            && matches!(last.as_str(), "URL" | "URI" | "HOST" | "HOSTNAME" | "BASE" | "ENDPOINT" | "DOMAIN" | "SITE")
     }
 
     /// The end of a sentence on how to give it an upstream.
@@ -86,4 +104,10 @@ impl Token {
             }
         }
     }
+}
+
+/// Without a first label `api`, as `GITHUB_HOST=github.com` leaves that out.
+fn host_in(value: &Value) -> Option<String> {
+    let host = value.as_str()?.rsplit("://").next()?.split('/').next()?;
+    Some(host.trim_start_matches("api.").into())
 }

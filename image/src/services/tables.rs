@@ -173,7 +173,9 @@ impl Service {
 type Marks = Vec<(String, String)>;
 
 fn fill(text: &str, marks: &Marks) -> String {
-    marks.iter().fold(text.into(), |text: String, (mark, value)| text.replace(mark, value))
+    let filled = marks.iter().fold(text.into(), |text: String, (mark, value)| text.replace(mark, value));
+    // AWS's regions in China have a domain of their own.
+    if filled.contains(".cn-") && filled.ends_with(".amazonaws.com") { filled + ".cn" } else { filled }
 }
 
 fn filled(mut table: Table, marks: &Marks) -> Table {

@@ -79,6 +79,8 @@ fn granted(manifest: &Manifest, server: &str) -> Vec<String> {
 fn a_known_service_gets_its_upstreams_from_the_servers_variables() {
     let cases = [
         (json!({ "FIGMA_API_KEY": "canary" }), vec!["api.figma.com s"]),
+        (json!({ "GH_TOKEN": "canary", "GITHUB_HOST": "https://github.com" }), vec!["api.github.com s"]),
+        (json!({ "OPENAI_API_KEY": "canary", "OPENAI_BASE_URL": "https://llm.test/v1" }), vec!["llm.test s"]),
         (json!({ "GH_PAT": "canary" }), vec!["api.github.com s"]),
         (json!({ "DATADOG_API_KEY": "canary1", "DATADOG_APP_KEY": "canary2" }), vec!["api.datadoghq.com s s-2"]),
         (json!({ "SLACK_APP_TOKEN": "canary1", "SLACK_BOT_TOKEN": "canary2" }), vec!["slack.com s-2"]),
@@ -104,6 +106,8 @@ fn a_known_service_gets_no_upstream_where_something_would_be_guessed() {
     for (env, remedy) in [
         (json!({ "DATADOG_API_KEY": "canary" }), "`strongroom add datadog`"),
         (json!({ "JIRA_API_TOKEN": "canary", "JIRA_URL": "https://a.test" }), "`strongroom add atlassian`"),
+        (json!({ "GH_TOKEN": "canary", "GITHUB_HOST": "https://ghe.test" }), "`strongroom add github`"),
+        (json!({ "NOTION_TOKEN": "canary", "BASE_URL": "${URL}" }), "`strongroom add notion`"),
         (json!({ "N8N_API_KEY": "canary" }), "`strongroom add n8n`"),
         (json!({ "DEEPL_AUTH_KEY": "canary" }), "`strongroom add deepl-free`"),
         (json!({ "AWS_SECRET_ACCESS_KEY": "canary" }), "`strongroom add`"),
@@ -113,6 +117,16 @@ fn a_known_service_gets_no_upstream_where_something_would_be_guessed() {
     ] {
         let (manifest, imported) = imported(json!({ "s": { "command": "x", "env": env } }));
         assert!(manifest.upstreams.is_empty() && imported.notes.concat().contains(remedy), "{:?}", imported.notes);
+    }
+}
+
+#[test]
+fn a_url_of_mysql_or_redis_gets_its_upstream() {
+    for (url, host) in
+        [("mysql://ada:canary@db.test/shop", "db.test s"), ("rediss://:canary@cache.test", "cache.test s")]
+    {
+        let (manifest, _) = imported(json!({ "s": { "command": "x", "env": { "URL": url } } }));
+        assert_eq!(granted(&manifest, "s"), [host]);
     }
 }
 

@@ -1,11 +1,16 @@
 //! The action that a request to AWS names, and the actions that hand out credentials.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use super::condition::Reading;
-use super::fields::{BodyKind, Fields, ambiguous, pair};
+use super::fields::{BodyKind, Fields};
+use super::pairs::{ambiguous, only_pair, readings};
 use super::target::Path;
 use super::{Denied, Rule};
+
+/// Older APIs take the second for the first.
+const PARAMETERS: [&str; 2] = ["Action", "Operation"];
 
 struct CredentialAction {
     service: &'static str,
@@ -25,30 +30,50 @@ static CREDENTIAL_ACTIONS: LazyLock<Vec<CredentialAction>> = LazyLock::new(|| {
     lines.map(read).collect()
 });
 
+/// Those that a request names, by their names in lower case.
+static BY_NAME: LazyLock<BTreeMap<String, &str>> = LazyLock::new(|| {
+    let named = CREDENTIAL_ACTIONS.iter().filter(|listed| listed.route.is_none());
+    named.map(|listed| (listed.name.to_ascii_lowercase(), listed.name)).collect()
+});
+
 /// Whether AWS would look for `Action` in the body.
 pub(super) fn may_be_in_body(fields: &Fields<'_>) -> bool {
     fields.request.method.eq_ignore_ascii_case("POST") && matches!(fields.kind, BodyKind::Form | BodyKind::Untyped)
 }
 
-/// `X-Amz-Target`, or `Action` in the query or a form, or the end of a path of Smithy's RPC protocol.
-pub(super) fn action(fields: &Fields<'_>) -> Result<Option<String>, Denied> {
+/// The query, and the body if AWS may read it as a form.
+fn forms<'a>(fields: &Fields<'a>) -> Result<[&'a [u8]; 2], Denied> {
     let request = fields.request;
     let is_form = request.headers.iter().any(|(name, value)| {
         *name == "content-type" && String::from_utf8_lossy(value).to_ascii_lowercase().contains("urlencoded")
     });
     let is_unread_form = is_form && matches!(fields.kind, BodyKind::Unreadable(_)) && request.method != "PUT";
-    let form = if fields.has_body() && (may_be_in_body(fields) || is_unread_form) { fields.body()? } else { &[] };
-    let mut named = Vec::from_iter(request.header("x-amz-target")?.map(String::from));
-    for place in [request.query(), form] {
-        named.extend(pair(place, "Action")?);
-        // Older APIs take it for `Action`.
-        named.extend(pair(place, "Operation").ok().flatten());
+    let has_form = fields.has_body() && (may_be_in_body(fields) || is_unread_form);
+    Ok([request.query(), if has_form { fields.body()? } else { &[] }])
+}
+
+/// `X-Amz-Target`, and the end of a path of Smithy's RPC protocol.
+fn named_in_head(fields: &Fields<'_>) -> Result<Vec<String>, Denied> {
+    let path = fields.request.target.split('?').next().unwrap_or_default();
+    let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+    let in_path = match Vec::from_iter(path.trim_end_matches('/').rsplit('/').take(2))[..] {
+        [name, before] if before.eq_ignore_ascii_case("operation") => Some(name.into()),
+        _ => None,
+    };
+    Ok(fields.request.header("x-amz-target")?.map(String::from).into_iter().chain(in_path).collect())
+}
+
+/// The action, if the request names it in exactly one way.
+pub(super) fn action(fields: &Fields<'_>) -> Result<Option<String>, Denied> {
+    let mut named = named_in_head(fields)?;
+    for form in forms(fields)? {
+        for name in PARAMETERS {
+            named.extend(only_pair(form, name)?);
+        }
     }
-    let path = request.target.split('?').next().unwrap_or_default();
-    if let (Some(_), Some((_, operation))) = (request.header("smithy-protocol")?, path.rsplit_once("/operation/")) {
-        named.push(percent_encoding::percent_decode_str(operation).decode_utf8_lossy().into());
-    }
-    let is_plain = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+    let is_plain = |name: &str| {
+        name.len() <= 256 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+    };
     match &named[..] {
         [] => Ok(None),
         [only] if is_plain(only) => Ok(named.pop()),
@@ -74,17 +99,21 @@ pub(super) fn matches(listed: &str, given: &str, reading: Reading) -> bool {
 
 /// The action's name, if the answer to this request would hold credentials.
 pub(super) fn credential_action(fields: &Fields<'_>, path: &Path) -> Result<Option<&'static str>, Denied> {
-    let (request, named) = (fields.request, action(fields)?);
+    // Any reading counts here, so a request with several need not be refused for that.
+    let in_forms =
+        forms(fields)?.into_iter().flat_map(|form| PARAMETERS.into_iter().flat_map(move |name| readings(form, name)));
+    let mut named = named_in_head(fields)?.into_iter().chain(in_forms);
+    if let Some(name) = named.find_map(|named| BY_NAME.get(&bare(named.trim()).to_ascii_lowercase())) {
+        return Ok(Some(name));
+    }
+    let request = fields.request;
     let is_for = |service| match request.aws_service {
         Some(signed) => signed == service || (service == "s3" && signed == "s3express"),
         None => request.host.split('.').any(|label| label == service),
     };
-    let is_asked = |listed: &&CredentialAction| match &listed.route {
-        None => named.as_deref().is_some_and(|named| bare(named).eq_ignore_ascii_case(listed.name)),
-        Some(route) => {
-            let is_selected = listed.parameter.is_none_or(|name| pair(request.query(), name) != Ok(None));
-            is_for(listed.service) && is_selected && route.resembles(request.method, path)
-        }
+    let is_asked = |listed: &&CredentialAction| {
+        listed.route.as_ref().is_some_and(|route| is_for(listed.service) && route.resembles(request.method, path))
+            && listed.parameter.is_none_or(|name| readings(request.query(), name).next().is_some())
     };
     Ok(CREDENTIAL_ACTIONS.iter().find(is_asked).map(|listed| listed.name))
 }

@@ -7,12 +7,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::fields::{BodyKind, Fields, ambiguous, is_same_name, member, pair};
+use super::fields::{BodyKind, Fields, member};
 use super::json::{Items, Members};
+use super::pairs::{ambiguous, is_same_name, pair, readings};
 use super::{Denied, aws, graphql};
 
 /// Servers run a stored operation under these names, whatever document comes with it.
 const STORED_OPERATION: [&str; 5] = ["id", "documentId", "doc_id", "queryId", "operationId"];
+const MAX_VALUE_BYTES: usize = 4096;
 
 /// All of them must hold.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,15 +52,25 @@ pub(super) enum Reading {
 
 impl Reading {
     fn is_same(self, listed: &str, given: &str) -> bool {
-        let as_number = |text: &str| text.trim().parse::<f64>().ok();
-        listed == given
-            || (self == Self::Lenient
-                && (listed.trim().to_lowercase() == given.trim().to_lowercase()
-                    || as_number(listed).is_some_and(|listed| Some(listed) == as_number(given))))
+        if listed == given || self == Self::Strict {
+            return listed == given;
+        }
+        let (listed, given) = (listed.trim().to_lowercase(), given.trim().to_lowercase());
+        let is_false = matches!(given.as_str(), "" | "0" | "f" | "false" | "n" | "no" | "null" | "off");
+        match listed.as_str() {
+            // Rails, for one, reads every other text as true.
+            "true" => !is_false,
+            "false" => is_false,
+            _ => listed == given || listed.parse::<f64>().is_ok_and(|number| given.parse() == Ok(number)),
+        }
     }
 
     fn is_same_json(self, listed: &Value, given: &RawValue) -> bool {
         if given.get().starts_with(['[', '{']) {
+            return self == Self::Lenient;
+        }
+        // No rule lists a value this long, and reading it for each listed one would take long.
+        if given.get().len() > MAX_VALUE_BYTES {
             return self == Self::Lenient;
         }
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
@@ -87,13 +99,13 @@ impl Conditions {
             }
         }
         if let Some(listed) = &self.action {
-            let given = aws::action(fields)?.or(routed.map(String::from));
+            let given = fields.action.get_or_init(|| aws::action(fields)).clone()?.or(routed.map(String::from));
             if !given.is_some_and(|given| listed.iter().any(|listed| aws::matches(listed, &given, reading))) {
                 return Ok(false);
             }
         }
         let Some(listed) = self.graphql else { return Ok(true) };
-        let given = operations(fields)?;
+        let given = fields.operations.get_or_init(|| operations(fields)).clone()?;
         Ok(given.contains(&listed) && (given.len() == 1 || reading == Reading::Lenient))
     }
 }
@@ -112,6 +124,9 @@ fn operations(fields: &Fields<'_>) -> Result<BTreeSet<Operation>, Denied> {
     fields.absent_from_query("query")?;
     let body = fields.body()?;
     let documents = match fields.kind {
+        BodyKind::Graphql if readings(body, "query").next().is_some() => {
+            return Err(ambiguous("the GraphQL is also a form"));
+        }
         BodyKind::Graphql => return parse(str::from_utf8(body).map_err(|_| ambiguous("the GraphQL is not UTF-8"))?),
         BodyKind::Json => {
             let json = fields.json()?;

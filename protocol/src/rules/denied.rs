@@ -17,6 +17,8 @@ pub enum Denied {
     AmbiguousFields(String),
     #[error("{0} would give the tool a credential; to allow that, name it in a rule's `action`")]
     CredentialAction(&'static str),
+    #[error("the credential goes in {0}")]
+    CredentialPlace(String),
     #[error("the path and query are longer than {MAX_TARGET_BYTES} bytes")]
     TargetTooLong,
     #[error("`{0}` would make the upstream act on another request than the one that was checked")]
@@ -46,6 +48,7 @@ impl Denied {
             Self::AmbiguousPath(_) => Check::AmbiguousPath,
             Self::AmbiguousFields(_) => Check::AmbiguousFields,
             Self::CredentialAction(_) => Check::CredentialAction,
+            Self::CredentialPlace(_) => Check::CredentialPlace,
             Self::TargetTooLong => Check::PathLength,
             Self::Override(_) => Check::Override,
             Self::Tunnel(_) => Check::Tunnel,

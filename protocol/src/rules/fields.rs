@@ -4,12 +4,14 @@
 //! its own place, under exactly its name.
 
 use std::borrow::Cow;
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::value::RawValue;
 
-use super::Denied;
 use super::json::{self, Items, Members};
+use super::pairs::{ambiguous, is_same_name, pair, repeated};
+use super::{Denied, Operation};
 
 /// An HTTP request, without its credentials.
 #[derive(Clone, Copy)]
@@ -69,8 +71,10 @@ impl<'a> Request<'a> {
             }
             _ => return BodyKind::Opaque,
         };
-        if !matches!(parameters.replace([' ', '"', '-'], "").as_str(), "" | "charset=utf8") {
-            return BodyKind::Unreadable("its type has another parameter than charset=utf-8");
+        match (parameters.replace([' ', '"', '-'], "").as_str(), kind) {
+            // Java's clients say this of their forms.
+            ("" | "charset=utf8", _) | ("charset=iso88591", BodyKind::Form) => {}
+            _ => return BodyKind::Unreadable("its type has another parameter than charset=utf-8"),
         }
         if self.header("content-encoding") != Ok(None) { BodyKind::Unreadable("it is compressed") } else { kind }
     }
@@ -78,68 +82,6 @@ impl<'a> Request<'a> {
     pub(super) fn query(&self) -> &'a [u8] {
         self.target.split_once('?').map_or("", |(_, query)| query).as_bytes()
     }
-}
-
-pub(super) fn ambiguous(why: impl ToString) -> Denied {
-    Denied::AmbiguousFields(why.to_string())
-}
-
-/// Whether some server takes the two for one name. Go and ASP.NET ignore case, protobuf's JSON reads `a_b` as `aB`, PHP
-/// reads `a.b` as `a_b`, and many read `a[]` or `a[b]` as setting `a`.
-pub fn is_same_name(one: &str, other: &str) -> bool {
-    fn steps(name: &str) -> impl Iterator<Item = &str> {
-        let name = name.split('\0').next().unwrap_or_default();
-        name.split(['[', ']']).filter(|step| letters(step).next().is_some())
-    }
-    fn letters(step: &str) -> impl Iterator<Item = char> {
-        let kept = step.chars().filter(|c| !matches!(c, '_' | '-' | '.' | ' ' | '+'));
-        kept.flat_map(char::to_uppercase).flat_map(char::to_lowercase)
-    }
-    let mut pairs = steps(one).zip(steps(other)).peekable();
-    match pairs.peek() {
-        // PHP reads an unclosed `[` as `_` too.
-        Some(_) => {
-            pairs.all(|(a, b)| letters(a).eq(letters(b)))
-                || steps(one).flat_map(letters).eq(steps(other).flat_map(letters))
-        }
-        None => steps(one).next() == steps(other).next(),
-    }
-}
-
-/// Whether one pair of a query or a form could set the field. Some servers also split at `;`.
-fn could_set(pair: &[u8], name: &str) -> bool {
-    let mut pieces = pair.split(|byte| *byte == b';').flat_map(form_urlencoded::parse);
-    pieces.any(|(other, _)| is_same_name(&other, name))
-}
-
-fn pairs(encoded: &[u8]) -> impl Iterator<Item = &[u8]> {
-    encoded.split(|byte| *byte == b'&')
-}
-
-/// A query or a form without that field, and otherwise byte for byte.
-pub fn without_field(encoded: &[u8], name: &str) -> Vec<u8> {
-    let mut kept = Vec::new();
-    for pair in pairs(encoded).filter(|pair| !could_set(pair, name)) {
-        kept.push(b'&');
-        kept.extend_from_slice(pair);
-    }
-    kept.split_off(kept.len().min(1))
-}
-
-/// The value of a field of a query or a form.
-pub(super) fn pair(encoded: &[u8], name: &str) -> Result<Option<String>, Denied> {
-    let mut found = pairs(encoded).filter(|pair| could_set(pair, name));
-    let Some(only) = found.next() else { return Ok(None) };
-    match form_urlencoded::parse(only).next() {
-        Some((exact, value)) if exact == name && !only.contains(&b';') && found.next().is_none() => {
-            Ok(Some(value.into()))
-        }
-        _ => Err(repeated(name)),
-    }
-}
-
-fn repeated(name: &str) -> Denied {
-    ambiguous(format!("`{name}` is repeated, or spelled in another way"))
 }
 
 /// The value of an object's member.
@@ -152,17 +94,30 @@ pub(super) fn member<'a>(members: &Members<'a>, name: &str) -> Result<Option<&'a
     }
 }
 
-/// A request, whose body is parsed once however many rules look at it.
+/// A request, in which each thing is looked for once, however many rules ask for it.
 pub(super) struct Fields<'a> {
     pub(super) request: Request<'a>,
     pub(super) kind: BodyKind,
     json: OnceCell<Result<&'a RawValue, Denied>>,
     top: OnceCell<Option<Members<'a>>>,
+    by_name: RefCell<BTreeMap<String, Result<Option<String>, Denied>>>,
+    by_pointer: RefCell<BTreeMap<String, Result<Option<&'a RawValue>, Denied>>>,
+    pub(super) action: OnceCell<Result<Option<String>, Denied>>,
+    pub(super) operations: OnceCell<Result<BTreeSet<Operation>, Denied>>,
 }
 
 impl<'a> Fields<'a> {
     pub(super) fn new(request: Request<'a>) -> Self {
-        Self { kind: request.body_kind(), request, json: OnceCell::new(), top: OnceCell::new() }
+        Self {
+            kind: request.body_kind(),
+            request,
+            json: OnceCell::new(),
+            top: OnceCell::new(),
+            by_name: RefCell::default(),
+            by_pointer: RefCell::default(),
+            action: OnceCell::new(),
+            operations: OnceCell::new(),
+        }
     }
 
     pub(super) fn has_body(&self) -> bool {
@@ -194,7 +149,7 @@ impl<'a> Fields<'a> {
         }
     }
 
-    pub(super) fn absent_from_body(&self, name: &str) -> Result<(), Denied> {
+    fn absent_from_body(&self, name: &str) -> Result<(), Denied> {
         if !self.has_body() || self.kind == BodyKind::Opaque {
             return Ok(());
         }
@@ -211,12 +166,16 @@ impl<'a> Fields<'a> {
     }
 
     pub(super) fn in_query(&self, name: &str) -> Result<Option<String>, Denied> {
-        self.absent_from_body(name)?;
-        pair(self.request.query(), name)
+        let find = || self.absent_from_body(name).and_then(|()| pair(self.request.query(), name));
+        self.by_name.borrow_mut().entry(name.into()).or_insert_with(find).clone()
     }
 
     /// The value at a JSON pointer (RFC 6901).
     pub(super) fn in_json(&self, pointer: &str) -> Result<Option<&'a RawValue>, Denied> {
+        self.by_pointer.borrow_mut().entry(pointer.into()).or_insert_with(|| self.follow(pointer)).clone()
+    }
+
+    fn follow(&self, pointer: &str) -> Result<Option<&'a RawValue>, Denied> {
         let steps = Vec::from_iter(pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~")));
         let Some(first) = steps.first() else { return Ok(None) };
         self.absent_from_query(first)?;

@@ -19,6 +19,8 @@ pub(super) fn operations(document: &str) -> Result<BTreeSet<Operation>, &'static
             };
         }
         match token {
+            // Some servers read JSON whatever the type says, and would find another document in this one.
+            "{" if next_token(&mut &*rest)?.is_some_and(|next| next.starts_with('"')) => return Err("it is JSON"),
             "{" => open.push(b'}'),
             "(" => open.push(b')'),
             "[" => open.push(b']'),

@@ -6,6 +6,8 @@ use std::fmt;
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::Denied;
+
 /// Keeps the memory for one object's keys, or one list's items, near the size of the text.
 const MAX_MEMBERS: usize = 100_000;
 
@@ -64,9 +66,10 @@ fn within_limit<E: de::Error>(count: usize) -> Result<(), E> {
 pub struct Members<'a>(pub Vec<(String, &'a RawValue)>);
 
 impl<'a> Members<'a> {
-    /// The members of a body that is one object, and has one reading.
-    pub fn of_body(bytes: &'a [u8]) -> Result<Self, serde_json::Error> {
-        serde_json::from_str(unambiguous(bytes)?.get())
+    /// The members of a body that a credential goes in.
+    pub fn of_body(bytes: &'a [u8]) -> Result<Self, Denied> {
+        let members = unambiguous(bytes).and_then(|document| serde_json::from_str(document.get()));
+        members.map_err(|error| Denied::CredentialPlace(format!("a JSON object with one reading: {error}")))
     }
 
     pub(super) fn of(value: &'a RawValue) -> Option<Self> {

@@ -93,6 +93,12 @@ impl Rule {
         self.path.split('/').any(|segment| decode_segment(segment, false).is_err())
     }
 
+    /// Whether it allows a WebSocket, on which a tool can write. A `GET` of a whole tree is written to mean "read only".
+    pub fn opens_sockets(&self) -> bool {
+        let names_a_part = self.segments.iter().any(|segment| matches!(segment, Segment::Exactly(_)));
+        self.method == "*" || (names_a_part && !self.segments.contains(&Segment::AnyNumber))
+    }
+
     /// By method and path alone.
     pub(super) fn matches(&self, method: &str, path: &Path) -> bool {
         (self.method == "*" || self.method == method) && glob(&self.segments, &path.0, |a, b| a == b)
@@ -108,7 +114,9 @@ impl Rule {
             let parts = whole.iter().flat_map(|segment| segment.split(|byte| *byte == b'/'));
             Vec::from_iter(parts.filter(|part| !part.is_empty()).map(Vec::from))
         };
-        (self.method == "*" || self.method.eq_ignore_ascii_case(method))
+        // Most frameworks answer a HEAD by running the handler for GET.
+        let is_head_of_get = self.method == "GET" && method.eq_ignore_ascii_case("HEAD");
+        (self.method == "*" || self.method.eq_ignore_ascii_case(method) || is_head_of_get)
             && (matches(&whole)
                 || (whole.iter().any(|segment| segment.contains(&b'/')) && matches(&at_encoded_slashes())))
     }

@@ -1,9 +1,6 @@
-use std::ops::Range;
-
 use percent_encoding::percent_decode;
 
-use super::{Denied, without_field};
-use crate::deployment::{AuthScheme, HttpAuth};
+use super::Denied;
 
 pub const MAX_TARGET_BYTES: usize = 16 << 10;
 
@@ -68,33 +65,4 @@ pub(super) fn decode_segment(raw: &str, encoded_slashes: bool) -> Result<Vec<u8>
 /// Java's servers drop what follows a semicolon in a segment.
 pub(super) fn without_parameters(segment: &[u8]) -> &[u8] {
     segment.split(|byte| *byte == b';').next().unwrap_or_default()
-}
-
-/// Where a target has the secret of a `path` credential: from the prefix to the end of its segment.
-pub fn secret_in_path(target: &str, prefix: &str) -> Option<Range<usize>> {
-    let rest = target.strip_prefix(prefix)?;
-    Some(prefix.len()..prefix.len() + rest.find(['/', '?']).unwrap_or(rest.len()))
-}
-
-/// The target without what a tool wrote where credentials go. This is what rules match, and what the record shows.
-pub fn without_credentials(target: &str, auth: &[HttpAuth]) -> String {
-    let mut target = target.to_owned();
-    for auth in auth {
-        match (&auth.scheme, target.split_once('?')) {
-            (AuthScheme::Path { prefix }, _) => {
-                if let Some(place) = secret_in_path(&target, prefix) {
-                    // A segment cannot be empty.
-                    target.replace_range(place, if prefix.ends_with('/') { "-" } else { "" });
-                }
-            }
-            (AuthScheme::Query { name }, Some((path, query))) => {
-                target = match &*String::from_utf8_lossy(&without_field(query.as_bytes(), name)) {
-                    "" => path.into(),
-                    rest => format!("{path}?{rest}"),
-                };
-            }
-            _ => {}
-        }
-    }
-    target
 }

@@ -70,6 +70,34 @@ fn a_query_value_counts_only_where_it_has_one_reading() {
 }
 
 #[test]
+fn a_field_cannot_hide_behind_more_than_servers_read() {
+    let http = http(json!([rule("DELETE /", json!({ "query": { "list": ["drafts"] } }))]), json!([]));
+    let padded = |count| decide(&http, &format!("DELETE /?{}list=drafts", "a=1&".repeat(count)));
+    assert_eq!([padded(998), padded(999)], ["ok", "ambiguous_fields"]);
+}
+
+#[test]
+fn asking_covers_a_head_and_every_spelling_of_true() {
+    let asked = json!(["GET /reset", rule("DELETE /", json!({ "query": { "force": ["true"] } }))]);
+    holds(
+        &http(json!(["* /**"]), asked),
+        &[
+            ("HEAD /reset", "ask"),
+            ("HEAD /other", "ok"),
+            ("DELETE /?force=1", "ask"),
+            ("DELETE /?force=Yes", "ask"),
+            ("DELETE /?force=0", "ok"),
+            ("DELETE /", "ok"),
+        ],
+    );
+}
+
+#[test]
+fn clearing_a_field_keeps_the_others() {
+    assert_eq!(rules::without_field(b"a=1;b&key=own&filter=a;key=b&KEY", "key"), b"a=1;b&filter=a%3Bkey=b");
+}
+
+#[test]
 fn names_in_brackets_are_told_apart() {
     let http = http(json!([rule("GET /", json!({ "query": { "filter[team]": ["a"] } }))]), json!([]));
     holds(
@@ -173,6 +201,8 @@ fn a_graphql_request_has_the_types_of_all_its_operations() {
             ("GET /graphql?query=%7Ba%7D", "ok"),
             ("GET /graphql?query=mutation%7Ba%7D", "allow"),
             ("POST /graphql\ncontent-type: application/graphql\n\n{ a }", "ok"),
+            ("POST /graphql\ncontent-type: application/graphql\n\n{ \"query\":\"mutation{a}\"}", "ambiguous_fields"),
+            ("POST /graphql\ncontent-type: application/graphql\n\n{a}#&query=mutation{a}", "ambiguous_fields"),
             ("POST /graphql?query=mutation%7Ba%7D\nJSON\n\n{\"query\":\"{a}\"}", "ambiguous_fields"),
             ("POST /graphql\nJSON\n\n{\"query\":\"{a}\",\"query\":\"mutation{a}\"}", "ambiguous_fields"),
         ],
@@ -199,6 +229,9 @@ fn an_action_is_read_from_the_one_place_that_names_it() {
             ("GET /?Action=DescribeInstances", "ok"),
             ("POST /service/S/operation/DescribeAlarms\nsmithy-protocol: rpc-v2-cbor", "ok"),
             ("GET /", "allow"),
+            ("POST /service/S/%6Fperation/DeleteAlarms?Action=DescribeAlarms", "ambiguous_fields"),
+            ("POST /service/S/operation/DeleteAlarms\nx-amz-target: DescribeAlarms", "ambiguous_fields"),
+            ("GET /?Action=DescribeAlarms&Operation=A&Operation=B", "ambiguous_fields"),
             ("POST /?Action=DescribeInstances\nFORM\n\nAction=TerminateInstances", "ambiguous_fields"),
             ("POST /\nx-amz-target: Dynamo_1.GetItem\nFORM\n\nAction=TerminateInstances", "ambiguous_fields"),
             ("POST /\nFORM\n\nAction=DescribeInstances&Operation=TerminateInstances", "ambiguous_fields"),
@@ -225,7 +258,15 @@ fn a_call_that_hands_out_credentials_needs_a_rule_that_names_it() {
     ]));
     holds(&named, &calls.map(|call| (call, "ok")));
     holds(&with_actions(json!(["*", "Assume*"])), &calls.map(|call| (call, "credential_action")));
-    holds(&aws(json!(["* /**"])), &[("POST /\nFORM\n\nAction=GetCallerIdentity", "ok"), ("GET /v1/packages", "ok")]);
+    holds(&aws(json!(["* /**"])), &[("POST /?Action=GetCallerIdentity\n\nx=1;action=assumerole", "credential_action")]);
+    holds(
+        &aws(json!(["* /**"])),
+        &[
+            ("POST /invoke\n\n{\"url\":\"/w?title=X&action=raw\"}", "ok"),
+            ("POST /\nFORM\n\nAction=GetCallerIdentity", "ok"),
+            ("GET /v1/packages", "ok"),
+        ],
+    );
 }
 
 #[test]

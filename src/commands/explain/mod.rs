@@ -134,7 +134,9 @@ impl Args {
             headers: &headers,
             body: Some(self.body.as_deref().unwrap_or_default().as_bytes()),
         };
-        rules::decide(name, http, request)
+        let granted = rules::decide(name, http, request)?;
+        rules::check_places(&http.auth, request.target, self.body.as_ref().map(|_| request.body_kind()), request.body)?;
+        Ok(granted)
     }
 }
 

@@ -3,8 +3,7 @@
 use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderName, Uri, header};
-use strongroom_protocol::Check;
-use strongroom_protocol::deployment::{AuthScheme, HttpAuth};
+use strongroom_protocol::deployment::HttpAuth;
 use strongroom_protocol::rules::{self, BodyKind, Denied, Members};
 
 use super::error::HttpError;
@@ -36,36 +35,10 @@ pub(super) fn clear_headers(head: &mut Parts, auth: &[HttpAuth]) {
     }
 }
 
-/// The names of the credentials' fields in a body of this kind.
-pub(super) fn fields(auth: &[HttpAuth], kind: BodyKind) -> impl Iterator<Item = &str> + Clone {
-    auth.iter().filter_map(move |auth| match (&auth.scheme, kind) {
-        (AuthScheme::Json { name }, BodyKind::Json) | (AuthScheme::Form { name }, BodyKind::Form) => Some(&name[..]),
-        _ => None,
-    })
-}
+pub(super) use rules::body_fields as fields;
 
-/// A request that would leave with no credential at all is refused, as the upstream's answer would not say why.
-pub(super) fn check_one_fits(head: &Parts, auth: &[HttpAuth], kind: Option<BodyKind>) -> Result<(), HttpError> {
-    let missing = |auth: &HttpAuth| match &auth.scheme {
-        AuthScheme::Json { .. } if kind != Some(BodyKind::Json) => {
-            Some("an uncompressed JSON body, of type application/json".into())
-        }
-        AuthScheme::Form { .. } if kind != Some(BodyKind::Form) => {
-            Some("an uncompressed form, of type application/x-www-form-urlencoded".into())
-        }
-        AuthScheme::Path { prefix } if !target(head).starts_with(prefix) => {
-            Some(format!("a path that begins with {prefix}"))
-        }
-        _ => None,
-    };
-    match auth.iter().map(missing).collect::<Option<Vec<String>>>().filter(|missing| !missing.is_empty()) {
-        Some(missing) => Err(no_place(format!("the credential goes in {}", missing.join(", or in ")))),
-        None => Ok(()),
-    }
-}
-
-fn no_place(message: String) -> HttpError {
-    HttpError::forbidden(Check::CredentialPlace, message)
+pub(super) fn check_one_fits(head: &Parts, auth: &[HttpAuth], kind: Option<BodyKind>) -> Result<(), Denied> {
+    rules::check_places(auth, target(head), kind, None)
 }
 
 /// The body without the credentials' fields. JSON is left as `{…}`, with nothing around it.
@@ -74,8 +47,7 @@ pub(super) fn clear_body(body: Bytes, auth: &[HttpAuth], kind: BodyKind) -> Resu
     let cleared = if kind == BodyKind::Form {
         names.fold(body.to_vec(), |form, name| rules::without_field(&form, name))
     } else {
-        let unsound = |error| no_place(format!("the credential goes in a JSON object with one reading: {error}"));
-        let Members(mut members) = Members::of_body(&body).map_err(unsound)?;
+        let Members(mut members) = Members::of_body(&body)?;
         members.retain(|(key, _)| !names.clone().any(|name| rules::is_same_name(key, name)));
         let written = members.into_iter().map(|(key, value)| format!("{}:{value}", serde_json::Value::from(key)));
         format!("{{{}}}", Vec::from_iter(written).join(",")).into_bytes()

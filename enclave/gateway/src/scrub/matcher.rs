@@ -14,6 +14,7 @@ const MIN_ENCODED_BYTES: usize = 6;
 const MIN_BYTES_AFTER_SCHEME: usize = 8;
 const MIN_BYTES_AFTER_LABEL: usize = 12;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const RESERVED_BUT_COLON: &AsciiSet = &RESERVED.remove(b':');
 
 /// Every program that uses the secret shares its matcher.
 pub(crate) struct Matcher {
@@ -100,6 +101,8 @@ fn spellings(secret: &[u8]) -> Vec<Vec<u8>> {
         hex::encode_upper(secret),
         percent_encode(secret, NON_ALPHANUMERIC).to_string(),
         percent_encode(secret, RESERVED).to_string(),
+        // As the gateway itself puts it in a path.
+        percent_encode(secret, RESERVED_BUT_COLON).to_string(),
         percent_encode(secret, RESERVED)
             .map(|part| if part.starts_with('%') { part.to_lowercase() } else { part.into() })
             .collect(),

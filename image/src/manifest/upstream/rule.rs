@@ -9,6 +9,7 @@ use crate::manifest::node::{Node, Read};
 
 const MAX_FIELDS: usize = 16;
 const MAX_VALUES: usize = 1024;
+const MAX_TEXT_BYTES: usize = 512;
 
 pub(super) fn read(node: &Node, encoded_slashes: bool) -> Read<Rule> {
     let rule = if node.is_table() { with_conditions(node)? } else { node.parse::<Rule>()? };
@@ -57,6 +58,9 @@ fn values<T>(node: &Node, value: fn(&Node) -> Read<T>) -> Read<Vec<T>> {
 
 fn scalar(node: &Node) -> Read<Value> {
     match node.deserialize()? {
+        Value::String(text) if text.len() > MAX_TEXT_BYTES => {
+            Err(node.error(format!("a value has at most {MAX_TEXT_BYTES} bytes")))
+        }
         Value::Array(_) | Value::Object(_) | Value::Null => Err(node.error("expected text, a number, true or false")),
         value => Ok(value),
     }
