@@ -39,6 +39,7 @@ fn one_wrong_key_is_refused_with_its_reason() {
         (OAUTH, "'env:S'", "'hunter2'", "never stands in the manifest"),
         (OAUTH, "client_secret = 'env:S', ", "", "is missing"),
         (OAUTH, "['r']", "['r w']", "no space"),
+        (OAUTH, "['r']", "[]", "for all that it allows"),
         (OAUTH, "scopes = ['r']", "params = { grant_type = 'password' }", "sets this field itself"),
         (OAUTH, "scopes = ['r']", "subject = 'ada'", "JWT grant"),
         (OAUTH, "scopes = ['r']", "client_auth = 'key'", "no use for this"),

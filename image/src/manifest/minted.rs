@@ -73,12 +73,19 @@ pub(super) fn oauth(node: &Node) -> Read<MintedSource> {
     if !has(Lasting::Key) {
         table.without(&["key_id"], "`key_id` needs `key`")?;
     }
+    let scopes = endpoint::scopes(&table)?;
+    if scopes.is_empty() {
+        table.without(
+            &["scopes"],
+            "a provider may take an empty one for all that it allows; fill it, or leave it out",
+        )?;
+    }
     let recipe = Recipe::OAuth(OAuth {
         endpoint: endpoint::read(&table, endpoint::https(table.required("token_url")?)?)?,
         grant,
         client_id: word(table.required("client_id")?)?,
         client_auth,
-        scopes: endpoint::scopes(&table)?,
+        scopes,
         params: params(&table, "params")?,
         key_id: table.optional("key_id", word)?,
     });
