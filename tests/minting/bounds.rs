@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use strongroom_test_support::{Daemon, Tap, mode, wait_until};
 
-use crate::mock::{self, call, once_minted, project, tool_with};
+use crate::mock::{self, CLIENT, call, once_minted, project, tool_with};
 use crate::rig::CONFIG;
 
 #[test]
@@ -56,4 +56,20 @@ fn it_follows_no_redirect_verifies_tls_and_bounds_the_answer() {
         assert!(call(&project, name).failed(4, "mint").contains(cause), "{name}");
     }
     assert_eq!(service.seen("").iter().filter(|seen| seen.path().starts_with("/token/")).count(), 1);
+}
+
+#[test]
+fn a_stale_checkout_gives_back_a_scope_only_when_told_to() {
+    let service = mock::service();
+    let scopes = format!("{CLIENT}, scopes = ['read', 'write']");
+    let site = mock::site(&service.ca, &mock::oauth(&service, "/token/3600").replace(CLIENT, &scopes));
+    site.write("stale.toml", site.read("strongroom.toml"));
+    let _broker = site.serve();
+    site.build_and_push();
+    site.run("push dist --manifest stale.toml").ok();
+    site.replace("strongroom.toml", "['read', 'write']", "['read']");
+    site.run("push dist").ok();
+    let scope = "`write` in `scopes` of secret `api`";
+    assert!(site.run("push dist --manifest stale.toml").reported(3, "stale_push").contains(scope));
+    assert!(site.run("push dist --manifest stale.toml --give-back").ok().contains(scope));
 }

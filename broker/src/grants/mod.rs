@@ -8,6 +8,7 @@ mod push;
 mod removals;
 mod review;
 mod revocation;
+mod scopes;
 mod version_1;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -10,6 +10,7 @@ use strongroom_protocol::{Check, Failure, Secret};
 
 use super::fingerprint::Fingerprint;
 use super::removals::Allowed;
+use super::scopes::Scopes;
 use super::{Grants, Release, Source, Sources, Values, minted};
 
 /// Pushes that are admitted at one time: the newest, and those in their overlap.
@@ -61,8 +62,10 @@ impl Grants {
 
     fn follow_removals(&mut self, push: &Push, edited_ms: u64, now_ms: u64) -> Result<BTreeSet<String>, Failure> {
         let Some(newest) = self.releases.first() else { return Ok(BTreeSet::new()) };
-        let before = Allowed::by(newest.build.as_deref(), self.policy.as_ref(), &self.workloads);
-        let after = Allowed::by(push.build.as_deref(), push.policy.as_ref(), &push.workloads);
+        let had = Scopes::of(newest.minted.iter().map(|(name, source)| (name, source.recipe())));
+        let asks = Scopes::of(push.minted.iter().map(|(name, minted)| (name, &minted.recipe))).following(&had);
+        let before = Allowed::by(newest.build.as_deref(), self.policy.as_ref(), &self.workloads, had);
+        let after = Allowed::by(push.build.as_deref(), push.policy.as_ref(), &push.workloads, asks);
         self.removals.follow(&before, &after, edited_ms, now_ms)
     }
 

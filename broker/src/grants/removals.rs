@@ -9,6 +9,7 @@ use strongroom_attestation::Policy;
 use strongroom_protocol::owner::{Build, Workload};
 use strongroom_protocol::{Check, Failure};
 
+use super::scopes::{Scope, Scopes};
 use crate::clock::rfc3339;
 
 const REMEMBERED: usize = 1024;
@@ -30,6 +31,7 @@ enum Leave {
     CallerKey(String),
     Listed { place: Place, list: String, value: String },
     Below { floor: Floor, level: u64 },
+    Scope(Scope),
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -49,6 +51,7 @@ pub(super) struct Allowed {
     floors: BTreeMap<Floor, u64>,
     /// Each policy, with the products in its table of floors if it has one. It refuses any other product.
     products: BTreeMap<Place, Option<BTreeSet<String>>>,
+    scopes: Scopes,
 }
 
 impl Removals {
@@ -99,9 +102,10 @@ impl Allowed {
         build: Option<&Build>,
         policy: Option<&Policy>,
         workloads: &BTreeMap<String, Arc<Workload>>,
+        scopes: Scopes,
     ) -> Self {
         let callers = build.iter().flat_map(|build| &build.callers).map(|(name, key)| (key.to_string(), name.clone()));
-        let mut allowed = Self { callers: callers.collect(), ..Self::default() };
+        let mut allowed = Self { callers: callers.collect(), scopes, ..Self::default() };
         allowed.add_policy(None, &json!(policy));
         for (name, workload) in workloads {
             allowed.add_policy(Some(name.clone()), &json!(workload.policy));
@@ -145,6 +149,7 @@ impl Allowed {
         match leave {
             Leave::CallerKey(key) => self.callers.contains_key(key),
             Leave::Listed { .. } => self.listed.contains(leave),
+            Leave::Scope(scope) => self.scopes.has(scope),
             // A workload must pass `[policy]` too.
             Leave::Below { floor, level } => [&floor.place, &None].iter().all(|at| self.is_below(at, floor, *level)),
         }
@@ -161,7 +166,9 @@ impl Allowed {
     fn lost_in<'a>(&'a self, after: &'a Self) -> impl Iterator<Item = Leave> + 'a {
         let callers = self.callers.keys().cloned().map(Leave::CallerKey);
         let raised = after.floors.iter().map(|(floor, level)| Leave::Below { floor: floor.clone(), level: *level });
-        self.listed.iter().cloned().chain(raised).chain(callers).filter(|leave| self.has(leave) && !after.has(leave))
+        let had = self.listed.iter().cloned().chain(raised).chain(callers);
+        let scopes = self.scopes.lost_in(&after.scopes).into_iter().map(Leave::Scope);
+        had.filter(|leave| self.has(leave) && !after.has(leave)).chain(scopes)
     }
 
     /// `leave` is one that it has.
@@ -170,6 +177,7 @@ impl Allowed {
         match leave {
             Leave::CallerKey(key) => format!("the key of caller `{}`", self.callers[key]),
             Leave::Listed { place, list, value } => format!("`{value}` in `{list}` of {}", table(place)),
+            Leave::Scope(scope) => scope.to_string(),
             Leave::Below { floor: Floor { place, product, cpuid, part }, level } => {
                 let cpu = String::from_iter(product.iter().chain(cpuid).map(|word| format!("{word} ")));
                 format!("{cpu}`{part}` below {level} in {}", table(place))
