@@ -170,6 +170,27 @@ fn a_login_that_the_provider_withdraws_is_reported_and_not_tried_again() {
     assert_eq!(provider.seen().refusals.len(), 1);
 }
 
+#[test]
+fn a_slip_in_the_table_does_not_cost_a_token_that_was_never_taken() {
+    let Some(provider) = Provider::start(3600) else { return };
+    let secret = provider.oauth(&format!("{CLIENT}, refresh_token = 'env:REFRESH'"));
+    let manifest = tool_with("crm", &secret, provider.address, "curl -sSf https://api.test/");
+    let project = project(&provider.ca, &manifest).env("REFRESH", provider.seed());
+    project.replace("strongroom.toml", "login.test/token", "login.test/tokn");
+    assert!(call(&project, "crm").failed(4, "mint").contains("HTTP 404"));
+    project.replace("strongroom.toml", "login.test/tokn", "login.test/token");
+
+    // The provider refuses another client's token just as it refuses a dead one.
+    let other_client = "client_id = 'public'";
+    project.replace("strongroom.toml", CLIENT, other_client);
+    call(&project, "crm").failed(3, "login_lost");
+    let refusals = provider.seen().refusals;
+    call(&project, "crm").failed(3, "login_lost");
+    project.replace("strongroom.toml", other_client, CLIENT);
+    assert!(call(&project, "crm").output().starts_with("ada has ****"));
+    assert_eq!(provider.seen().refusals, refusals);
+}
+
 /// Two brokers on one PostgreSQL, and three enclaves that can reach both.
 struct Fleet {
     site: Site,

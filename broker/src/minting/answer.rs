@@ -119,7 +119,7 @@ impl Answer {
 }
 
 fn token(given: Option<&str>) -> Result<Secret, NoToken> {
-    let text = given.filter(|text| !text.is_empty()).ok_or(NoToken::Unusable("its answer has no token"))?;
+    let text = given.filter(|text| !text.trim().is_empty()).ok_or(NoToken::Unusable("its answer has no token"))?;
     if text.len() > MAX_TOKEN_BYTES || !text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
         return Err(NoToken::Unusable("its token is over 16 KiB, or is not printable ASCII"));
     }
@@ -177,6 +177,12 @@ mod tests {
         assert_eq!(life("null"), Some(None));
         assert_eq!([life("0"), life("-5"), life("\"NaN\""), life("[]")], [None; 4]);
         assert!(answer(200, &OAUTH.replace("60", "0")).refresh_token().is_some());
+    }
+
+    #[test]
+    fn a_blank_token_is_none() {
+        let read = |token: &str| answer(200, &OAUTH.replace("abc", token)).oauth().err();
+        assert_eq!([read("a c"), read(" ")], [None, Some(NoToken::Unusable("its answer has no token"))]);
     }
 
     #[test]

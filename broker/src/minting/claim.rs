@@ -63,12 +63,18 @@ impl Refreshed {
 
     /// The login, if this order may use it.
     fn login(&self, stored: Option<&Login>) -> Result<Login, Failure> {
+        let pushed = self.order.source.credential(Lasting::RefreshToken);
         let Some(login) = stored else {
             let none = || Failure::unavailable(Check::Login, format!("nobody has logged in; {}", self.remedy()));
-            let pushed = self.order.source.credential(Lasting::RefreshToken).ok_or_else(none)?;
-            return Ok(self.begin(Some(pushed.clone())));
+            return Ok(self.begin(Some(pushed.ok_or_else(none)?.clone())));
         };
         self.check_owner(login)?;
+        // There is no successor to protect yet, so a corrected table may try the token that its own push brought.
+        let is_all_it_has =
+            |pushed: &Arc<Secret>| login.refresh_token.as_ref().is_none_or(|own| own.expose() == pushed.expose());
+        if pushed.is_some_and(is_all_it_has) && login.is_untaken() && !login.refused_to.contains(&self.client) {
+            return Ok(Login { client: self.client, refresh_token: pushed.cloned(), lost: None, ..login.clone() });
+        }
         if let Some(loss) = login.lost {
             return Err(self.lost(loss));
         }
@@ -126,6 +132,7 @@ mod tests {
 
     use super::*;
     use crate::grants::Source;
+    use crate::store::Rotation;
 
     fn secret(text: &str) -> Arc<Secret> {
         Secret::new(text.into()).into()
@@ -156,6 +163,21 @@ mod tests {
             matches!(renamed.next_step(Some(&stored), 0), Ok(Step::Refresh(_, sent)) if sent.expose() == b"second")
         );
         assert_eq!(foreign.next_step(Some(&stored), 0).err().unwrap().check, Check::LoginLost);
+    }
+
+    #[test]
+    fn another_client_may_send_only_a_pushed_token_that_the_provider_has_never_taken() {
+        let slip = wanted("alice", "acme");
+        let corrected = Refreshed { client: Digest::of(b"corrected"), ..slip.clone() };
+        let refusal = |who: &Refreshed, login: &Login| who.next_step(Some(login), 0).err().map(|failure| failure.check);
+        let tried = slip.begin(Some(secret("first")));
+        let refused = Login { refused_to: [slip.client].into(), ..tried.clone() }.lost_by(Loss::Withdrawn);
+        assert_eq!([refusal(&corrected, &tried), refusal(&corrected, &refused)], [None; 2]);
+        assert_eq!(refusal(&slip, &refused), Some(Check::LoginLost));
+        assert_eq!(refusal(&corrected, &tried.clone().lost_by(Loss::Restored)), Some(Check::LoginLost));
+        for rotation in [Rotation::Never, Rotation::Seen] {
+            assert_eq!(refusal(&corrected, &Login { rotation, ..tried.clone() }), Some(Check::Login));
+        }
     }
 
     #[test]

@@ -174,6 +174,7 @@ fn settle(
     login.claim = None;
     let (deployment, secret) = (Some(wanted.order.deployment.as_str()), wanted.order.secret.clone());
     if outcome.is_dead {
+        login.refused_to.insert(wanted.client);
         let cause = if login.is_in_doubt { Loss::Interrupted } else { Loss::Withdrawn };
         transaction.put_login(login.lost_by(cause))?;
         transaction.record(deployment, Event::LoginLost { secret, cause: cause.name() })?;
@@ -183,7 +184,8 @@ fn settle(
     if has_news {
         login.rotation = login.rotation.after(outcome.successor.is_some());
         login.refresh_token = Some(outcome.successor.unwrap_or_else(|| claimed.refresh_token.clone()));
-        login.lost = None;
+        // Another table may have had its try meanwhile, and must not come by the successor.
+        (login.client, login.lost) = (wanted.client, None);
     }
     if let Ok(token) = &outcome.token {
         login.tokens.retain(|_, earlier| earlier.usable_ms > transaction.now_ms);

@@ -1,6 +1,6 @@
 //! Refresh tokens. A provider may take each only once, so they are kept apart from what pushes bring and take away.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -20,6 +20,9 @@ pub(crate) struct Login {
     pub(crate) owner: Option<String>,
     /// Of the endpoint and the client, as it is sent to no others.
     pub(crate) client: Digest,
+    /// The clients that the provider has refused its first refresh token to. None of them sends it again.
+    #[serde(default)]
+    pub(crate) refused_to: BTreeSet<Digest>,
     /// Absent if the provider gave none, or once the login is lost.
     pub(crate) refresh_token: Option<Arc<Secret>>,
     /// By a digest of what was asked for.
@@ -87,6 +90,7 @@ impl Login {
             key,
             owner,
             client,
+            refused_to: BTreeSet::new(),
             refresh_token,
             tokens: BTreeMap::new(),
             login_ms: None,
@@ -97,6 +101,12 @@ impl Login {
             edition: 0,
             changed_ms: 0,
         }
+    }
+
+    /// It was pushed, and the provider has never taken it, perhaps because of a slip in the secret's table.
+    pub(crate) fn is_untaken(&self) -> bool {
+        let may_be_good = matches!(self.lost, None | Some(Loss::Withdrawn));
+        self.login_ms.is_none() && self.rotation == Rotation::Unknown && may_be_good
     }
 
     /// The row stays, so that no push starts over from the first refresh token.
@@ -186,9 +196,8 @@ impl Transaction<'_> {
 
     /// The store has gone back, so whatever a provider rotates may have been spent since.
     pub(super) fn lose_rotating_logins(&mut self) -> Result<(), StoreError> {
-        for login in
-            self.logins().iter().filter(|login| login.rotation != Rotation::Never && login.refresh_token.is_some())
-        {
+        let may_be_sent = |login: &Login| login.refresh_token.is_some() || login.is_untaken();
+        for login in self.logins().iter().filter(|login| login.rotation != Rotation::Never && may_be_sent(login)) {
             self.put_login(login.clone().lost_by(Loss::Restored))?;
         }
         Ok(())

@@ -30,6 +30,8 @@ use tokio::sync::{oneshot, watch};
 pub use self::backup::{backup, restore};
 pub(crate) use self::catalog::Catalog;
 pub(crate) use self::enclaves::{Account, EnclaveRecord};
+#[cfg(test)]
+pub(crate) use self::logins::Rotation;
 pub(crate) use self::logins::{Claim, Login, Logins, Loss};
 pub use self::postgres::PostgresAddress;
 pub use self::sealing::{StorageKey, StorageKeys};
