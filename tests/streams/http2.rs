@@ -113,6 +113,9 @@ fn a_request_has_one_reading() {
     assert!(seen(&ran).starts_with("HTTP/2 403") && seen(&ran).ends_with('0'));
     assert_eq!(denials(&lab.run("curl -s --http1.1 -H 'Upgrade: h2c' https://only.test/named")), ["tunnel"]);
 
+    let statuses = seen(&lab.run(&format!("{CLIENT} lengths")));
+    assert_eq!(statuses, ["200\n", "403 request_body\n", "400 request_syntax\n"].map(|line| line.repeat(2)).concat());
+
     let form = "(printf a=; seq -s x 99999; printf '&_method=DELETE') >form";
     let told = arrived(&lab, &format!("{form}; curl -s --data-binary @form https://only.test/form"));
     assert_eq!([&told["check"], &told["sent"]], [&json!("override"), &json!(true)]);
@@ -123,7 +126,7 @@ fn a_request_has_one_reading() {
         assert_eq!(lab.sh(&format!("{CLIENT} cut {host}")), "200\n");
     }
     lab.sh("curl -sS https://only.test/last");
-    assert_eq!(["/named", "whole /form", "whole /cut"].map(|mark| lab.count(mark, "/last")), [0; 3]);
+    assert_eq!(["/named", "whole /form", "whole /cut", "whole /mis"].map(|mark| lab.count(mark, "/last")), [0; 4]);
 }
 
 #[test]
@@ -138,6 +141,11 @@ fn a_broken_connection_repeats_only_reads_and_never_passes_for_whole() {
         // The gateway answers with 502 if the break overtakes the head.
         assert_ne!(lab.sh(&format!("{curl}/short -fo /dev/null >/dev/null; echo $?")), "0\n");
         assert_eq!(lab.sh(&format!("head -c 8000000 /dev/zero >big; {curl}/early -T big; true")), "too large 413");
+    }
+    for upload in ["-T big", "-T - <big"] {
+        let refused =
+            format!("head -c 8000000 /dev/zero >big; curl -s -w '%{{http_code}}' {upload} https://only.test/..%2f/a");
+        assert!(seen(&lab.run(&refused)).ends_with("}\n403"));
     }
     assert_eq!(lab.count("/dropped", "/early"), 1);
 }

@@ -11,12 +11,15 @@ use http::uri::Scheme;
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use hyper::client::conn::http1::{Builder, SendRequest};
+use hyper::rt::Executor;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::error::{Failed, HttpError};
 use super::message::{Body, MAX_HEAD_BYTES, MAX_HEADERS};
 use super::multiplexed::Multiplexed;
+use super::tasks::Tasks;
+use super::upload::Upload;
 use crate::dial::{DialError, Dialer};
 use crate::stream::Stream;
 
@@ -38,14 +41,21 @@ pub(super) enum Wire {
 }
 
 pub(super) enum Connection {
-    Http1(SendRequest<Body>),
+    Http1(SendRequest<Body>, Tasks),
     Http2(Multiplexed),
 }
 
 impl Connection {
+    fn tasks(&self) -> &Tasks {
+        match self {
+            Self::Http1(_, tasks) => tasks,
+            Self::Http2(connection) => &connection.tasks,
+        }
+    }
+
     fn is_closed(&self) -> bool {
         match self {
-            Self::Http1(sender) => sender.is_closed(),
+            Self::Http1(sender, _) => sender.is_closed(),
             Self::Http2(connection) => connection.is_closed(),
         }
     }
@@ -53,7 +63,7 @@ impl Connection {
     /// An HTTP/1.1 connection is kept as soon as it has answered, and is ready once that answer's body has passed.
     fn is_ready(&self) -> bool {
         match self {
-            Self::Http1(sender) => sender.is_ready(),
+            Self::Http1(sender, tasks) => sender.is_ready() && !tasks.have_ended(),
             Self::Http2(connection) => !connection.is_closed(),
         }
     }
@@ -118,15 +128,16 @@ impl Pool {
         self: &Arc<Self>,
         wire: Wire,
         connection: Connection,
-        request: Request<Body>,
+        mut request: Request<Body>,
     ) -> Result<Response<Body>, Failed> {
-        match connection {
-            Connection::Http1(mut sender) => {
+        let upload = Upload::watch(&mut request, connection.tasks());
+        let mut response = match connection {
+            Connection::Http1(mut sender, tasks) => {
                 let response = sender.try_send_request(request).await?;
                 if wire != Wire::Upgrade {
-                    self.keep(wire, Connection::Http1(sender));
+                    self.keep(wire, Connection::Http1(sender, tasks));
                 }
-                Ok(response.map(|body| body.map_err(HttpError::cut_short).boxed_unsync()))
+                response.map(|body| body.map_err(HttpError::cut_short).boxed_unsync())
             }
             Connection::Http2(connection) => {
                 let pool = Arc::downgrade(self);
@@ -135,9 +146,13 @@ impl Pool {
                         pool.keep(wire, Connection::Http2(connection));
                     }
                 };
-                connection.send(request, keep).await
+                connection.send(request, keep).await?
             }
+        };
+        if let Some(upload) = upload {
+            upload.end_with(&mut response);
         }
+        Ok(response)
     }
 
     pub(super) async fn open(&self, wire: Wire) -> Result<Connection, DialError> {
@@ -149,7 +164,7 @@ impl Pool {
         let scheme = if self.is_plain { Scheme::HTTP } else { Scheme::HTTPS };
         let begun = match is_http2 {
             true => Multiplexed::begin(stream, scheme).await.map(Connection::Http2),
-            false => begin_http1(stream).await.map(Connection::Http1),
+            false => begin_http1(stream).await,
         };
         begun.map_err(|error| DialError::Unreachable(io::Error::other(error)))
     }
@@ -179,7 +194,7 @@ async fn secure(dialer: &Dialer) -> Result<(Stream, Vec<u8>), DialError> {
     Ok((Box::new(stream), agreed))
 }
 
-async fn begin_http1(stream: Stream) -> hyper::Result<SendRequest<Body>> {
+async fn begin_http1(stream: Stream) -> hyper::Result<Connection> {
     let (sender, driver) = Builder::new()
         .max_buf_size(MAX_HEAD_BYTES)
         .max_headers(MAX_HEADERS)
@@ -191,8 +206,9 @@ async fn begin_http1(stream: Stream) -> hyper::Result<SendRequest<Body>> {
         .ignore_invalid_headers_in_responses(true)
         .handshake(TokioIo::new(stream))
         .await?;
-    tokio::spawn(driver.with_upgrades());
-    Ok(sender)
+    let tasks = Tasks::default();
+    tasks.execute(driver.with_upgrades());
+    Ok(Connection::Http1(sender, tasks))
 }
 
 async fn close_idle(pool: Weak<Pool>) {

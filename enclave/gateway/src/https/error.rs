@@ -51,6 +51,11 @@ impl HttpError {
         Self::bad_gateway(Fate::Unanswered, Check::UpstreamFailed, cause)
     }
 
+    pub(super) fn invalid(cause: &str) -> Self {
+        let message = format!("the request is not valid HTTP: {cause}");
+        Self { status: StatusCode::BAD_REQUEST, ..Self::forbidden(Check::RequestSyntax, message) }
+    }
+
     pub(super) fn head_too_large() -> Self {
         let status = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
         Self { status, ..Self::forbidden(Check::RequestHead, head_limits()) }
@@ -96,10 +101,13 @@ impl HttpError {
         let message = self.told();
         let Self { status, fate, check, .. } = self;
         let body = serde_json::json!({ "check": check, "message": message, "sent": fate != Fate::Refused });
-        let mut response = Response::new(whole(format!("{body}\n").into()));
+        let body = format!("{body}\n");
+        let length = body.len();
+        let mut response = Response::new(whole(body.into()));
         *response.status_mut() = status;
         let headers = response.headers_mut();
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(header::CONTENT_LENGTH, length.into());
         headers.insert(CHECK_HEADER, HeaderValue::from_static(check.name()));
         response
     }

@@ -102,7 +102,7 @@ fn from_http2(headers: &mut HeaderMap, body: &Body) {
         let joined = crumbs.join(&b"; "[..]).try_into().expect("it is made of headers' own bytes");
         headers.insert(header::COOKIE, joined);
     }
-    // The only length that is passed on is the one that the parser holds the body to.
+    // The only length that is passed on is the one that the gateway holds the body to.
     let stated = headers.remove(header::CONTENT_LENGTH);
     match (body.is_end_stream(), body.size_hint().exact()) {
         (true, _) => headers.extend(stated.map(|_| (header::CONTENT_LENGTH, 0.into()))),

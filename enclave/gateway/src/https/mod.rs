@@ -29,6 +29,7 @@ mod tasks;
 mod testing;
 mod token;
 mod tool_body;
+mod upload;
 mod websocket;
 
 use std::sync::{Arc, OnceLock};
@@ -115,7 +116,7 @@ impl HttpsProxy {
             return refusal.into();
         };
         let (subject, is_grpc) = (self.subject(&request), grpc::is_call(request.method(), request.headers()));
-        let request = request.map(|body| tool_body::take(body, &requester, dispose));
+        let request = tool_body::take(request, &requester, dispose);
         let exchange = Arc::new(Exchange { requester, subject, is_grpc, may_write: OnceLock::new() });
         let answered = exchange.requester.until_over(self.forward(request, &exchange, jar)).await;
         let answered = answered.unwrap_or_else(|| Err(exchange.outlived_its_call()));

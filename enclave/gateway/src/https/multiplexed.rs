@@ -30,7 +30,7 @@ const CONNECTION_WINDOW: u32 = 4 << 20;
 pub(super) struct Multiplexed {
     sender: SendRequest<Body>,
     scheme: Scheme,
-    tasks: Tasks,
+    pub(super) tasks: Tasks,
     _closes_when_dropped: DropGuard,
 }
 

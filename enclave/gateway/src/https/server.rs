@@ -14,7 +14,7 @@ use hyper::body::{Body as _, Incoming};
 use hyper::rt::Executor;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioIo, TokioTimer};
 use strongroom_protocol::Check;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::sync::OwnedSemaphorePermit;
@@ -25,7 +25,7 @@ use super::error::HttpError;
 use super::message::{Body, HeadSize, MAX_HEAD_BYTES, MAX_HEADER_LIST_BYTES, MAX_HEADERS, head_limits};
 use super::request_line::{OpenBodies, READ_BYTES};
 use super::tasks::Tasks;
-use super::{HttpsProxy, hpack};
+use super::{HttpsProxy, hpack, tool_body};
 use crate::account::{MAX_HTTP2_CONNECTIONS, MAX_HTTP2_STREAMS, Tenant};
 use crate::authority::{self, Authority};
 use crate::stream::Stream;
@@ -36,6 +36,11 @@ const DRAINING_TIME: Duration = Duration::from_secs(10);
 const STREAMS_PER_CONNECTION: u32 = 100;
 /// How much of one request's body may wait in the gateway.
 const STREAM_WINDOW: u32 = 128 << 10;
+
+/// curl 7 does not notice that a stream is over, if its own last frame ended it, until something else arrives.
+const PING_INTERVAL: Duration = Duration::from_secs(1);
+/// A tool need not read a connection that it is not using.
+const PING_PATIENCE: Duration = Duration::from_secs(365 * 24 * 3600);
 
 pub(super) struct Acceptors {
     http2_first: TlsAcceptor,
@@ -149,6 +154,9 @@ impl Server {
             // So that a request that waits, as for approval, holds up no other.
             .initial_connection_window_size(STREAMS_PER_CONNECTION * STREAM_WINDOW)
             .max_send_buf_size(STREAM_WINDOW as usize)
+            .timer(TokioTimer::new())
+            .keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_PATIENCE)
             .max_header_list_size(MAX_HEADER_LIST_BYTES)
             .auto_date_header(false);
         let service = service_fn(|request| self.begin_stream(request, &tasks).map(Ok::<_, Infallible>));
@@ -164,11 +172,11 @@ impl Server {
     /// A request that passes a limit is dropped at once, before its task has a turn.
     fn begin_stream(
         self: &Arc<Self>,
-        request: Request<Incoming>,
+        mut request: Request<Incoming>,
         tasks: &Tasks,
     ) -> impl Future<Output = Response<Body>> + use<> {
         let is_head = request.method() == Method::HEAD;
-        let admitted = match self.admit(&request) {
+        let admitted = match self.admit(&mut request) {
             Ok(place) => Ok(Box::pin(self.clone().answer_stream(request, place.into(), tasks.clone()))),
             Err(refusal) => Err(self.proxy.refuse(&request, &self.tenant, refusal)),
         };
@@ -182,10 +190,11 @@ impl Server {
         }
     }
 
-    fn admit(&self, request: &Request<Incoming>) -> Result<OwnedSemaphorePermit, HttpError> {
+    fn admit(&self, request: &mut Request<Incoming>) -> Result<OwnedSemaphorePermit, HttpError> {
         if HeadSize::of(request.headers()).is_too_large() {
             return Err(HttpError::head_too_large());
         }
+        tool_body::restore_length(request.headers_mut())?;
         self.tenant.http2_streams.clone().try_acquire_owned().map_err(|_| {
             let message = format!("a sandbox may have {MAX_HTTP2_STREAMS} HTTP/2 requests under way; wait for some");
             HttpError::forbidden(Check::SandboxConnections, message)

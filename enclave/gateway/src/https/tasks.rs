@@ -1,4 +1,4 @@
-//! The tasks of one HTTP/2 connection, which hyper starts, and which must end with it.
+//! The tasks of one connection, which must end with it.
 
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -9,6 +9,10 @@ impl Tasks {
     /// Dropping it ends all the tasks.
     pub(super) fn guard(&self) -> DropGuard {
         self.0.clone().drop_guard()
+    }
+
+    pub(super) fn end(&self) {
+        self.0.cancel();
     }
 
     pub(super) fn have_ended(&self) -> bool {

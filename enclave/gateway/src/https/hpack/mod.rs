@@ -22,6 +22,10 @@ use super::message::{HeadSize, MAX_HEAD_BYTES, head_limits};
 use super::request_line::escape_target;
 use decoder::{Damaged, Decoder, write_plain};
 
+/// `content-length` gets this name. curl ends a body early once it sees an error's status, and the parser would then
+/// reset the stream before the rest of the error has passed. The gateway holds the body to its length instead.
+pub(super) const STATED_LENGTH: &str = "strongroom-length";
+
 const PREFACE_BYTES: usize = 24;
 const FRAME_HEAD_BYTES: usize = 9;
 /// HTTP/2's default, which the gateway's settings leave as it is.
@@ -149,6 +153,7 @@ impl<R: AsyncRead + Unpin, D: Fn(Check, &str)> Reader<R, D> {
             if size.is_too_large() {
                 continue;
             }
+            let name = if name == "content-length" { STATED_LENGTH.into() } else { name };
             let value = if name == ":path" { escape_target(&value).into() } else { value };
             flaw = flaw.or_else(|| flaw_of(&name, &value));
             // What is counted here must be counted again after parsing, or a head that was cut off could pass.
