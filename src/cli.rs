@@ -172,6 +172,8 @@ fn start_logging(command: &Command, global: &Global) {
         .with(
             Targets::new()
                 .with_default(LevelFilter::TRACE)
+                // Below this it logs each frame, and an upstream chooses a GOAWAY's text.
+                .with_target("h2", LevelFilter::WARN)
                 .with_target("rmcp", global.log.unwrap_or(LevelFilter::ERROR)),
         )
         .init();

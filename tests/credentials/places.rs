@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use strongroom_test_support::api::{self, Api, Seen};
-use strongroom_test_support::{Pending, Project, Tap, contains, wait_until};
+use strongroom_test_support::{Mischief, Pending, Project, Tap, contains, wait_until};
 
 use crate::lab::{Lab, activity, shell};
 
@@ -136,6 +136,35 @@ fn no_kind_of_credential_shows_anywhere_and_revoking_it_ends_its_use() {
     lab.project.run(&["revoke", "secret", "app"]).succeeded();
     call.finish().failed(3, "revoked");
     lab.run("sh", &script).failed(3, "revoked");
+}
+
+#[test]
+fn a_held_body_is_broken_off_when_its_secret_is_revoked() {
+    const BYTES: usize = 16_000_000;
+    let api = Api::start(&["form.test"]);
+    let tap = Tap::before(api.address);
+    let auth = "auth = { type = 'form', name = 'token', secret = 'app' }";
+    let upstream =
+        format!("url = 'https://form.test', dial = '{}', ca = 'ca.pem', allow = ['* /**'], {auth}", tap.address);
+    let manifest = format!("secrets.app.from = 'env:APP'\nupstreams.form = {{ {upstream} }}\n");
+    let project = Project::new(&(manifest + &shell("sh", "uses = ['form']"))).env("APP", APP);
+    project.write("ca.pem", &api.ca);
+    let lab = Lab::start(project);
+    let script =
+        format!("(printf a=; head -c {BYTES} /dev/zero | tr '\\0' a) | curl -sS --data-binary @- https://form.test/");
+    tap.stall_after(100_000);
+    let input = json!({ "script": hex::encode_upper(&script) }).to_string();
+    let call = Pending::start(&mut lab.project.command(&["call", "sh", "--json", "--input", &input]));
+    wait_until("the upload stalls", || tap.mischief() == Mischief::Stall);
+    lab.project.run(&["revoke", "secret", "app"]).succeeded();
+    call.finish().failed(3, "revoked");
+    tap.set(Mischief::None);
+    wait_until("the upload is over", || tap.open_connections() == 0);
+    assert!(api.seen("").is_empty());
+
+    lab.project.run(&["revoke", "secret", "app", "--undo"]).succeeded();
+    wait_until("the same upload passes", || lab.run("sh", &script).code == Some(0));
+    assert!(api.seen("")[0].body.len() > BYTES);
 }
 
 #[test]

@@ -33,7 +33,7 @@ fn lab(has_session: bool) -> Option<Lab> {
         upstream(
             "https://api.test",
             &ports["secure"],
-            &format!("{BEARER}, allow = ['GET /**', 'GET /ws', 'GET /socket/**'], ask = ['GET /asked']"),
+            &format!("{BEARER}, allow = ['GET /**', 'GET /ws', 'GET /socket/*'], ask = ['GET /asked']"),
         ),
         upstream("https://query.test", &ports["secure"], in_query),
         upstream("http://plain.test", &ports["plain"], "allow = ['GET /ws']"),

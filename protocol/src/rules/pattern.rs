@@ -93,10 +93,15 @@ impl Rule {
         self.path.split('/').any(|segment| decode_segment(segment, false).is_err())
     }
 
-    /// Whether it allows a WebSocket, on which a tool can write. A `GET` of a whole tree is written to mean "read only".
-    pub fn opens_sockets(&self) -> bool {
+    /// Whether it allows a WebSocket, on which a tool can write. A `GET` of a whole tree is written to mean "read only",
+    /// unless another rule lets the tool post there.
+    pub fn opens_sockets(&self, beside: &[Self]) -> bool {
         let names_a_part = self.segments.iter().any(|segment| matches!(segment, Segment::Exactly(_)));
-        self.method == "*" || (names_a_part && !self.segments.contains(&Segment::AnyNumber))
+        let posts_there =
+            |other: &Self| other.method == "POST" && other.path == self.path && other.conditions.is_empty();
+        self.method == "*"
+            || (names_a_part && !self.segments.contains(&Segment::AnyNumber))
+            || beside.iter().any(posts_there)
     }
 
     /// By method and path alone.

@@ -1,6 +1,6 @@
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
@@ -25,6 +25,9 @@ pub struct Tap {
 struct Shared {
     seen: Mutex<Vec<u8>>,
     mischief: Mutex<Mischief>,
+    stalls_after: Mutex<Option<usize>>,
+    /// Two for each connection.
+    carriers: AtomicUsize,
     is_closed: AtomicBool,
 }
 
@@ -39,6 +42,7 @@ impl Tap {
                 let Ok(far) = TcpStream::connect(target) else { continue };
                 for (from, to) in [(near.try_clone().unwrap(), far.try_clone().unwrap()), (far, near)] {
                     let shared = shared.clone();
+                    shared.carriers.fetch_add(1, Ordering::Relaxed);
                     thread::spawn(move || shared.carry(from, to));
                 }
             }
@@ -48,6 +52,19 @@ impl Tap {
 
     pub fn seen(&self) -> Vec<u8> {
         self.shared.seen.lock().unwrap().clone()
+    }
+
+    /// Stalls once it has seen this many bytes in all.
+    pub fn stall_after(&self, bytes: usize) {
+        *self.shared.stalls_after.lock().unwrap() = Some(bytes);
+    }
+
+    pub fn open_connections(&self) -> usize {
+        self.shared.carriers.load(Ordering::Relaxed).div_ceil(2)
+    }
+
+    pub fn mischief(&self) -> Mischief {
+        *self.shared.mischief.lock().unwrap()
     }
 
     pub fn set(&self, mischief: Mischief) {
@@ -78,10 +95,15 @@ impl Shared {
                 _ => {}
             }
             self.seen.lock().unwrap().extend(&buffer[..read]);
+            let seen = self.seen.lock().unwrap().len();
+            if self.stalls_after.lock().unwrap().take_if(|bytes| seen >= *bytes).is_some() {
+                *self.mischief.lock().unwrap() = Mischief::Stall;
+            }
             if to.write_all(&buffer[..read]).is_err() {
                 break;
             }
         }
         let _ = (to.shutdown(Shutdown::Both), from.shutdown(Shutdown::Both));
+        self.carriers.fetch_sub(1, Ordering::Relaxed);
     }
 }

@@ -92,6 +92,7 @@ pub struct Approved<R> {
 /// It is on the record, and so may be sent.
 pub struct Recorded<R> {
     request: R,
+    requester: Requester,
     may_write: bool,
     credential: Option<Credential>,
     entry: Entry,
@@ -121,7 +122,7 @@ impl<R: Request> Permitted<R> {
 impl<R: Request> Approved<R> {
     pub async fn record(self) -> Result<Recorded<R>, R::Error> {
         let Self { parsed: Parsed { request, requester }, may_write } = self;
-        let Requester { actor, account, .. } = requester;
+        let Requester { actor, account, .. } = &requester;
         // A request whose secret cannot be sent must not show in the log as one that may have taken effect.
         let credential = Credential::of(&actor.deployment.upstreams[request.upstream()], &actor.keyring)
             .inspect_err(|failure| account.note(Note::Fatal(failure)))?;
@@ -133,7 +134,7 @@ impl<R: Request> Approved<R> {
             may_write,
         };
         let entry = account.record(outgoing).await?;
-        Ok(Recorded { request, may_write, credential, entry })
+        Ok(Recorded { request, requester, may_write, credential, entry })
     }
 }
 
@@ -145,6 +146,10 @@ impl<R> Recorded<R> {
 
     pub(crate) fn may_write(&self) -> bool {
         self.may_write
+    }
+
+    pub(crate) fn requester(&self) -> &Requester {
+        &self.requester
     }
 
     pub(crate) fn request(&self) -> &R {

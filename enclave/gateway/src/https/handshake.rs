@@ -9,7 +9,6 @@ use http::{Method, Response, Version};
 use hyper::upgrade::Upgraded;
 use strongroom_protocol::Check;
 use strongroom_protocol::deployment::Http;
-use strongroom_protocol::rules::Rule;
 
 use super::error::HttpError;
 use super::message::Body;
@@ -48,17 +47,9 @@ pub(super) fn add_upgrade(headers: &mut HeaderMap) {
     headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
 }
 
-/// The rules for a handshake. `GET /**` is written to mean "read only", and a tool can write on a socket.
+/// The rules for a handshake.
 pub(super) fn rules_of(http: &Http) -> Http {
-    Http { allow: http.allow.iter().filter(|rule| opens_sockets(rule)).cloned().collect(), ..http.clone() }
-}
-
-/// Whether the rule is for any method, or names some part of the path.
-fn opens_sockets(rule: &Rule) -> bool {
-    let written = rule.to_string();
-    let mut words = written.split(' ');
-    let (method, path) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
-    method == "*" || path == "/" || path.contains(|character| !matches!(character, '/' | '*'))
+    Http { allow: http.allow.iter().filter(|rule| rule.opens_sockets(&http.allow)).cloned().collect(), ..http.clone() }
 }
 
 /// What an upstream must answer to show that it has understood the request as a WebSocket's.

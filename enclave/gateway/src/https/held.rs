@@ -3,15 +3,19 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::stream::{self, StreamExt};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use strongroom_protocol::Check;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::error::HttpError;
-use super::message::Body;
+use super::message::{Body, streamed, whole};
+use crate::account::{Requester, no_call};
 
 const MAX_HELD_BYTES: usize = 16 << 20;
+/// Less than this takes no time to parse, and fits in the buffers on the way to an upstream.
+const SMALL_BYTES: usize = 64 << 10;
 
 /// Bytes that count against their sandbox until the last copy is dropped.
 struct Counted<T, P> {
@@ -54,4 +58,36 @@ pub(super) async fn read(mut body: Body, memory: &Arc<Semaphore>, purpose: &str)
 /// A changed body, which counts for as long as the one that it was made from would have.
 pub(super) fn in_place_of(held: Bytes, bytes: impl AsRef<[u8]> + Send + 'static) -> Bytes {
     Bytes::from_owner(Counted { bytes, _permit: held })
+}
+
+/// Work on a large body would hold up the other calls that share this thread.
+pub(super) fn work_on<T>(body: &[u8], work: impl FnOnce() -> T) -> T {
+    if body.len() > SMALL_BYTES { tokio::task::block_in_place(work) } else { work() }
+}
+
+/// Lets the body go piece by piece. When its call ends the rest is dropped, however slowly the upstream reads.
+pub(super) fn release(bytes: Bytes, requester: &Requester) -> Body {
+    if bytes.len() <= SMALL_BYTES {
+        return whole(bytes);
+    }
+    let ((pieces, receiver), requester, length) = (mpsc::channel(1), requester.clone(), bytes.len());
+    tokio::spawn(async move {
+        let feeding = async {
+            for piece in bytes.chunks(SMALL_BYTES) {
+                // A slice would keep all of the body in memory.
+                pieces.send(Bytes::copy_from_slice(piece)).await.ok()?;
+            }
+            Some(())
+        };
+        requester.until_over(feeding).await
+    });
+    let rest = stream::try_unfold((receiver, length), |(mut receiver, left)| async move {
+        if left == 0 {
+            return Ok(None);
+        }
+        let piece = receiver.recv().await.ok_or_else(no_call)?;
+        let left = left - piece.len();
+        Ok(Some((piece, (receiver, left))))
+    });
+    streamed(rest.boxed())
 }

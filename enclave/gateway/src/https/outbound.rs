@@ -6,7 +6,7 @@ use strongroom_protocol::rules::{BodyKind, secret_in_path};
 use zeroize::Zeroizing;
 
 use super::error::HttpError;
-use super::message::{Body, whole};
+use super::message::Body;
 use super::request::HttpRequest;
 use super::{held, places};
 use crate::account::Entry;
@@ -23,8 +23,9 @@ pub(super) struct Outbound {
 impl Outbound {
     /// `now` is in seconds since 1970.
     pub(super) fn new(recorded: Recorded<HttpRequest<'_>>, now: u64) -> Result<Self, HttpError> {
+        let requester = recorded.requester().clone();
         let (request, credential, set_status) = recorded.into_parts();
-        let HttpRequest { mut head, mut body, mut held, kind, signing, .. } = request;
+        let HttpRequest { mut head, body, mut held, kind, signing, .. } = request;
         let mut aws_keys = None;
         for part in credential.iter().flat_map(|credential| credential.parts()) {
             match (part, &mut held, kind) {
@@ -32,17 +33,19 @@ impl Outbound {
                 (Part::Query(pair), ..) => add_to_query(&mut head, pair)?,
                 (Part::Path { prefix, rest }, ..) => add_to_path(&mut head, prefix, rest)?,
                 (Part::Form(pair), Some(held), Some(BodyKind::Form)) => {
-                    body = add_to_body(&mut head, held, pair, ["", "&", ""])
+                    add_to_body(&mut head, held, pair, ["", "&", ""])
                 }
                 (Part::Json(member), Some(held), Some(BodyKind::Json)) => {
-                    body = add_to_body(&mut head, held, member, ["{", ",", "}"])
+                    add_to_body(&mut head, held, member, ["{", ",", "}"])
                 }
                 (Part::Aws(keys), ..) => aws_keys = Some(keys),
                 (Part::Form(_) | Part::Json(_) | Part::Certificate(_), ..) => {}
             }
         }
+        let mut body = held.clone().map_or(body, |bytes| held::release(bytes, &requester));
         if let (Some(keys), Some(signing)) = (aws_keys, signing) {
-            body = signing.sign(keys, &mut head, body, &held.unwrap_or_default(), now);
+            let held = held.unwrap_or_default();
+            body = held::work_on(&held, || signing.sign(keys, &mut head, body, &held, now));
         }
         Ok(Self { head, body, set_status })
     }
@@ -62,11 +65,10 @@ fn add_to_path(head: &mut Parts, prefix: &str, rest: &str) -> Result<(), HttpErr
 }
 
 /// The field comes first, so that nothing that the tool left open, such as a `%`, can run into it.
-fn add_to_body(head: &mut Parts, held: &mut Bytes, field: &str, [open, between, close]: [&str; 3]) -> Body {
+fn add_to_body(head: &mut Parts, held: &mut Bytes, field: &str, [open, between, close]: [&str; 3]) {
     let rest = &held[open.len()..];
     let between = if rest == close.as_bytes() { "" } else { between };
     let changed = Zeroizing::new([open.as_bytes(), field.as_bytes(), between.as_bytes(), rest].concat());
     places::set_length(head, changed.len());
     *held = held::in_place_of(std::mem::take(held), changed);
-    whole(held.clone())
 }

@@ -35,15 +35,9 @@ pub(super) fn clear_headers(head: &mut Parts, auth: &[HttpAuth]) {
     }
 }
 
-pub(super) use rules::body_fields as fields;
-
-pub(super) fn check_one_fits(head: &Parts, auth: &[HttpAuth], kind: Option<BodyKind>) -> Result<(), Denied> {
-    rules::check_places(auth, target(head), kind, None)
-}
-
 /// The body without the credentials' fields. JSON is left as `{…}`, with nothing around it.
 pub(super) fn clear_body(body: Bytes, auth: &[HttpAuth], kind: BodyKind) -> Result<Bytes, HttpError> {
-    let names = fields(auth, kind);
+    let names = rules::body_fields(auth, kind);
     let cleared = if kind == BodyKind::Form {
         names.fold(body.to_vec(), |form, name| rules::without_field(&form, name))
     } else {

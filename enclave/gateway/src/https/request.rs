@@ -57,7 +57,8 @@ impl<'a> HttpRequest<'a> {
     }
 
     fn decide<'g>(&self, http: &'g Http) -> Result<Granted<'g>, Denied> {
-        self.show(|request| rules::decide(&self.site.upstream, http, request))
+        let decide = || self.show(|request| rules::decide(&self.site.upstream, http, request));
+        held::work_on(self.held.as_deref().unwrap_or_default(), decide)
     }
 
     /// Reads the whole body, unless that has been done.
@@ -85,9 +86,9 @@ impl<'a> HttpRequest<'a> {
         // An empty form is still a form.
         let is_form = kind == BodyKind::Form && !self.head.method.is_safe();
         self.kind = (!self.body.is_end_stream() || is_form).then_some(kind);
-        if self.kind.is_some() && places::fields(&http.auth, kind).next().is_some() {
+        if self.kind.is_some() && rules::body_fields(&http.auth, kind).next().is_some() {
             let body = self.hold("to add the credential").await?;
-            self.set_body(places::clear_body(body, &http.auth, kind)?);
+            self.set_body(held::work_on(&body, || places::clear_body(body.clone(), &http.auth, kind))?);
         }
         Ok(())
     }
@@ -131,7 +132,7 @@ impl Request for HttpRequest<'_> {
         if let Some(rules) = &socket_rules {
             granted = self.decide(rules).map_err(|_| only_reads(granted.rule))?;
         }
-        places::check_one_fits(&self.head, &http.auth, self.kind)?;
+        rules::check_places(&http.auth, places::target(&self.head), self.kind, None)?;
         self.prepare_signing().await?;
         match &self.held {
             Some(bytes) => overrides::screen_whole(&self.head, bytes).await?,

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use http::{Method, Request, Response};
+use http::{HeaderValue, Method, Request, Response, header};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
 use hyper::rt::Executor;
@@ -21,7 +21,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio_rustls::TlsAcceptor;
 
 use super::cookies::Jar;
-use super::error::HttpError;
+use super::error::{CHECK_HEADER, HttpError};
 use super::message::{Body, HeadSize, MAX_HEAD_BYTES, MAX_HEADER_LIST_BYTES, MAX_HEADERS, head_limits};
 use super::request_line::{OpenBodies, READ_BYTES};
 use super::tasks::Tasks;
@@ -110,12 +110,18 @@ impl Server {
 
     async fn serve_http1(&self, mut stream: BufReader<Stream>) {
         let (open_bodies, opened) = (OpenBodies::default(), Mutex::new(None));
-        let service = service_fn(|request| {
-            let open = open_bodies.clone();
-            self.proxy.answer(request, Box::new(|_| drop(open)), &self.tenant, self.jar.as_ref()).map(|answer| {
-                *opened.lock().expect("no panic holds the socket") = answer.socket;
-                Ok::<_, Infallible>(answer.response)
-            })
+        let service = service_fn(|request: Request<Incoming>| {
+            let (open, opened, has_body) = (open_bodies.clone(), &opened, !request.body().is_end_stream());
+            self.proxy.answer(request, Box::new(|_| drop(open)), &self.tenant, self.jar.as_ref()).map(
+                move |mut answer| {
+                    *opened.lock().expect("no panic holds the socket") = answer.socket;
+                    // A refused body may be left unread, and the client must not send its next request after it.
+                    if has_body && answer.response.headers().contains_key(CHECK_HEADER) {
+                        answer.response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+                    }
+                    Ok::<_, Infallible>(answer.response)
+                },
+            )
         });
         let mut server = http1::Builder::new();
         server.max_buf_size(MAX_HEAD_BYTES).max_headers(MAX_HEADERS).preserve_header_case(true).auto_date_header(false);

@@ -39,6 +39,13 @@ fn a_step_that_fails_is_the_last() {
     assert_eq!(steps(unsendable, READ), ["fatal injection", "denied injection"]);
 }
 
+#[test]
+fn the_refusal_of_a_body_says_that_the_connection_ends() {
+    let ends = |request| Rig::default().exchange(request).0.contains("connection: close");
+    assert!(ends(b"POST /shut HTTP/1.1\r\nHost: api.test\r\nContent-Length: 9\r\n\r\na"));
+    assert!(!ends(b"GET /shut HTTP/1.1\r\nHost: api.test\r\n\r\n") && !ends(PAYMENT));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 96, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 

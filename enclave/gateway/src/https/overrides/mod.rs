@@ -8,6 +8,7 @@ mod tests;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use futures_util::stream::{self, StreamExt};
 use http::request::Parts;
 use http::{HeaderMap, Method, header};
@@ -19,7 +20,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::compressed::{Coding, Inflater, STEP_BYTES};
 use super::error::HttpError;
-use super::message::{Body, streamed, whole};
+use super::message::{Body, streamed};
 use fields::{Form, Json};
 use multipart::Multipart;
 
@@ -77,7 +78,19 @@ pub(super) async fn screen(head: &Parts, body: Body) -> Result<Body, HttpError> 
 
 /// For a body that has been read whole, so that nothing is sent of one that is refused.
 pub(super) async fn screen_whole(head: &Parts, bytes: &Bytes) -> Result<(), HttpError> {
-    screen(head, whole(bytes.clone())).await.map(drop)
+    if bytes.is_empty() {
+        return Ok(());
+    }
+    let bytes = bytes.clone();
+    let starts = stream::iter((0..bytes.len()).step_by(PREVIEW_BYTES));
+    // Other calls get their turn between the pieces.
+    let pieces = starts.then(move |start| {
+        let piece = bytes.slice(start..bytes.len().min(start + PREVIEW_BYTES));
+        tokio::task::yield_now().map(|()| Ok(piece))
+    });
+    let mut screened = screen(head, streamed(pieces.boxed())).await?;
+    while screened.frame().await.transpose()?.is_some() {}
+    Ok(())
 }
 
 /// Servers differ in which `Content-Type` they take and how strictly, so any mention counts.

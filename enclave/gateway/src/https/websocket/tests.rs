@@ -108,10 +108,11 @@ fn a_frame_that_cannot_be_searched_is_refused() {
 }
 
 #[test]
-fn a_get_rule_opens_a_socket_only_if_it_names_a_part_of_the_path() {
+fn a_get_rule_opens_a_socket_only_if_it_names_the_path_or_the_tool_may_post_there() {
     let allow = |rules: &[&str]| Vec::from_iter(rules.iter().map(|rule| rule.parse().unwrap()));
-    let opening = ["GET /ws", "GET /socket/**", "GET /*/ws", "GET /", "* /**"];
-    let http = Http { allow: allow(&[&["GET /**", "GET /*", "GET /*/**"][..], &opening].concat()), ..Http::default() };
+    let opening = ["GET /ws", "GET /socket/*", "GET /*/ws", "GET /", "* /**", "GET /a/**", "POST /a/**"];
+    let http =
+        Http { allow: allow(&[&["GET /**", "GET /*", "GET /api/**"][..], &opening].concat()), ..Http::default() };
     assert_eq!(rules_of(&http).allow, allow(&opening));
 }
 
