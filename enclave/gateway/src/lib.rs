@@ -31,6 +31,8 @@ pub use credential::keyring::{Keyring, LeasedSecret, Secrets};
 pub use credential::steps::{Approved, Parsed, Permit, Permitted, Recorded, Request};
 pub use dial::Uplink;
 pub use gateway::Gateway;
+#[cfg(any(test, fuzzing))]
+pub use https::fuzzing::parsers as fuzz_parsers;
 pub use proxy::Handler;
 pub use routes::Routes;
 pub use scrub::{Masked, Scrubber};

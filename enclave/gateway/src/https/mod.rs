@@ -8,6 +8,8 @@ mod connection;
 mod cookies;
 mod error;
 mod exchange;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 mod grpc;
 mod handshake;
 mod head;
@@ -25,7 +27,7 @@ mod response;
 mod server;
 mod site;
 mod tasks;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod testing;
 mod token;
 mod tool_body;

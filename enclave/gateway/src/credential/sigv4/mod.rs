@@ -37,7 +37,7 @@ pub(crate) fn sha256(bytes: &[u8]) -> String {
 }
 
 impl Keys {
-    pub(super) fn new(id: &[u8], secret: &[u8], session_token: Option<&[u8]>) -> Result<Self, &'static str> {
+    pub(crate) fn new(id: &[u8], secret: &[u8], session_token: Option<&[u8]>) -> Result<Self, &'static str> {
         if id.is_empty() || !id.iter().all(|byte| byte.is_ascii_graphic() && !b"/,".contains(byte)) {
             return Err(
                 "its `key_id` has a space, `/`, `,` or a character that is not ASCII; correct it at its source",

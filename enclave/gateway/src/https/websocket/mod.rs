@@ -14,7 +14,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use super::error::HttpError;
 use super::exchange::Exchange;
 use crate::scrub::Scrubber;
-use frames::Frames;
+pub(super) use frames::Frames;
 
 const READ_BYTES: usize = 16 << 10;
 /// How long a tool has to take the frame that says why its socket ends.
