@@ -25,7 +25,7 @@ const MAX_CONTROL_BYTES: u64 = 125;
 const CLOSE_CODE_BYTES: usize = 2;
 const POLICY_VIOLATION: u16 = 1008;
 
-pub(in crate::https) struct Frames {
+pub(crate) struct Frames {
     scrubber: Scrubber,
     state: State,
     message: Option<Message>,
@@ -69,7 +69,7 @@ fn length_in(head: &[u8]) -> Option<u64> {
 }
 
 impl Frames {
-    pub(in crate::https) fn new(scrubber: Scrubber) -> Self {
+    pub(crate) fn new(scrubber: Scrubber) -> Self {
         Self { scrubber, state: State::Head(Vec::new()), message: None }
     }
 
@@ -79,7 +79,7 @@ impl Frames {
     }
 
     /// Adds to `passed` what the tool can have now. After an error, that is whole frames.
-    pub(in crate::https) fn push(
+    pub(crate) fn push(
         &mut self,
         mut chunk: &[u8],
         passed: &mut Vec<u8>,
