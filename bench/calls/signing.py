@@ -29,6 +29,13 @@ is_signed = sys.argv[1] == "chunks"
 line = b";chunk-signature=" + b"0" * 64 + b"\\r\\n"
 piece = b"10000" + line + chunk + b"\\r\\n" if is_signed else chunk
 sys.stdout.buffer.writelines([piece] * 16384 + [b"0" + line + b"\\r\\n"] * is_signed)"""
+SIGN = """import sys
+from botocore import auth, awsrequest, credentials
+key_id, key, path, payload = sys.argv[1:]
+request = awsrequest.AWSRequest("PUT", "https://s3.test/" + path, {"x-amz-content-sha256": payload})
+auth.SigV4Auth(credentials.Credentials(key_id, key), "s3", "us-east-1").add_auth(request)
+for name, value in request.headers.items():
+    print(f"-H{name}: {value}")"""
 
 
 def job(output: "partial[str] | partial[bytes]", skipped: int = 0) -> Job:
@@ -63,10 +70,15 @@ def minio() -> Iterator[tuple[int, Path]]:
                 server.terminate()
 
 
-def upload(form: str, payload: str, *options: str) -> list[str]:
+def signature(path: str, payload: str) -> list[str]:
+    """curl's options for a PUT that botocore has signed."""
+    return run([f"{TOOLS}/boto3/bin/python", "-c", SIGN, KEY_ID, KEY, path, payload]).decode().splitlines()
+
+
+def upload(form: str, *options: str) -> list[str]:
     length = CHUNK * CHUNKS
     sent = length if form == "whole" else length + (len("10000;chunk-signature=") + 68) * CHUNKS + 86
-    headers = [f"x-amz-content-sha256: {payload}", f"Content-Length: {sent}", "Transfer-Encoding:", "Expect:"]
+    headers = [f"Content-Length: {sent}", "Transfer-Encoding:", "Expect:"]
     headers += [f"x-amz-decoded-content-length: {length}"] * (form == "chunks")
     curl = [*CURL, "--http1.1", "-T", "-", *(f"-H{header}" for header in headers), *options]
     return ["/bin/sh", "-c", f'/usr/bin/python3 -c "$0" {form} | "$@"', FEED, *curl, "https://s3.test/bench/large"]
@@ -98,10 +110,10 @@ def signed_upload() -> Iterator[Row]:
     }
     with minio() as (port, ca):
         directly = ["--cacert", str(ca), "--connect-to", f"::127.0.0.1:{port}", "--noproxy", "*"]
-        directly += ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"{KEY_ID}:{KEY}"]
-        run([*CURL, *directly, "-XPUT", "-Hx-amz-content-sha256: UNSIGNED-PAYLOAD", "https://s3.test/bench"])
-        direct = upload("whole", digest.hexdigest(), *directly)
-        lines = [tool(form, upload(form, payload, "-H", STAND_IN), "s3") for form, (_, payload) in works.items()]
+        run([*CURL, *directly, "-XPUT", *signature("bench", hashlib.sha256().hexdigest()), "https://s3.test/bench"])
+        direct = upload("whole", *directly, *signature("bench/large", digest.hexdigest()))
+        stand_ins = {form: [f"-H{STAND_IN}", f"-Hx-amz-content-sha256: {work[1]}"] for form, work in works.items()}
+        lines = [tool(form, upload(form, *options), "s3") for form, options in stand_ins.items()]
         with bridge("\n".join([SECRETS, *lines, upstream("s3", "s3.test", port, ca, SIGV4)])) as agent:
             *figures, peer = in_turns(*(job(partial(agent.call, form)) for form in works), job(partial(run, direct)))
             peer.mib = peak_mib(direct)
