@@ -58,7 +58,9 @@ pub(crate) fn run(args: Args, global: &Global) -> CommandResult {
     }
     let is_database = database::is_scheme(parsed.scheme());
     if !is_database && !matches!(parsed.scheme(), "https" | "http") {
-        return Ok(args.denied(Check::Scheme, "the gateway passes only HTTP and logins to databases"));
+        return Ok(
+            args.denied(Check::Scheme, "the gateway has no such scheme; for a WebSocket, write https:// or http://")
+        );
     }
     let origin = match origin_of(&parsed) {
         Ok(origin) => origin,

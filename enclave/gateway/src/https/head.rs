@@ -86,6 +86,7 @@ pub(super) fn rewrite(head: &mut Parts, body: &Body, site: &Site, scrubber: &Scr
     }
     if !scrubber.is_idle() {
         head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        grpc::ask_for_plain_messages(&mut head.headers);
     }
     if is_socket {
         handshake::add_upgrade(&mut head.headers);

@@ -42,7 +42,8 @@ pub(super) async fn read(mut body: Body, memory: &Arc<Semaphore>, purpose: &str)
     };
     let expected = body.size_hint().exact().unwrap_or(MAX_HELD_BYTES as u64);
     let expected = usize::try_from(expected).ok().filter(|bytes| *bytes <= MAX_HELD_BYTES).ok_or_else(too_large)?;
-    let mut permit = reserve(memory, expected).await;
+    // The limits on connections and streams bound the small ones, which so never wait behind a slow upload.
+    let mut permit = reserve(memory, if expected > SMALL_BYTES { expected } else { 0 }).await;
     let mut bytes = Vec::new();
     while let Some(frame) = body.frame().await {
         let data = frame?.into_data().unwrap_or_default();

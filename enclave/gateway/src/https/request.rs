@@ -107,7 +107,7 @@ impl<'a> HttpRequest<'a> {
 }
 
 fn only_reads(rule: &Rule) -> HttpError {
-    let remedy = "add a rule that names the socket's path, such as \"GET /ws\"";
+    let remedy = "add a rule that names the socket's path, such as \"GET /ws\", or meet that rule's conditions";
     HttpError::forbidden(Check::Allow, format!("\"{rule}\" only reads, and a tool can write on a WebSocket; {remedy}"))
 }
 
@@ -130,7 +130,10 @@ impl Request for HttpRequest<'_> {
         }
         let mut granted = self.decide(http)?;
         if let Some(rules) = &socket_rules {
-            granted = self.decide(rules).map_err(|_| only_reads(granted.rule))?;
+            granted = self.decide(rules).map_err(|denied| match denied {
+                Denied::NoRule { .. } => only_reads(granted.rule),
+                other => other.into(),
+            })?;
         }
         rules::check_places(&http.auth, places::target(&self.head), self.kind, None)?;
         self.prepare_signing().await?;

@@ -1,7 +1,8 @@
 //! Scrubs an upstream's response on its way to the tool.
 
 use std::future::ready;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::task::Poll;
 
 use bytes::Bytes;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
@@ -10,6 +11,7 @@ use http::{Response, StatusCode};
 use http_body_util::{BodyExt, BodyStream, StreamBody};
 use hyper::body::{Body as _, Frame};
 use strongroom_protocol::Check;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::compressed::{self, Coding, Screened};
 use super::cookies::Jar;
@@ -64,7 +66,8 @@ pub(super) async fn cleanse(
     head.headers.remove(header::TRANSFER_ENCODING);
     let mut response = Response::new(body);
     *response.status_mut() = head.status;
-    *response.headers_mut() = scrub_headers(head.headers, exchange.is_grpc, &scrubber, requester);
+    let has_metadata = exchange.is_grpc || grpc::has_status(&head.headers);
+    *response.headers_mut() = scrub_headers(head.headers, has_metadata, &scrubber, requester);
     Ok(response)
 }
 
@@ -134,6 +137,7 @@ async fn scrub_body(
             Ok(grpc::mask(chunks, &head.headers, scrubber.clone(), move |masked| requester.record_masked(masked)))
         }
         _ if is_grpc => Err(unreadable("gRPC inside another encoding")),
+        _ if grpc::has_compressed_messages(&head.headers) => Err(unreadable("made of compressed messages")),
         (None, None) => Ok(mask(chunks)),
         (None, Some(part)) => Ok(range::trim(mask(chunks), part)),
         (Some(_), Some(_)) => Err(unreadable("a part of a compressed file")),
@@ -166,8 +170,28 @@ fn mask(chunks: Chunks, scrubber: Scrubber, requester: Requester) -> Chunks {
     masked.boxed()
 }
 
+/// A tool that has stopped reading polls nothing, and the upstream's connection must close all the same.
+fn dropped_with_its_call(chunks: Chunks, requester: Requester) -> Chunks {
+    let open = Arc::new(Mutex::new(Some(chunks)));
+    let watched = Arc::downgrade(&open);
+    let watcher = AbortOnDropHandle::new(tokio::spawn(async move {
+        requester.account.closed().await;
+        watched.upgrade().inspect(|open| drop(open.lock().expect("no panic holds the body").take()));
+    }));
+    let polled = stream::poll_fn(move |context| {
+        let _ends_with_the_body = &watcher;
+        match &mut *open.lock().expect("no panic holds the body") {
+            Some(chunks) => chunks.poll_next_unpin(context),
+            // Whoever polls is also waiting for the call's end, and reports that.
+            None => Poll::Pending,
+        }
+    });
+    polled.boxed()
+}
+
 /// A body that breaks off, or outlives its call, ends in an error, so that the tool cannot take it for whole.
 fn while_its_call_lasts(chunks: Chunks, exchange: Arc<Exchange>) -> Chunks {
+    let chunks = dropped_with_its_call(chunks, exchange.requester.clone());
     let passed = stream::try_unfold((chunks, exchange), |(mut chunks, exchange)| async move {
         let next = exchange.requester.until_over(chunks.try_next()).await;
         match next.unwrap_or_else(|| Err(exchange.outlived_its_call())) {

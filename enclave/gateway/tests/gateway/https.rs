@@ -46,6 +46,16 @@ fn the_refusal_of_a_body_says_that_the_connection_ends() {
     assert!(!ends(b"GET /shut HTTP/1.1\r\nHost: api.test\r\n\r\n") && !ends(PAYMENT));
 }
 
+#[test]
+fn compressed_messages_do_not_pass_for_ordinary_http() {
+    let get = |path| {
+        let headers = "Host: api.test\r\nContent-Type: application/grpc-web\r\nGrpc-Accept-Encoding: gzip";
+        Rig::default().exchange(format!("GET {path} HTTP/1.1\r\n{headers}\r\n\r\n").as_bytes())
+    };
+    assert!(get("/open/a").0.contains("grpc-encoding: identity"));
+    assert_eq!(get("/open/packed").1.last().unwrap(), "denied response_encoding");
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 96, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 

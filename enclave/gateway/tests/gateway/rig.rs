@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, pending};
-use http::{Request, Response};
+use http::{HeaderValue, Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
@@ -109,7 +109,12 @@ async fn upstream(stream: tokio::io::DuplexStream, acceptor: TlsAcceptor, steps:
         let credentials = Vec::from_iter(values.map(|value| String::from_utf8_lossy(value.as_bytes()))).join(",");
         steps.lock().unwrap().push(format!("sent {} {} {credentials}", head.method, head.uri));
         let _ = body.collect().await;
-        Ok::<_, Infallible>(Response::new(Full::new(Bytes::from(credentials))))
+        let mut response = Response::new(Full::new(Bytes::from(credentials)));
+        let imposed = (head.uri == "/open/packed").then(|| HeaderValue::from_static("gzip"));
+        if let Some(coding) = imposed.or_else(|| head.headers.get("grpc-accept-encoding").cloned()) {
+            response.headers_mut().insert("grpc-encoding", coding);
+        }
+        Ok::<_, Infallible>(response)
     };
     let Ok(stream) = acceptor.accept(stream).await else { return };
     let service = hyper::service::service_fn(answer);

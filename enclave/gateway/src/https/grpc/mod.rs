@@ -48,6 +48,25 @@ pub(super) fn prepare_request(headers: &mut HeaderMap, scrubber: &Scrubber) {
     }
 }
 
+/// gRPC-Web and Connect compress each message as gRPC does, inside what is ordinary HTTP to the gateway.
+pub(super) fn ask_for_plain_messages(headers: &mut HeaderMap) {
+    for name in ["grpc-accept-encoding", "connect-accept-encoding"] {
+        if headers.contains_key(name) {
+            headers.insert(name, HeaderValue::from_static("identity"));
+        }
+    }
+}
+
+pub(super) fn has_compressed_messages(response: &HeaderMap) -> bool {
+    let mut codings = ["grpc-encoding", "connect-content-encoding"].into_iter().flat_map(|name| response.get_all(name));
+    codings.any(|coding| coding != "identity")
+}
+
+/// Whatever the request called itself.
+pub(super) fn has_status(response: &HeaderMap) -> bool {
+    response.contains_key(STATUS) || response.contains_key(MESSAGE)
+}
+
 pub(super) fn announce_trailers(headers: &mut HeaderMap) {
     headers.insert(header::TRAILER, HeaderValue::from_static(TRAILERS));
 }
