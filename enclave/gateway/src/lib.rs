@@ -11,6 +11,7 @@ mod credential;
 mod database_proxy;
 mod databases;
 mod dial;
+mod encoding;
 mod gateway;
 mod https;
 mod mysql;

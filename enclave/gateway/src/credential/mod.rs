@@ -3,7 +3,6 @@
 //! Nothing outside this folder can read a secret's value, except from a recorded request or by `reveal`.
 
 mod certificate;
-mod encoding;
 mod header;
 pub(crate) mod keyring;
 pub(crate) mod sigv4;
@@ -20,8 +19,9 @@ use strongroom_protocol::{Check, Failure, Secret};
 use zeroize::Zeroizing;
 
 use certificate::Certificate;
-use encoding::{RESERVED, RESERVED_IN_PATH};
 use keyring::{Keyring, LeasedSecret};
+
+use crate::encoding::{RESERVED, RESERVED_IN_PATH};
 
 /// An upstream's secrets, ready to be sent.
 pub struct Credential {

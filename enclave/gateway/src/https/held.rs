@@ -53,12 +53,12 @@ pub(super) async fn read(mut body: Body, memory: &Arc<Semaphore>, purpose: &str)
         bytes.extend_from_slice(&data);
     }
     drop(permit.split(expected - bytes.len()));
-    Ok(Bytes::from_owner(Counted { bytes, _permit: permit }))
+    Ok(counted(bytes, permit))
 }
 
-/// A changed body, which counts for as long as the one that it was made from would have.
-pub(super) fn in_place_of(held: Bytes, bytes: impl AsRef<[u8]> + Send + 'static) -> Bytes {
-    Bytes::from_owner(Counted { bytes, _permit: held })
+/// Keeps the permit until the last copy of the bytes is dropped. For a changed body, that is the one that it was made from.
+pub(super) fn counted(bytes: impl AsRef<[u8]> + Send + 'static, permit: impl Send + 'static) -> Bytes {
+    Bytes::from_owner(Counted { bytes, _permit: permit })
 }
 
 /// Work on a large body would hold up the other calls that share this thread.

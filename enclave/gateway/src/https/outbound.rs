@@ -70,5 +70,5 @@ fn add_to_body(head: &mut Parts, held: &mut Bytes, field: &str, [open, between, 
     let between = if rest == close.as_bytes() { "" } else { between };
     let changed = Zeroizing::new([open.as_bytes(), field.as_bytes(), between.as_bytes(), rest].concat());
     places::set_length(head, changed.len());
-    *held = held::in_place_of(std::mem::take(held), changed);
+    *held = held::counted(changed, std::mem::take(held));
 }

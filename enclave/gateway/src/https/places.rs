@@ -46,7 +46,7 @@ pub(super) fn clear_body(body: Bytes, auth: &[HttpAuth], kind: BodyKind) -> Resu
         let written = members.into_iter().map(|(key, value)| format!("{}:{value}", serde_json::Value::from(key)));
         format!("{{{}}}", Vec::from_iter(written).join(",")).into_bytes()
     };
-    Ok(held::in_place_of(body, cleared))
+    Ok(held::counted(cleared, body))
 }
 
 pub(super) fn set_length(head: &mut Parts, length: usize) {

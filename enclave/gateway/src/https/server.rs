@@ -25,7 +25,7 @@ use super::error::{CHECK_HEADER, HttpError};
 use super::message::{Body, HeadSize, MAX_HEAD_BYTES, MAX_HEADER_LIST_BYTES, MAX_HEADERS, head_limits};
 use super::request_line::{OpenBodies, READ_BYTES};
 use super::tasks::Tasks;
-use super::{HttpsProxy, hpack, tool_body};
+use super::{HttpsProxy, held, hpack, tool_body};
 use crate::account::{MAX_HTTP2_CONNECTIONS, MAX_HTTP2_STREAMS, Tenant};
 use crate::authority::{self, Authority};
 use crate::stream::Stream;
@@ -221,7 +221,7 @@ impl Server {
             }
         };
         let answer = self.proxy.answer(request, Box::new(dispose), &self.tenant, self.jar.as_ref()).await;
-        let counted = move |bytes: Bytes| Bytes::from_owner(Counted { bytes, _place: place.clone() });
+        let counted = move |bytes: Bytes| held::counted(bytes, place.clone());
         answer.response.map(|body| body.map_frame(move |frame| frame.map_data(&counted)).boxed_unsync())
     }
 }
@@ -229,15 +229,4 @@ impl Server {
 /// Dropping a body unread would reset its stream, and some clients then throw the answer away.
 async fn drain(mut body: Incoming) {
     let _ = tokio::time::timeout(DRAINING_TIME, async { while let Some(Ok(_)) = body.frame().await {} }).await;
-}
-
-struct Counted {
-    bytes: Bytes,
-    _place: Arc<OwnedSemaphorePermit>,
-}
-
-impl AsRef<[u8]> for Counted {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
 }

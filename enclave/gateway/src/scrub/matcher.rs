@@ -5,16 +5,16 @@ use std::ops::Range;
 use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind, packed};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use zeroize::Zeroizing;
+
+use crate::encoding::{RESERVED, RESERVED_IN_PATH};
 
 /// A shorter encoding would match ordinary text by chance.
 const MIN_ENCODED_BYTES: usize = 6;
 /// For the X of `Token X`, and for the X of `id:X` or `key=X`, which is less sure to be the secret part.
 const MIN_BYTES_AFTER_SCHEME: usize = 8;
 const MIN_BYTES_AFTER_LABEL: usize = 12;
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-const RESERVED_BUT_COLON: &AsciiSet = &RESERVED.remove(b':');
 
 /// Every program that uses the secret shares its matcher.
 pub(crate) struct Matcher {
@@ -101,8 +101,7 @@ fn spellings(secret: &[u8]) -> Vec<Vec<u8>> {
         hex::encode_upper(secret),
         percent_encode(secret, NON_ALPHANUMERIC).to_string(),
         percent_encode(secret, RESERVED).to_string(),
-        // As the gateway itself puts it in a path.
-        percent_encode(secret, RESERVED_BUT_COLON).to_string(),
+        percent_encode(secret, RESERVED_IN_PATH).to_string(),
         percent_encode(secret, RESERVED)
             .map(|part| if part.starts_with('%') { part.to_lowercase() } else { part.into() })
             .collect(),

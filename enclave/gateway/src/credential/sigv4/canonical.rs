@@ -4,7 +4,7 @@ use http::{HeaderMap, HeaderName};
 use percent_encoding::{AsciiSet, percent_decode, percent_encode};
 use zeroize::Zeroizing;
 
-use crate::credential::encoding::RESERVED;
+use crate::encoding::RESERVED;
 
 const RESERVED_BUT_SLASH: &AsciiSet = &RESERVED.remove(b'/');
 

@@ -5,7 +5,7 @@ use percent_encoding::percent_encode;
 use strongroom_protocol::deployment::Origin;
 
 use super::{ALGORITHM, Canonical, Keys, Scope, sha256};
-use crate::credential::encoding::RESERVED;
+use crate::encoding::RESERVED;
 
 pub(crate) struct RdsLogin {
     keys: Keys,
