@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Map, Value};
 use strongroom_protocol::deployment::{EnvValue, Kind, Limits, Program, Root};
+use strongroom_protocol::listing::Offer;
 use strongroom_protocol::{Digest, Failure};
 
 const STEP_LIMITS: Limits = Limits {
@@ -22,19 +22,16 @@ pub trait Sandboxes {
     fn run(&self, program: &Program) -> Result<(Vec<u8>, String), Failure>;
 
     /// Starts an MCP server and asks for its tools.
-    fn list_tools(&self, program: &Program) -> Result<Vec<Map<String, Value>>, Failure>;
+    fn list_tools(&self, program: &Program) -> Result<Offer, Failure>;
 }
 
 /// A step of the build, with `packages` at `/packages`.
 pub(crate) fn step(root: Root, packages: Option<Digest>, argv: &[&str]) -> Program {
     Program {
-        kind: Kind::Command { argv: argv.iter().map(|argument| argument.to_string()).collect() },
-        root,
         mounts: packages.map(|archive| (crate::packages::installed::MOUNT.into(), archive)).into_iter().collect(),
-        uses: Default::default(),
         // Python would otherwise order the sets in its bytecode at random.
         env: BTreeMap::from([("PYTHONHASHSEED".into(), EnvValue::Text("0".into()))]),
         limits: STEP_LIMITS,
-        warm: None,
+        ..Program::new(Kind::command(argv.iter().map(|argument| argument.to_string()).collect()), root)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use strongroom_protocol::deployment::{Program, Root};
-use strongroom_protocol::listing::Definition;
+use strongroom_protocol::listing::Offer;
 use strongroom_protocol::{Check, Digest, Failure};
 use strongroom_runtime::{Finished, Standalone};
 
@@ -26,7 +26,7 @@ impl strongroom_image::Sandboxes for OwnersSandboxes {
         }
     }
 
-    fn list_tools(&self, program: &Program) -> Result<Vec<Definition>, Failure> {
+    fn list_tools(&self, program: &Program) -> Result<Offer, Failure> {
         to_completion(Standalone::list_tools(program, &archives(program)?))
     }
 }

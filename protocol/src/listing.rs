@@ -13,6 +13,11 @@ const PINNED: [&str; 6] = ["name", "title", "description", "inputSchema", "outpu
 /// MCP's description of one tool.
 pub type Definition = Map<String, Value>;
 
+/// All that a server says it offers.
+pub struct Offer {
+    pub tools: Vec<Definition>,
+}
+
 /// The pinned members of each tool.
 pub fn by_name(tools: Vec<Definition>) -> Result<BTreeMap<String, Definition>, String> {
     if tools.len() > MAX_TOOLS {

@@ -12,6 +12,7 @@ use strongroom_protocol::{Check, Digest, Failure, FailureKind, random};
 use strongroom_sandbox::Limit;
 use tokio_util::sync::CancellationToken;
 
+use crate::asking;
 use crate::call::{Call, Record, Session};
 use crate::kinds::server::Sessions;
 use crate::kinds::{AnyPool, Produced};
@@ -100,6 +101,7 @@ impl Dispatcher {
         let (mut produced, mut has_started) = (Produced::default(), false);
         let work = async {
             self.validation.check_input(caller, &call.tool, &request.input).await?;
+            asking::await_approval(call, &request.input).await?;
             has_started = true;
             pool.run(call, &request.servers, &request.input, &mut produced).await
         };

@@ -4,56 +4,26 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
-use strongroom_gateway::{Account, Actor, Entry, Keyring, Note, Outgoing, Routes, Tenant, no_call};
+use strongroom_gateway::{Account, Actor, Entry, Keyring, Note, Outgoing, Tenant, no_call};
 use strongroom_protocol::admission::{ApprovalRequest, Event, EventKind};
-use strongroom_protocol::deployment::Program;
 use strongroom_protocol::receipt::Denial;
 use strongroom_protocol::{Check, Failure};
-use strongroom_sandbox::{BlueprintId, Ending, Observer, Sandbox, Spawner, Stdio};
+use strongroom_sandbox::{Ending, Observer, Sandbox, Stdio};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::account::CallAccount;
 use crate::call::Call;
+use crate::factory::InstanceFactory;
+use crate::peer::Peer;
 use crate::services::Services;
 
 /// What a sandbox's denials are recorded under when it serves no call.
 const NO_CALLER: &str = "";
 const MAX_DENIALS_BETWEEN_CALLS: u32 = 16;
 
-/// Makes the instances of one program.
-pub(crate) struct InstanceFactory {
-    pub(crate) name: String,
-    pub(crate) services: Arc<Services>,
-    pub(crate) spawner: Arc<Spawner>,
-    pub(crate) blueprint: BlueprintId,
-    pub(crate) routes: Arc<Routes>,
-}
-
-impl InstanceFactory {
-    pub(crate) fn program(&self) -> &Program {
-        &self.services.deployment.programs[&self.name]
-    }
-
-    pub(crate) async fn open(&self) -> Result<Instance, Failure> {
-        let calls = Arc::new(ActiveCalls {
-            program: self.name.clone(),
-            services: self.services.clone(),
-            state: Mutex::default(),
-        });
-        let (sandbox, sockets) = self.spawner.spawn(self.blueprint, calls.clone()).await?;
-        let tenant = Tenant::new({
-            let calls = calls.clone();
-            move || calls.current().map_or_else(|| calls.clone() as Arc<dyn Account>, |account| Arc::new(account))
-        });
-        let serving = self.routes.clone().serve(sockets.names, sockets.listeners, tenant);
-        let _gateway = AbortOnDropHandle::new(tokio::spawn(serving));
-        Ok(Instance { sandbox, calls, revealed: None, _gateway })
-    }
-}
-
 pub(crate) struct Instance {
-    pub(crate) sandbox: Sandbox,
+    sandbox: Sandbox,
     calls: Arc<ActiveCalls>,
     /// Set if the program was given real values. Cancelled when they are out of date.
     revealed: Option<CancellationToken>,
@@ -61,6 +31,39 @@ pub(crate) struct Instance {
 }
 
 impl Instance {
+    pub(crate) async fn open(factory: &InstanceFactory) -> Result<Self, Failure> {
+        let calls = Arc::new(ActiveCalls {
+            program: factory.name.clone(),
+            services: factory.services.clone(),
+            state: Mutex::default(),
+        });
+        let (sandbox, sockets) = factory.spawn(calls.clone()).await?;
+        let tenant = Tenant::new({
+            let calls = calls.clone();
+            move || calls.current().map_or_else(|| calls.clone() as Arc<dyn Account>, |account| Arc::new(account))
+        });
+        let serving = factory.routes.clone().serve(sockets.names, sockets.listeners, tenant);
+        let _gateway = AbortOnDropHandle::new(tokio::spawn(serving));
+        Ok(Self { sandbox, calls, revealed: None, _gateway })
+    }
+
+    pub(crate) fn sandbox(&self) -> &Sandbox {
+        &self.sandbox
+    }
+
+    pub(crate) fn peer(&self) -> &dyn Peer {
+        &self.sandbox
+    }
+
+    /// See [`Sandbox::rest`].
+    pub(crate) fn rest(&self) -> u64 {
+        self.sandbox.rest()
+    }
+
+    pub(crate) fn wake(&self) {
+        self.sandbox.wake();
+    }
+
     /// Executes the program.
     pub(crate) async fn start(&mut self, keyring: &Keyring) -> Result<Stdio, Failure> {
         let revealed = keyring.revealed(&self.calls.services.deployment.programs[&self.calls.program])?;

@@ -3,25 +3,30 @@
 //! This crate is internal to Strongroom. Its API may change in any release.
 
 mod account;
+mod asking;
 mod broker;
 mod budget;
 mod call;
 mod callers;
 mod clock;
 mod dispatch;
+mod factory;
 mod instance;
 mod json;
 mod kinds;
 mod lease;
 mod link;
 mod machine;
+mod peer;
 mod pool;
 mod process;
 mod quota;
 mod runtime;
 mod schema;
+mod sealed;
 mod services;
 mod standalone;
+mod volumes;
 
 use std::process::ExitCode;
 

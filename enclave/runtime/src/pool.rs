@@ -12,7 +12,8 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::call::Call;
-use crate::instance::{Instance, InstanceFactory};
+use crate::factory::InstanceFactory;
+use crate::instance::Instance;
 
 const MAX_WARM: usize = 32;
 /// What the kernel and the two waiting processes of an empty sandbox take, in KiB.
@@ -185,7 +186,7 @@ impl<P: Prepared> Pool<P> {
                 return;
             }
             let Ok(prepared) = self.prepare().await else { continue };
-            let kib = SANDBOX_KIB.saturating_add((prepared.instance().sandbox.rest() >> 10) as u32);
+            let kib = SANDBOX_KIB.saturating_add((prepared.instance().rest() >> 10) as u32);
             let share = self.budget.clone().try_acquire_many_owned(kib).ok();
             let mut state = self.state();
             if share.is_none() && !self.is_pinned() {

@@ -21,7 +21,7 @@ use tokio::time::timeout;
 
 use crate::broker::Outbox;
 use crate::dispatch::Dispatcher;
-use crate::instance::InstanceFactory;
+use crate::factory::InstanceFactory;
 use crate::kinds::{self, AnyPool};
 use crate::machine::Machine;
 use crate::schema::Validation;

@@ -59,6 +59,8 @@ impl Blueprint {
             env,
             root: program.root,
             mounts: program.mounts.clone(),
+            workdir: program.workdir.clone().unwrap_or_else(|| "/tmp".into()),
+            mount_points: program.volumes.keys().cloned().collect(),
             etc: etc.map(|(name, text)| (name.into(), text)).into(),
             aliases: network.aliases.clone(),
             listeners: network.listeners.clone(),

@@ -23,6 +23,10 @@ pub struct Blueprint {
     pub root: Root,
     /// Archives, by the name of their folder under `/`.
     pub mounts: BTreeMap<String, Digest>,
+    /// Where the program starts.
+    pub workdir: String,
+    /// Folders that are made for volumes to be shown at.
+    pub mount_points: Vec<String>,
     /// Generated files, by their path under `/etc`.
     pub etc: BTreeMap<String, String>,
     /// The addresses that its loopback interface gets besides its own.
@@ -43,6 +47,8 @@ pub(crate) enum Order {
     Define,
     /// With the `cgroup.procs` to join, if any. Answered with [`Report`]s.
     Spawn { blueprint: usize },
+    /// With a network namespace. Answered with [`Done`], and a TCP socket that belongs to it.
+    Socket,
 }
 
 pub(crate) type Done = Result<(), String>;
@@ -77,6 +83,8 @@ pub(crate) struct Descriptors {
     pub(crate) proc: OwnedFd,
     pub(crate) mountinfo: OwnedFd,
     pub(crate) scratch: OwnedFd,
+    /// Its network namespace.
+    pub(crate) network: OwnedFd,
     /// Takes [`Start`].
     pub(crate) start: OwnedFd,
     pub(crate) stdin: OwnedFd,
@@ -89,16 +97,29 @@ pub(crate) struct Descriptors {
 
 impl Descriptors {
     pub(crate) fn into_list(self) -> Vec<OwnedFd> {
-        let Self { held_calls, init, proc, mountinfo, scratch, start, stdin, stdout, stderr, names, listeners } = self;
-        let fixed = [held_calls, init, proc, mountinfo, scratch, start, stdin, stdout, stderr, names];
+        let Self {
+            held_calls,
+            init,
+            proc,
+            mountinfo,
+            scratch,
+            network,
+            start,
+            stdin,
+            stdout,
+            stderr,
+            names,
+            listeners,
+        } = self;
+        let fixed = [held_calls, init, proc, mountinfo, scratch, network, start, stdin, stdout, stderr, names];
         fixed.into_iter().chain(listeners).collect()
     }
 
     pub(crate) fn from_list(mut list: Vec<OwnedFd>) -> io::Result<Self> {
-        let listeners = list.split_off(list.len().min(10));
+        let listeners = list.split_off(list.len().min(11));
         // The kernel leaves out those that the receiver has no room for.
-        let [held_calls, init, proc, mountinfo, scratch, start, stdin, stdout, stderr, names] =
+        let [held_calls, init, proc, mountinfo, scratch, network, start, stdin, stdout, stderr, names] =
             list.try_into().map_err(|_| io::Error::other("the runtime is out of file descriptors"))?;
-        Ok(Self { held_calls, init, proc, mountinfo, scratch, start, stdin, stdout, stderr, names, listeners })
+        Ok(Self { held_calls, init, proc, mountinfo, scratch, network, start, stdin, stdout, stderr, names, listeners })
     }
 }

@@ -35,6 +35,7 @@ pub struct Sandbox {
     shared: Arc<Shared>,
     unstarted: Option<(pipe::Sender, Stdio)>,
     limits: Limits,
+    pub(crate) network: OwnedFd,
 }
 
 /// The program's standard streams.
@@ -79,7 +80,10 @@ impl Sandbox {
         let listen = |socket| TcpListener::from_std(nonblocking(socket)?.into());
         let listeners = passed.listeners.into_iter().map(listen).collect::<io::Result<_>>()?;
         tokio::spawn(Monitor { shared: shared.clone(), control, held_calls, cgroup, limits, observer }.run());
-        Ok((Self { shared, unstarted: Some((start, stdio)), limits }, Sockets { names, listeners }))
+        Ok((
+            Self { shared, unstarted: Some((start, stdio)), limits, network: passed.network },
+            Sockets { names, listeners },
+        ))
     }
 
     /// Executes the program, with `revealed` added to its environment. A sandbox starts once.

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Seek, Write};
+use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -12,6 +13,7 @@ use strongroom_protocol::deployment::Limits;
 use strongroom_protocol::descriptors::{self, AsyncPackets};
 use strongroom_protocol::{Check, Digest, Failure, wire};
 use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::net::{TcpSocket, TcpStream};
 use tokio::process::{Child, Command};
 use tokio::sync::Mutex;
 
@@ -108,6 +110,15 @@ impl Spawner {
             }
         };
         spawned.await.map_err(unavailable)
+    }
+
+    /// Connects to a port that the sandbox's program listens on.
+    pub async fn connect(&self, sandbox: &Sandbox, port: u16) -> io::Result<TcpStream> {
+        let answer = self.order(Order::Socket, Some(sandbox.network.as_fd())).await?;
+        let (done, mut passed) = answer.receive::<Done>().await?;
+        done.map_err(io::Error::other)?;
+        let socket = passed.pop().ok_or_else(|| io::Error::other("the runtime is out of file descriptors"))?;
+        TcpSocket::from_std_stream(socket.into()).connect((Ipv4Addr::LOCALHOST, port).into()).await
     }
 
     async fn order(&self, order: Order, file: Option<BorrowedFd<'_>>) -> io::Result<AsyncPackets> {

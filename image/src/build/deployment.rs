@@ -19,9 +19,11 @@ impl Builder<'_> {
     ) -> Result<(Program, BTreeMap<String, Tool>), Failure> {
         let pinned = self.pin_root(declared)?;
         let mut program = Program {
-            kind: Kind::Command { argv: Vec::new() },
+            kind: Kind::command(Vec::new()),
             root: self.root(declared, &pinned)?,
             mounts: self.files(declared)?.map(|files| ("tool".into(), files)).into_iter().collect(),
+            volumes: declared.volumes.clone(),
+            workdir: declared.workdir.clone(),
             uses: declared.uses.clone(),
             env: declared.env.clone(),
             limits: declared.limits,
@@ -37,15 +39,15 @@ impl Builder<'_> {
         // Before any code of a server or a package runs with these files.
         leaks::check_program(declared, &program, &self.secrets, archive::path)?;
         let one_tool = |definition: &Definition| {
-            [(name.into(), Tool { program: name.into(), definition: definition.clone() })].into()
+            [(name.into(), Tool { ask: declared.ask, ..Tool::new(name, definition.clone()) })].into()
         };
         let tools = match &declared.runs {
-            Runs::Command { argv, definition } => {
-                program.kind = Kind::Command { argv: argv.clone() };
+            Runs::Command { argv, blocks, definition } => {
+                program.kind = Kind::Command { argv: argv.clone(), blocks: *blocks };
                 one_tool(definition)
             }
             Runs::Server(server) => self.server(name, (declared, server), &pinned, &mut program)?,
-            Runs::Python { packages, deny_imports, definition } => {
+            Runs::Python { packages, deny_imports, definition, .. } => {
                 let interpreter = self.install_python_packages(declared, packages, &pinned, &mut program)?.into();
                 program.kind = Kind::Python { interpreter, deny_imports: deny_imports.clone() };
                 one_tool(definition)
@@ -85,7 +87,7 @@ pub(super) fn assemble(builder: &mut Builder, parties: &Parties) -> Result<Deplo
     let mut upstreams = manifest.upstreams.clone();
     upstreams.retain(|name, _| programs.values().any(|program| program.uses.contains(name)));
     let needs_public_roots = upstreams.values().any(|upstream| upstream.roots.is_none());
-    Ok(Deployment {
+    let mut deployment = Deployment {
         version: deployment::VERSION,
         name: manifest.name.clone(),
         broker_addresses: parties.broker_addresses.clone(),
@@ -96,7 +98,10 @@ pub(super) fn assemble(builder: &mut Builder, parties: &Parties) -> Result<Deplo
         programs,
         tools,
         callers,
-    })
+        ..Deployment::default()
+    };
+    builder.add_volumes(&mut deployment)?;
+    Ok(deployment)
 }
 
 fn token_endpoints(manifest: &Manifest, upstreams: &BTreeMap<String, Upstream>) -> BTreeMap<String, TokenEndpoint> {

@@ -83,7 +83,7 @@ impl Builder<'_> {
     }
 
     /// A secret's file stays out, wherever it lies. So does the output, which would otherwise grow at each build.
-    fn folder(&self, path: &Path, names: &'static [&'static str]) -> Result<Digest, Failure> {
+    pub(super) fn folder(&self, path: &Path, names: &'static [&'static str]) -> Result<Digest, Failure> {
         let secrets = self.manifest.secrets.values().flat_map(SecretSource::places).filter_map(|source| match source {
             SecretSource::File(path) => Some(path.as_path()),
             _ => None,

@@ -3,11 +3,14 @@
 mod deployment;
 mod file_systems;
 mod inputs;
+mod install;
 mod pinning;
 mod process;
 mod python;
 mod servers;
 mod staleness;
+mod trial;
+mod volumes;
 mod wasm;
 
 use std::path::Path;

@@ -82,10 +82,10 @@ fn first_difference<'a, A, B>(
 
 fn is_same_program(declared: &manifest::Program, built: &deployment::Program, tool: Option<&Definition>) -> bool {
     let runs_the_same = match (&declared.runs, &built.kind) {
-        (Runs::Command { argv, definition }, Kind::Command { argv: built }) => {
+        (Runs::Command { argv, definition, .. }, Kind::Command { argv: built, .. }) => {
             argv == built && tool == Some(definition)
         }
-        (Runs::Server(server), Kind::Server { argv, lifetime, .. }) => {
+        (Runs::Server(server), Kind::Server(deployment::Server { argv, lifetime, .. })) => {
             server.lifetime == *lifetime && argv.ends_with(&server.args)
         }
         (Runs::Python { deny_imports, .. }, Kind::Python { deny_imports: built, .. }) => deny_imports == built,

@@ -1,16 +1,17 @@
 //! `strongroom.lock`: what the manifest names, by digest. It holds no registry's address, so any mirror can serve it.
 
 mod differences;
+mod listings;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use strongroom_protocol::listing::{self, Definition};
 use strongroom_protocol::{Check, Digest, Failure, from_versioned_json};
 
 use crate::{Manifest, disk};
+use listings::Listing;
 
 const VERSION: u32 = 1;
 const MAX_BYTES: u64 = 32 << 20;
@@ -24,15 +25,6 @@ pub(crate) struct Pin {
     /// Debian: its path on a mirror. PyPI: the wheel's name. npm: its folder under `node_modules`.
     pub(crate) file: String,
     pub(crate) sha256: Digest,
-}
-
-/// What a server said of its tools when the owner last looked.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Listing {
-    /// The package or command that was asked.
-    pub(crate) source: String,
-    pub(crate) tools: Vec<Definition>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -122,28 +114,6 @@ impl Lock {
             .find(|(key, _)| same_request(key, request))
             .map(|(_, pins)| pins.clone())
             .unwrap_or_default()
-    }
-
-    /// Only `strongroom lock` replaces a listing from the same `source`, so a server cannot change its tools unseen.
-    pub(crate) fn listing(
-        &mut self,
-        server: &str,
-        source: String,
-        list: impl FnOnce() -> Result<Vec<Definition>, Failure>,
-    ) -> Result<Vec<Definition>, Failure> {
-        let standing = if self.changes >= Changes::Review { &self.asked } else { &self.now };
-        let listing = match standing.servers.get(server).filter(|listing| listing.source == source) {
-            Some(listing) => listing.clone(),
-            None => {
-                self.may_add(&format!("the tools of {server}"))?;
-                let tools = listing::by_name(list()?)
-                    .map_err(|fault| Failure::tool(Check::Server, format!("{server}: {fault}")))?;
-                Listing { source, tools: tools.into_values().collect() }
-            }
-        };
-        self.now.servers.insert(server.into(), listing.clone());
-        self.asked.servers.insert(server.into(), listing.clone());
-        Ok(listing.tools)
     }
 
     pub(crate) fn image(&mut self, name: &str, actual: Digest) -> Result<(), Failure> {

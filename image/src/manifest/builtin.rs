@@ -7,8 +7,8 @@ use strongroom_protocol::deployment::{Database, Kind, Service};
 use strongroom_protocol::listing::Definition;
 
 use super::node::{Node, Read, Table};
-use super::program::{self, Declared, Runs};
-use super::server;
+use super::program::{self, Declared};
+use super::{Runs, server};
 
 pub(super) const KEYS: &[&str] = &["packages", "deny_imports", "max_rows"];
 const MAX_LISTED: usize = 256;
@@ -31,6 +31,7 @@ fn python(table: &Table, definition: Definition, uses: &BTreeSet<String>, declar
     table.without(&["max_rows"], "`max_rows` belongs to builtin = \"postgres\"")?;
     let packages = short_set(table, "packages", server::requirement)?;
     let deny_imports = short_set(table, "deny_imports", module_name)?;
+    let lifetime = table.optional("lifetime", Node::deserialize)?.unwrap_or_default();
     let reachable: BTreeSet<_> = uses.iter().map(|name| declared.upstreams[name].origin.to_string()).collect();
     let mut description = "Runs Python code in a fresh interpreter and returns what it prints. \
                            Nothing is kept from one call to the next. Only /tmp is writable."
@@ -44,7 +45,7 @@ fn python(table: &Table, definition: Definition, uses: &BTreeSet<String>, declar
     }
     let properties = json!({ "code": { "type": "string", "description": "The program. Use print() to see a value." } });
     let definition = complete(definition, description, properties, "code");
-    Ok(Runs::Python { packages: packages.into_iter().collect(), deny_imports, definition })
+    Ok(Runs::Python { packages: packages.into_iter().collect(), lifetime, deny_imports, definition })
 }
 
 fn postgres(table: &Table, definition: Definition, uses: &BTreeSet<String>, declared: &Declared) -> Read<Runs> {

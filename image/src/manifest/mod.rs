@@ -10,11 +10,13 @@ mod minted;
 mod node;
 mod pattern;
 mod program;
+mod runs;
 mod secret;
 mod secret_table;
 mod server;
 mod tool;
 mod upstream;
+mod volume;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -31,11 +33,13 @@ pub use machine::{Firmware, Machine};
 pub use node::Place;
 pub(crate) use pattern::Pattern;
 pub(crate) use program::is_variable_name;
-pub use program::{Program, RootSource, Runs};
+pub use program::{Program, RootSource};
+pub use runs::Runs;
 pub use secret::{LoginPage, MintedSource, SecretSource};
 pub use server::{Server, ServerSource};
 pub(crate) use server::{is_npm_package, is_requirement};
 pub use upstream::origin_of;
+pub use volume::Volume;
 
 use crate::disk;
 use node::{Node, Read, Source};
@@ -47,6 +51,7 @@ const KEYS: &[&str] = &[
     "name",
     "secrets",
     "upstreams",
+    "volumes",
     "tools",
     "servers",
     "callers",
@@ -63,6 +68,7 @@ pub struct Manifest {
     pub name: String,
     pub secrets: BTreeMap<String, SecretSource>,
     pub upstreams: BTreeMap<String, Upstream>,
+    pub volumes: BTreeMap<String, Volume>,
     /// `[tools]` and `[servers]`.
     pub programs: BTreeMap<String, Program>,
     pub callers: BTreeMap<String, Caller>,
@@ -120,7 +126,8 @@ impl Manifest {
         name.check_name(name.text()?)?;
         let secrets = table.named("secrets", |_, node| secret_table::read(node))?;
         let upstreams = table.named("upstreams", |_, node| upstream::read(node, &secrets))?;
-        let declared = program::Declared { secrets: &secrets, upstreams: &upstreams };
+        let volumes = table.named("volumes", |_, node| volume::read(node))?;
+        let declared = program::Declared { secrets: &secrets, upstreams: &upstreams, volumes: &volumes };
         let mut programs = table.named("tools", |name, node| tool::read(name, node, &declared))?;
         for (name, server) in table.named("servers", |name, node| server::read(name, node, &declared))? {
             if programs.contains_key(&name) {
@@ -140,6 +147,7 @@ impl Manifest {
             named: root.named_paths(),
             secrets,
             upstreams,
+            volumes,
             programs,
         })
     }

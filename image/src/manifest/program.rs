@@ -4,16 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde_json::{Map, Value};
 use strongroom_protocol::call::MAX_OUTPUT_BYTES;
-use strongroom_protocol::deployment::{EnvValue, Kind, Limits, MAX_UPSTREAMS_PER_PROGRAM, Upstream};
+use strongroom_protocol::deployment::{EnvValue, Limits, MAX_UPSTREAMS_PER_PROGRAM, Upstream};
 
 use super::node::{Node, Read, Table};
-use super::{Place, SecretSource, Server, ServerSource};
-use crate::interpreter::Interpreter;
+use super::{Place, Runs, SecretSource, Volume, volume};
 use crate::services::{self, Shape};
 
-pub(super) const KEYS: &[&str] = &["files", "root", "uses", "env", "limits", "warm"];
+pub(super) const KEYS: &[&str] = &["files", "root", "mounts", "workdir", "uses", "env", "limits", "warm"];
 /// Linux's limit on one argument or variable.
 const MAX_STRING_BYTES: usize = 128 << 10;
 const MAX_WARM: u32 = 256;
@@ -21,9 +19,14 @@ const MAX_WARM: u32 = 256;
 pub struct Program {
     pub place: Place,
     pub runs: Runs,
+    /// For a tool: each call waits for approval.
+    pub ask: bool,
     /// Shown at `/tool`.
     pub files: Option<PathBuf>,
     pub root: Option<RootSource>,
+    /// Volumes' names, by path.
+    pub volumes: BTreeMap<String, String>,
+    pub workdir: Option<String>,
     pub uses: BTreeSet<String>,
     pub env: BTreeMap<String, EnvValue>,
     pub limits: Limits,
@@ -33,43 +36,6 @@ pub struct Program {
 impl Program {
     pub(crate) fn root_folder(&self) -> Option<&PathBuf> {
         if let Some(RootSource::Folder(path)) = &self.root { Some(path) } else { None }
-    }
-}
-
-/// One variant for each kind of tool.
-pub enum Runs {
-    /// `definition` is MCP's description of the tool.
-    Command {
-        argv: Vec<String>,
-        definition: Map<String, Value>,
-    },
-    Server(Server),
-    Python {
-        /// Requirements for PyPI.
-        packages: Vec<String>,
-        deny_imports: BTreeSet<String>,
-        definition: Map<String, Value>,
-    },
-    Postgres {
-        kind: Kind,
-        definition: Map<String, Value>,
-    },
-    Wasm {
-        path: PathBuf,
-        args: Vec<String>,
-        definition: Map<String, Value>,
-    },
-}
-
-impl Runs {
-    /// What the root must have. A Debian root is given it, and without a `root` the program gets one that has it.
-    pub(crate) fn interpreter(&self) -> Option<Interpreter> {
-        match self {
-            Self::Server(Server { source: ServerSource::Pypi(_), .. }) => Some(Interpreter::Python),
-            Self::Server(Server { source: ServerSource::Npm(_), .. }) => Some(Interpreter::Node),
-            Self::Python { .. } | Self::Postgres { .. } => Some(Interpreter::Python),
-            Self::Server(_) | Self::Command { .. } | Self::Wasm { .. } => None,
-        }
     }
 }
 
@@ -84,6 +50,7 @@ pub enum RootSource {
 pub(super) struct Declared<'a> {
     pub(super) secrets: &'a BTreeMap<String, SecretSource>,
     pub(super) upstreams: &'a BTreeMap<String, Upstream>,
+    pub(super) volumes: &'a BTreeMap<String, Volume>,
 }
 
 pub(super) fn read(name: &str, table: &Table, runs: Runs, limits: Limits, declared: &Declared) -> Read<Program> {
@@ -93,8 +60,11 @@ pub(super) fn read(name: &str, table: &Table, runs: Runs, limits: Limits, declar
     Ok(Program {
         place: table.node.place(),
         runs,
+        ask: false,
         files: table.optional("files", Node::path)?,
         root: table.optional("root", root)?,
+        volumes: table.optional("mounts", |node| volume::mounts(node, declared.volumes))?.unwrap_or_default(),
+        workdir: table.optional("workdir", argument)?,
         uses: table.optional("uses", |node| uses(node, declared))?.unwrap_or_default(),
         env: table.optional("env", |node| environment(node, declared))?.unwrap_or_default(),
         limits: table.optional("limits", |node| read_limits(node, limits))?.unwrap_or(limits),

@@ -1,14 +1,15 @@
 //! `[servers]`: unmodified MCP servers that speak over standard input and output.
 
-use strongroom_protocol::deployment::{Lifetime, Limits};
+use strongroom_protocol::deployment::{Lifetime, Limits, Transport};
 
+use super::Runs;
 use super::node::{Node, Read};
 use super::pattern::Pattern;
-use super::program::{self, Declared, Program, Runs};
+use super::program::{self, Declared, Program};
 use crate::packages::npm::names;
 
 const SOURCES: &[&str] = &["pypi", "npm", "command"];
-const KEYS: &[&str] = &["bin", "args", "lifetime", "expose"];
+const KEYS: &[&str] = &["bin", "args", "lifetime", "expose", "ask", "sampling"];
 /// A server brings a whole interpreter and its libraries, and its results carry files and images.
 const DEFAULT_LIMITS: Limits = Limits {
     time_ms: 60_000,
@@ -28,11 +29,27 @@ pub struct Server {
     pub lifetime: Lifetime,
     /// Unset, every tool that the lock pins.
     pub(crate) expose: Option<Vec<Pattern>>,
+    /// The tools whose calls wait for approval.
+    pub(crate) ask: Vec<Pattern>,
+    pub sampling: bool,
+    pub transport: Transport,
+}
+
+impl Server {
+    /// What the lock records as the source of its listing. A server from another source is asked afresh.
+    pub(crate) fn origin(&self) -> String {
+        match &self.source {
+            ServerSource::Pypi(package) => format!("pypi: {package}"),
+            ServerSource::Npm(package) => format!("npm: {package}"),
+            ServerSource::Command(command) => format!("command: {}", command.join(" ")),
+        }
+    }
 }
 
 pub enum ServerSource {
     Pypi(String),
     Npm(String),
+    /// Empty for an image's own entry point.
     Command(Vec<String>),
 }
 
@@ -55,6 +72,9 @@ pub(super) fn read(name: &str, node: &Node, declared: &Declared) -> Read<Program
         args: table.list("args", program::argument)?,
         lifetime: table.optional("lifetime", Node::deserialize)?.unwrap_or_default(),
         expose: table.optional("expose", |list| list.each(Pattern::read))?,
+        ask: table.list("ask", Pattern::read)?,
+        sampling: table.optional("sampling", Node::deserialize)?.unwrap_or(false),
+        transport: Transport::Stdio,
     };
     program::read(name, &table, Runs::Server(server), DEFAULT_LIMITS, declared)
 }

@@ -3,14 +3,15 @@
 use serde_json::{Map, Value, json};
 use strongroom_protocol::deployment::Limits;
 
+use super::Runs;
 use super::builtin;
 use super::node::{Node, Read, Table};
-use super::program::{self, Declared, Program, Runs};
+use super::program::{self, Declared, Program};
 use crate::disk;
 
 /// A tool has exactly one of these keys, which says what kind it is.
 const KINDS: &[&str] = &["command", "builtin", "wasm"];
-const KEYS: &[&str] = &["description", "input_schema", "output_schema", "args"];
+const KEYS: &[&str] = &["description", "input_schema", "output_schema", "args", "ask"];
 const MAX_SCHEMA_BYTES: u64 = 1 << 20;
 
 pub(super) fn read(name: &str, node: &Node, declared: &Declared) -> Read<Program> {
@@ -26,9 +27,10 @@ pub(super) fn read(name: &str, node: &Node, declared: &Declared) -> Read<Program
     let runs = match kind {
         "builtin" => builtin::read(value, &table, definition, declared)?,
         "wasm" => Runs::Wasm { path: value.path()?, args: table.list("args", program::argument)?, definition },
-        _ => Runs::Command { argv: program::command(value)?, definition },
+        _ => Runs::Command { argv: program::command(value)?, blocks: false, definition },
     };
-    program::read(name, &table, runs, Limits::default(), declared)
+    let ask = table.optional("ask", Node::deserialize)?.unwrap_or(false);
+    Ok(Program { ask, ..program::read(name, &table, runs, Limits::default(), declared)? })
 }
 
 fn definition(name: &str, table: &Table) -> Read<Map<String, Value>> {

@@ -219,6 +219,17 @@ checks! {
         ScratchLimit = "scratch", "The tool passed `limits.scratch`";
         OutputLimit = "output", "The tool passed `limits.output`";
     }
+    "Volumes" {
+        Volume = "volume", "The volume cannot be made or read, or this caller has none of that name";
+        VolumePath = "volume_path", "The path leaves the volume, or names no file of the right kind";
+        VolumeSize = "volume_size", "The volume is full";
+        VolumeStorage = "volume_storage", "The host did not store or return a lasting volume's data";
+        VolumeAltered = "volume_altered", "What the host returned is not what was stored";
+        VolumeForeign = "volume_foreign", "What the host returned belongs to another caller or volume";
+        VolumeRolledBack = "volume_rolled_back", "The host has an earlier version than the broker knows";
+        VolumeTaken = "volume_taken", "Another enclave has taken the volume over, or its owner has deleted it";
+        VolumeCommit = "volume_commit", "No broker confirmed the volume's new version in time";
+    }
     "The gateway" {
         Host = "host", "The name is not the host of an upstream that the tool uses";
         Port = "port", "The upstream is granted on another port";

@@ -1,17 +1,24 @@
 //! The deployment: everything that decides how an enclave behaves. It holds no secret.
 
 mod auth;
+mod server;
 mod service;
+mod tool;
+mod transport;
 mod upstream;
+mod volume;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
 pub use auth::{AuthScheme, ClientCertificate, HttpAuth};
+pub use server::*;
 pub use service::{Database, Rds, Service};
+pub use tool::*;
+pub use transport::*;
 pub use upstream::{Http, Record, TokenEndpoint, Upstream};
+pub use volume::*;
 
 pub use crate::rules::Origin;
 use crate::{Blob, Digest, FormatError, PublicKey, from_versioned_json};
@@ -21,7 +28,7 @@ pub const MAX_BYTES: usize = 16 << 20;
 /// Each is a socket in every sandbox of the program.
 pub const MAX_UPSTREAMS_PER_PROGRAM: usize = 64;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Deployment {
     pub version: u32,
@@ -35,6 +42,8 @@ pub struct Deployment {
     /// By the name of the minted secret.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub token_endpoints: BTreeMap<String, TokenEndpoint>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub volumes: BTreeMap<String, Volume>,
     pub programs: BTreeMap<String, Program>,
     pub tools: BTreeMap<String, Tool>,
     pub callers: BTreeMap<String, Caller>,
@@ -48,6 +57,12 @@ pub struct Program {
     pub root: Root,
     /// Archives to show read-only, by the name of their folder under `/`: `tool` for the manifest's `files`.
     pub mounts: BTreeMap<String, Digest>,
+    /// Volumes' names, by the absolute path where each is shown.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub volumes: BTreeMap<String, String>,
+    /// Unset, `/tmp`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workdir: Option<String>,
     /// Upstreams, by name.
     pub uses: BTreeSet<String>,
     pub env: BTreeMap<String, EnvValue>,
@@ -60,15 +75,37 @@ pub struct Program {
 #[serde(deny_unknown_fields, rename_all = "snake_case")]
 pub enum Kind {
     /// Arguments as JSON on standard input, the result on standard output.
-    Command { argv: Vec<String> },
-    /// An MCP server on standard input and output, with the [`crate::listing::digest`] of each tool that it must list.
-    Server { argv: Vec<String>, lifetime: Lifetime, pinned: BTreeMap<String, Digest> },
+    Command {
+        argv: Vec<String>,
+        /// Its output is an MCP tool result, which may have several blocks.
+        #[serde(default, skip_serializing_if = "is_default")]
+        blocks: bool,
+    },
+    Server(Server),
     /// The caller's code, in a fresh interpreter.
-    Python { interpreter: String, deny_imports: BTreeSet<String> },
+    Python {
+        interpreter: String,
+        deny_imports: BTreeSet<String>,
+    },
     /// One SQL statement, sent through the gateway.
-    Postgres { origin: Origin, user: String, database: String, max_rows: u32 },
+    Postgres {
+        origin: Origin,
+        user: String,
+        database: String,
+        max_rows: u32,
+    },
     /// A compiled WASI program. See [`wasm`] for its mounts.
-    Wasm { args: Vec<String> },
+    Wasm {
+        args: Vec<String>,
+    },
+    /// The tools that put and get a caller's files. They have no sandbox.
+    Files,
+}
+
+impl Kind {
+    pub fn command(argv: Vec<String>) -> Self {
+        Self::Command { argv, blocks: false }
+    }
 }
 
 /// Where a [`Kind::Wasm`] program finds its parts, each as a mount's name and a file's.
@@ -81,16 +118,6 @@ pub mod wasm {
     }
 }
 
-/// How long a server's sandbox lasts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Lifetime {
-    #[default]
-    Call,
-    /// As long as one caller's connection.
-    Session,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Root {
@@ -98,6 +125,8 @@ pub enum Root {
     Host,
     /// An uncompressed tar archive.
     Archive(Digest),
+    /// For a program that has no sandbox, such as a remote server.
+    Empty,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -143,16 +172,6 @@ impl Default for Limits {
     }
 }
 
-/// What a caller can call.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Tool {
-    pub program: String,
-    /// MCP's description of the tool: `name`, `inputSchema`, and any of `description`, `outputSchema` and the rest.
-    /// For a server's tool, `name` is the server's own name for it.
-    pub definition: Map<String, Value>,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Caller {
@@ -183,7 +202,9 @@ impl Deployment {
         let upstreams = this.programs.values().flat_map(|p| &p.uses).filter(|name| !this.upstreams.contains_key(*name));
         let programs = this.tools.values().map(|t| &t.program).filter(|name| !this.programs.contains_key(*name));
         let tools = this.callers.values().flat_map(|c| &c.tools).filter(|name| !this.tools.contains_key(*name));
-        let undefined = upstreams.chain(programs).chain(tools).next().cloned();
+        let volumes =
+            this.programs.values().flat_map(|p| p.volumes.values()).filter(|name| !this.volumes.contains_key(*name));
+        let undefined = upstreams.chain(programs).chain(tools).chain(volumes).next().cloned();
         undefined.map_or(Ok(this), |name| Err(DeploymentError::Undefined(name)))
     }
 
@@ -226,14 +247,21 @@ impl Deployment {
 
     pub fn archives(&self) -> BTreeSet<Digest> {
         let roots = self.programs.values().filter_map(|program| match program.root {
-            Root::Host => None,
+            Root::Host | Root::Empty => None,
             Root::Archive(digest) => Some(digest),
         });
-        roots.chain(self.programs.values().flat_map(|program| program.mounts.values().copied())).collect()
+        let mounts = self.programs.values().flat_map(|program| program.mounts.values().copied());
+        roots.chain(mounts).chain(self.volumes.values().filter_map(|volume| volume.from)).collect()
     }
 }
 
 impl Program {
+    /// With nothing granted.
+    pub fn new(kind: Kind, root: Root) -> Self {
+        let (mounts, volumes, uses, env, limits) = Default::default();
+        Self { kind, root, mounts, volumes, workdir: None, uses, env, limits, warm: None }
+    }
+
     /// Each variable that holds a secret's real value, with the secret's name.
     pub fn revealed(&self) -> impl Iterator<Item = (&str, &str)> {
         self.env.iter().filter_map(|(variable, value)| match value {

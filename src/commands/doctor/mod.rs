@@ -10,7 +10,7 @@ use strongroom_emulator::Fault;
 use strongroom_host::qemu::requirements::{self, Requirement};
 use strongroom_image::Manifest;
 use strongroom_protocol::boot::{Mode, Platform, Tpm};
-use strongroom_protocol::deployment::{Kind, Limits, Program, Root};
+use strongroom_protocol::deployment::{Kind, Program, Root};
 use strongroom_protocol::{Check, Failure};
 use strongroom_runtime::Standalone;
 
@@ -119,15 +119,7 @@ async fn requirements_of(mode: Mode, tpm: Tpm) -> Vec<Requirement> {
 }
 
 async fn try_sandbox() -> Result<String, String> {
-    let program = Program {
-        kind: Kind::Command { argv: vec!["true".into()] },
-        root: Root::Host,
-        mounts: BTreeMap::new(),
-        uses: Default::default(),
-        env: BTreeMap::new(),
-        limits: Limits::default(),
-        warm: None,
-    };
+    let program = Program::new(Kind::command(vec!["true".into()]), Root::Host);
     match Standalone::run(&program, &BTreeMap::new(), &[])
         .await
         .and_then(|finished| finished.failure.map_or(Ok(()), Err))

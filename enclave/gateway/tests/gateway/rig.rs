@@ -17,7 +17,7 @@ use strongroom_gateway::{
 };
 use strongroom_protocol::admission::ApprovalRequest;
 use strongroom_protocol::deployment::{
-    AuthScheme, Deployment, Http, HttpAuth, Kind, Limits, Origin, Program, Record, Root, Service, Upstream,
+    AuthScheme, Deployment, Http, HttpAuth, Kind, Origin, Program, Record, Root, Service, Upstream,
 };
 use strongroom_protocol::{Check, Failure, Secret, tls};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -124,15 +124,7 @@ async fn upstream(stream: tokio::io::DuplexStream, acceptor: TlsAcceptor, steps:
 fn deployment(service: Service, root: &[u8]) -> Deployment {
     let origin = Origin { host: HOST.into(), port: 443 };
     let upstream = Upstream { origin, dial: None, roots: Some(vec![root.into()]), service, record: Record::Before };
-    let program = Program {
-        kind: Kind::Command { argv: Vec::new() },
-        root: Root::Host,
-        mounts: [].into(),
-        uses: ["api".into()].into(),
-        env: [].into(),
-        limits: Limits::default(),
-        warm: None,
-    };
+    let program = Program { uses: ["api".into()].into(), ..Program::new(Kind::command(Vec::new()), Root::Host) };
     Deployment {
         version: 1,
         name: "test".into(),
@@ -143,7 +135,7 @@ fn deployment(service: Service, root: &[u8]) -> Deployment {
         token_endpoints: [].into(),
         programs: [("tool".into(), program)].into(),
         tools: [].into(),
-        callers: [].into(),
+        ..Deployment::default()
     }
 }
 

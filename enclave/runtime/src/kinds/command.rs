@@ -7,7 +7,8 @@ use tokio::net::unix::pipe;
 
 use super::produced::Produced;
 use crate::call::Call;
-use crate::instance::{Instance, InstanceFactory};
+use crate::factory::InstanceFactory;
+use crate::instance::Instance;
 use crate::pool::Prepared;
 
 /// Standard error is a flood past this or past the output limit, whichever is more.
@@ -18,7 +19,7 @@ pub(crate) struct Command(Instance);
 
 impl Prepared for Command {
     async fn prepare(factory: &InstanceFactory) -> Result<Self, Failure> {
-        factory.open().await.map(Self)
+        Instance::open(factory).await.map(Self)
     }
 
     fn instance(&self) -> &Instance {
@@ -29,7 +30,7 @@ impl Prepared for Command {
 impl Command {
     pub(super) async fn run(mut self, call: &Call, input: &str, produced: &mut Produced) -> Result<(), Failure> {
         let stdio = self.0.start(&call.actor.keyring).await?;
-        run(&self.0.sandbox, stdio, input.as_bytes(), produced).await
+        run(self.0.sandbox(), stdio, input.as_bytes(), produced).await
     }
 }
 

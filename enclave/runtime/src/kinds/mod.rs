@@ -8,11 +8,11 @@ pub(crate) mod server;
 use std::sync::Arc;
 
 use strongroom_protocol::Failure;
-use strongroom_protocol::deployment::{Kind, Lifetime, Program};
+use strongroom_protocol::deployment::{self, Kind, Lifetime, Program};
 use tokio::sync::Semaphore;
 
 use crate::call::Call;
-use crate::instance::InstanceFactory;
+use crate::factory::InstanceFactory;
 use crate::pool::Pool;
 use command::Command;
 pub(crate) use produced::Produced;
@@ -22,7 +22,9 @@ use server::{Server, Sessions};
 /// What the program's sandboxes execute.
 pub(crate) fn argv(program: &Program) -> Vec<String> {
     match &program.kind {
-        Kind::Command { argv } | Kind::Server { argv, .. } => argv.clone(),
+        Kind::Command { argv, .. } => argv.clone(),
+        Kind::Server(server) => server.argv.clone(),
+        Kind::Files => Vec::new(),
         Kind::Python { interpreter, deny_imports } => runner::python(interpreter, deny_imports),
         Kind::Postgres { origin, user, database, max_rows } => runner::postgres(origin, user, database, *max_rows),
         Kind::Wasm { args } => runner::wasm(program, args),
@@ -48,10 +50,10 @@ macro_rules! with_pool {
 
 impl AnyPool {
     pub(crate) fn new(factory: InstanceFactory, budget: Arc<Semaphore>) -> Self {
-        match factory.program().kind {
-            Kind::Command { .. } => Self::Command(Pool::new(factory, budget)),
+        match &factory.program().kind {
+            Kind::Command { .. } | Kind::Files => Self::Command(Pool::new(factory, budget)),
             Kind::Python { .. } | Kind::Postgres { .. } | Kind::Wasm { .. } => Self::Runner(Pool::new(factory, budget)),
-            Kind::Server { lifetime, .. } => Self::Server(Pool::new(factory, budget), lifetime),
+            &Kind::Server(deployment::Server { lifetime, .. }) => Self::Server(Pool::new(factory, budget), lifetime),
         }
     }
 
@@ -66,7 +68,7 @@ impl AnyPool {
         call.services.lease.await_tokens(&call.actor.program).await?;
         match self {
             Self::Command(pool) => pool.take(call).await?.run(call, input, produced).await,
-            Self::Runner(pool) => pool.take(call).await?.run(&call.actor.grants().kind, input, produced).await,
+            Self::Runner(pool) => pool.take(call).await?.run(call, input, produced).await,
             Self::Server(pool, lifetime) => {
                 let server = match lifetime {
                     Lifetime::Call => pool.take(call).await?.into(),

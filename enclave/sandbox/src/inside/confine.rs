@@ -7,11 +7,8 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 
-use landlock::{ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus, Scope};
 use rustix::io::Errno;
-use rustix::mount::MountFlags;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{DumpableBehavior, Pid, PidfdFlags, Resource, Rlimit, WaitId, WaitIdOptions, WaitOptions};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, UnshareFlags};
@@ -19,13 +16,10 @@ use seccompiler::sock_filter;
 use strongroom_protocol::deployment::Limits;
 use strongroom_protocol::{descriptors, wire};
 
-use super::filesystem::{mount_proc, mount_tmpfs};
-use super::{During, map_ids};
+use super::{During, map_ids, private};
 use crate::interfaces;
 use crate::messages::{Blueprint, Descriptors, Report, Start, TOOL_ID};
 use crate::sys::{self, SingleThreaded};
-
-const PAGE_BYTES: u64 = 4096;
 
 pub(super) fn spawn(
     process: SingleThreaded,
@@ -48,7 +42,7 @@ pub(super) fn spawn(
             Ok(()) => 127,
             Err(error) => report_unavailable(error),
         };
-        let ran = kept.map_err(io::Error::from).and_then(|()| run_init(process, &blueprint.limits, tool));
+        let ran = kept.map_err(io::Error::from).and_then(|()| run_init(process, blueprint, tool));
         ran.map_or_else(report_unavailable, |()| 0)
     };
     process.fork(namespaces, init).map(drop).during("making a sandbox's namespaces")
@@ -60,16 +54,13 @@ fn report_unavailable(error: io::Error) -> i32 {
 }
 
 /// The tool is not process 1 itself, as that one ignores signals and inherits orphans.
-fn run_init(process: SingleThreaded, limits: &Limits, tool: impl FnOnce() -> i32) -> io::Result<()> {
+fn run_init(process: SingleThreaded, blueprint: &Blueprint, tool: impl FnOnce() -> i32) -> io::Result<()> {
     process.close_all_but_stdio()?;
     sys::reap_children_automatically(false);
     rustix::process::setsid()?;
     map_ids(TOOL_ID, TOOL_ID)?;
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    mount_proc(Path::new("/proc"), MountFlags::RDONLY)?;
-    // One page and one inode more than the limit, so that a full file system means that the limit was passed.
-    let (size, inodes) = (limits.scratch.saturating_add(PAGE_BYTES), limits.scratch / PAGE_BYTES + 1024);
-    mount_tmpfs("/tmp", &format!("mode=1777,size={size},nr_inodes={inodes}"))?;
+    private::mount(blueprint)?;
     let tool = process.fork(UnshareFlags::empty(), tool)?;
     clear_capabilities()?;
 
@@ -103,8 +94,9 @@ fn become_tool(process: SingleThreaded, blueprint: &Blueprint, filter: &[sock_fi
     let mountinfo = File::open("/proc/self/mountinfo")?;
     let scratch = File::open("/tmp")?;
     let (names, listeners) = open_sockets(blueprint).during("setting up the sandbox's network")?;
-    rustix::process::chdir("/tmp")?;
-    restrict_files().during("applying Landlock")?;
+    let network = File::open("/proc/self/ns/net")?;
+    rustix::process::chdir(&blueprint.workdir).during(format_args!("entering {}", blueprint.workdir))?;
+    private::restrict_files(blueprint).during("applying Landlock")?;
     drop_capabilities().during("dropping capabilities")?;
     let passed = Descriptors {
         held_calls: sys::install_notifying_filter(filter).during("installing a seccomp filter")?,
@@ -112,6 +104,7 @@ fn become_tool(process: SingleThreaded, blueprint: &Blueprint, filter: &[sock_fi
         proc: proc.into(),
         mountinfo: mountinfo.into(),
         scratch: scratch.into(),
+        network: network.into(),
         start: start_writer.into(),
         stdin: stdin_writer.into(),
         stdout: stdout_reader.into(),
@@ -141,24 +134,6 @@ fn open_sockets(blueprint: &Blueprint) -> io::Result<(OwnedFd, Vec<OwnedFd>)> {
     }
     let listeners = blueprint.listeners.iter().map(|address| TcpListener::bind(address).map(OwnedFd::from));
     Ok((names, listeners.collect::<io::Result<_>>()?))
-}
-
-fn restrict_files() -> io::Result<()> {
-    const WANTED: ABI = ABI::V6;
-    let restricted = (|| {
-        Ruleset::default()
-            .handle_access(AccessFs::from_all(WANTED))?
-            .scope(Scope::from_all(WANTED))?
-            .create()?
-            .add_rules(landlock::path_beneath_rules(["/"], AccessFs::from_read(WANTED)))?
-            .add_rules(landlock::path_beneath_rules(["/dev"], AccessFs::from_file(WANTED)))?
-            .add_rules(landlock::path_beneath_rules(["/tmp"], AccessFs::from_all(WANTED)))?
-            .restrict_self()
-    })();
-    match restricted.map_err(io::Error::other)?.ruleset {
-        RulesetStatus::NotEnforced => Err(io::Error::other("this kernel lacks it; boot with `landlock` in `lsm=`")),
-        _ => Ok(()),
-    }
 }
 
 fn drop_capabilities() -> io::Result<()> {

@@ -118,6 +118,7 @@ fn add_generated(root: &Path, blueprint: &Blueprint) -> io::Result<()> {
 
 fn add_root(root: &Path, source: Root) -> io::Result<()> {
     match source {
+        Root::Empty => Ok(()),
         Root::Host => {
             let entries = HOST_ENTRIES.map(|name| (PathBuf::from(name), Folders::Bound));
             let etc_entries = HOST_ETC_ENTRIES.map(|name| (Path::new("etc").join(name), Folders::Copied));

@@ -5,6 +5,7 @@
 
 mod confine;
 mod filesystem;
+mod private;
 mod spawner;
 
 use std::fmt::Display;

@@ -5,8 +5,9 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{DumpableBehavior, Gid, Signal, Uid, WaitOptions};
-use rustix::thread::{self, CapabilitySets, UnshareFlags};
+use rustix::thread::{self, CapabilitySets, LinkNameSpaceType, UnshareFlags};
 use strongroom_protocol::{descriptors, wire};
 
 use super::filesystem::{Store, Template};
@@ -99,6 +100,7 @@ impl Spawner {
             let _ = match (order, file) {
                 (Order::Spawn { blueprint }, cgroup) => self.spawn(blueprint, &answer, cgroup),
                 (Order::Unpack(digest), Some(file)) => reply(&answer, self.store.unpack(&digest, file)),
+                (Order::Socket, Some(network)) => self.open_socket(&network, &answer),
                 (Order::Define, Some(file)) => reply(&answer, self.define(file)),
                 _ => reply(&answer, Err(io::ErrorKind::InvalidInput.into())),
             };
@@ -112,6 +114,18 @@ impl Spawner {
         let template = self.store.template(self.process, &blueprint)?;
         self.programs.push((blueprint, template));
         Ok(())
+    }
+
+    /// In a child, as the spawner could not return to its own network.
+    fn open_socket(&self, network: &File, answer: &OwnedFd) -> io::Result<()> {
+        let open = || {
+            thread::move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?;
+            let socket =
+                rustix::net::socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::NONBLOCK, None)?;
+            descriptors::send::<Done>(answer, &Ok(()), &[socket.as_fd()])
+        };
+        let child = || open().or_else(|error| reply(answer, Err(error))).is_err().into();
+        self.process.fork(UnshareFlags::empty(), child).map(drop)
     }
 
     fn spawn(&self, blueprint: usize, control: &OwnedFd, cgroup: Option<File>) -> io::Result<()> {

@@ -13,9 +13,7 @@ use strongroom_gateway::{
     Account, Actor, Entry, Gateway, Keyring, LeasedSecret, Note, Outgoing, Stream, Tenant, Uplink,
 };
 use strongroom_protocol::admission::ApprovalRequest;
-use strongroom_protocol::deployment::{
-    Database, Deployment, Kind, Limits, Origin, Program, Record, Root, Service, Upstream,
-};
+use strongroom_protocol::deployment::{Database, Deployment, Kind, Origin, Program, Record, Root, Service, Upstream};
 use strongroom_protocol::{Check, Failure, Secret, tls};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio_rustls::TlsAcceptor;
@@ -97,15 +95,7 @@ fn origin() -> Origin {
 fn deployment(service: Service, root: Option<&[u8]>) -> Deployment {
     let roots = root.map(|root| vec![root.into()]);
     let upstream = Upstream { origin: origin(), dial: None, roots, service, record: Record::Before };
-    let program = Program {
-        kind: Kind::Command { argv: Vec::new() },
-        root: Root::Host,
-        mounts: [].into(),
-        uses: ["db".into()].into(),
-        env: [].into(),
-        limits: Limits::default(),
-        warm: None,
-    };
+    let program = Program { uses: ["db".into()].into(), ..Program::new(Kind::command(Vec::new()), Root::Host) };
     Deployment {
         version: 1,
         name: "test".into(),
@@ -116,7 +106,7 @@ fn deployment(service: Service, root: Option<&[u8]>) -> Deployment {
         token_endpoints: [].into(),
         programs: [("tool".into(), program)].into(),
         tools: [].into(),
-        callers: [].into(),
+        ..Deployment::default()
     }
 }
 

@@ -14,7 +14,9 @@ use tokio::io::AsyncReadExt;
 
 use super::command;
 use super::produced::Produced;
-use crate::instance::{Instance, InstanceFactory};
+use crate::call::Call;
+use crate::factory::InstanceFactory;
+use crate::instance::Instance;
 use crate::pool::Prepared;
 
 const READY: u8 = 0;
@@ -51,7 +53,7 @@ pub(crate) struct Runner {
 impl Prepared for Runner {
     async fn prepare(factory: &InstanceFactory) -> Result<Runner, Failure> {
         let keyring = factory.services.lease.keyring(&factory.name)?;
-        let mut instance = factory.open().await?;
+        let mut instance = Instance::open(factory).await?;
         let mut stdio = instance.start(&keyring).await?;
         if stdio.stdout.read_u8().await.is_ok_and(|byte| byte == READY) {
             return Ok(Runner { instance, stdio });
@@ -59,7 +61,7 @@ impl Prepared for Runner {
         let stray =
             || Failure::tool(Check::Command, "the tool's interpreter wrote to standard output while it started");
         let mut failure =
-            tokio::time::timeout(LAST_WORDS, instance.sandbox.failure()).await.unwrap_or_else(|_| stray());
+            tokio::time::timeout(LAST_WORDS, instance.sandbox().failure()).await.unwrap_or_else(|_| stray());
         drop(instance);
         // All of it is scrubbed before any is cut off, or the cut could leave half a secret.
         let mut said = Vec::new();
@@ -78,17 +80,17 @@ impl Prepared for Runner {
 }
 
 impl Runner {
-    pub(super) async fn run(self, kind: &Kind, input: &str, produced: &mut Produced) -> Result<(), Failure> {
+    pub(super) async fn run(self, call: &Call, input: &str, produced: &mut Produced) -> Result<(), Failure> {
         let Self { instance, stdio } = self;
-        match kind {
-            Kind::Python { .. } => command::run(&instance.sandbox, stdio, code_in(input)?.as_bytes(), produced).await,
-            Kind::Wasm { .. } => match command::run(&instance.sandbox, stdio, input.as_bytes(), produced).await {
+        match call.actor.grants().kind {
+            Kind::Python { .. } => command::run(instance.sandbox(), stdio, code_in(input)?.as_bytes(), produced).await,
+            Kind::Wasm { .. } => match command::run(instance.sandbox(), stdio, input.as_bytes(), produced).await {
                 Err(failure) if failure.check == Check::ExitStatus => {
-                    Err(wasm_failure(&instance.sandbox).await.unwrap_or(failure))
+                    Err(wasm_failure(instance.sandbox()).await.unwrap_or(failure))
                 }
                 ran => ran,
             },
-            _ => command::run(&instance.sandbox, stdio, input.as_bytes(), produced).await,
+            _ => command::run(instance.sandbox(), stdio, input.as_bytes(), produced).await,
         }
     }
 }

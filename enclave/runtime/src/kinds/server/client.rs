@@ -9,12 +9,14 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use strongroom_protocol::listing::{Definition, MAX_TOOLS};
 use strongroom_protocol::{Check, Failure};
-use strongroom_sandbox::{Ending, Limit, Sandbox, Stdio};
+use strongroom_sandbox::{Ending, Limit};
 use tokio::time::timeout;
 
 use super::connection::{Broken, Connection, Reply};
 use super::result::ToolResult;
+use super::transport::Streams;
 use crate::call::Call;
+use crate::peer::Peer;
 
 const LAST_REVISION_WITH_HANDSHAKE: &str = "2025-11-25";
 const FIRST_REVISION_WITHOUT: &str = "2026-07-28";
@@ -50,15 +52,15 @@ struct Capabilities {
 }
 
 impl Client {
-    pub(super) fn new(sandbox: &Sandbox, stdio: Stdio) -> Self {
-        Self { connection: Connection::new(stdio, sandbox.limits().output), meta: Map::new() }
+    pub(super) fn new(peer: &dyn Peer, streams: Streams) -> Self {
+        Self { connection: Connection::new(streams, peer.limits().output), meta: Map::new() }
     }
 
     /// The handshake comes first, as some older servers exit at a method that they do not know.
-    pub(super) async fn greet(&mut self, sandbox: &Sandbox) -> Result<(), Failure> {
+    pub(super) async fn greet(&mut self, peer: &dyn Peer) -> Result<(), Failure> {
         let us = json!({ "name": "strongroom", "version": env!("CARGO_PKG_VERSION") });
         let hello = json!({ "protocolVersion": LAST_REVISION_WITH_HANDSHAKE, "capabilities": {}, "clientInfo": us });
-        let Reply::Result(answer) = self.request(sandbox, "initialize", hello).await? else {
+        let Reply::Result(answer) = self.request(peer, "initialize", hello).await? else {
             let members = [
                 ("protocolVersion", json!(FIRST_REVISION_WITHOUT)),
                 ("clientInfo", us),
@@ -76,11 +78,11 @@ impl Client {
         Ok(())
     }
 
-    pub(super) async fn list_tools(&self, sandbox: &Sandbox) -> Result<Vec<Definition>, Failure> {
+    pub(super) async fn list_tools(&self, peer: &dyn Peer) -> Result<Vec<Definition>, Failure> {
         self.connection.state().listing_changed = false;
         let (mut tools, mut params, mut bytes, mut values) = (Vec::new(), json!({}), 0, 0);
         for _ in 0..MAX_TOOLS {
-            let page = result_of(self.request(sandbox, "tools/list", params).await?)?;
+            let page = result_of(self.request(peer, "tools/list", params).await?)?;
             bytes += page.get().len();
             values += page.get().matches(['{', '[', ',']).count();
             if bytes > MAX_LISTING_BYTES || values > MAX_LISTING_VALUES {
@@ -103,7 +105,7 @@ impl Client {
     /// `arguments` is JSON text.
     pub(super) async fn call_tool(
         &self,
-        sandbox: &Sandbox,
+        peer: &dyn Peer,
         name: &Value,
         arguments: &str,
         call: &Arc<Call>,
@@ -116,15 +118,15 @@ impl Client {
             format!(r#"{{"name":{name},"arguments":{arguments},"_meta":{}}}"#, Value::from(meta))
         };
         let reply = self.connection.request("tools/call", params, Arc::downgrade(call)).await;
-        let result = result_of(self.unless_broken(sandbox, reply).await?)?;
-        if result.get().len() as u64 > sandbox.limits().output {
-            return Err(Limit::Output.failure(sandbox.limits()));
+        let result = result_of(self.unless_broken(peer, reply).await?)?;
+        if result.get().len() as u64 > peer.limits().output {
+            return Err(Limit::Output.failure(peer.limits()));
         }
         ToolResult::parse(&result)
     }
 
     /// False for a server that has ended, or that is stuck in a request that was given up.
-    pub(super) async fn is_responsive(&self, sandbox: &Sandbox) -> bool {
+    pub(super) async fn is_responsive(&self, peer: &dyn Peer) -> bool {
         let in_doubt = {
             let mut state = self.connection.state();
             if state.broken.is_some() {
@@ -133,24 +135,24 @@ impl Client {
             state.is_idle() && std::mem::take(&mut state.abandoned)
         };
         // An error is an answer too: the newest revision has no ping.
-        !in_doubt || matches!(timeout(RECOVERY_TIME, self.request(sandbox, "ping", json!({}))).await, Ok(Ok(_)))
+        !in_doubt || matches!(timeout(RECOVERY_TIME, self.request(peer, "ping", json!({}))).await, Ok(Ok(_)))
     }
 
-    async fn request(&self, sandbox: &Sandbox, method: &str, mut params: Value) -> Result<Reply, Failure> {
+    async fn request(&self, peer: &dyn Peer, method: &str, mut params: Value) -> Result<Reply, Failure> {
         if !self.meta.is_empty() {
             params["_meta"] = self.meta.clone().into();
         }
-        self.unless_broken(sandbox, self.connection.request(method, |_| params.to_string(), Weak::new()).await).await
+        self.unless_broken(peer, self.connection.request(method, |_| params.to_string(), Weak::new()).await).await
     }
 
-    async fn unless_broken(&self, sandbox: &Sandbox, reply: Result<Reply, Broken>) -> Result<Reply, Failure> {
+    async fn unless_broken(&self, peer: &dyn Peer, reply: Result<Reply, Broken>) -> Result<Reply, Failure> {
         match reply {
             Ok(reply) => return Ok(reply),
-            Err(Broken::LineTooLong) => sandbox.end(Ending::Limit(Limit::Output)),
+            Err(Broken::LineTooLong) => peer.end(Ending::Limit(Limit::Output)),
             Err(Broken::Closed) => {}
         }
-        let failure = timeout(EXIT_TIME, sandbox.failure()).await;
-        sandbox.end(Ending::Killed);
+        let failure = timeout(EXIT_TIME, peer.failure()).await;
+        peer.end(Ending::Killed);
         let _ = timeout(EXIT_TIME, self.connection.finish_log()).await;
         Err(failure.unwrap_or_else(|_| Failure::tool(Check::Server, "the server closed its output before it answered")))
     }

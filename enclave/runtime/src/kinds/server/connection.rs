@@ -7,12 +7,11 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use strongroom_protocol::call::Notice;
-use strongroom_sandbox::Stdio;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::unix::pipe;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::transport::Streams;
 use crate::call::Call;
 
 /// A listing and a result's envelope must fit, however small the output limit is.
@@ -75,7 +74,7 @@ impl State {
 }
 
 impl Connection {
-    pub(super) fn new(Stdio { stdin, stdout, stderr }: Stdio, output_limit: u64) -> Self {
+    pub(super) fn new(Streams { input: stdin, output: stdout, log: stderr }: Streams, output_limit: u64) -> Self {
         let (outgoing, queued) = mpsc::channel(QUEUED_LINES);
         let shared = Arc::new(Shared { outgoing, state: Mutex::default() });
         let reading = tokio::spawn(shared.clone().read_messages(stdout, output_limit + MIN_LINE_BYTES));
@@ -181,7 +180,7 @@ impl Shared {
         let _ = self.outgoing.try_send(format!("{message}\n"));
     }
 
-    async fn read_messages(self: Arc<Self>, stdout: pipe::Receiver, max_line: u64) {
+    async fn read_messages(self: Arc<Self>, stdout: impl AsyncRead + Unpin, max_line: u64) {
         let mut stdout = BufReader::with_capacity(64 << 10, stdout);
         let broken = loop {
             let mut line = Vec::new();
@@ -248,7 +247,7 @@ impl Shared {
         listener.upgrade().map(|call| call.notify(notice))
     }
 
-    async fn read_log(self: Arc<Self>, mut stderr: pipe::Receiver) {
+    async fn read_log(self: Arc<Self>, mut stderr: impl AsyncRead + Unpin) {
         let mut chunk = vec![0; 8 << 10];
         while let Ok(read @ 1..) = stderr.read(&mut chunk).await {
             self.state().append_log(&chunk[..read]);
@@ -270,7 +269,7 @@ fn error_text(error: &RawValue) -> Option<String> {
     })
 }
 
-async fn write_lines(mut stdin: pipe::Sender, mut queued: mpsc::Receiver<String>) {
+async fn write_lines(mut stdin: impl AsyncWrite + Unpin, mut queued: mpsc::Receiver<String>) {
     while let Some(line) = queued.recv().await {
         if stdin.write_all(line.as_bytes()).await.is_err() {
             return;

@@ -4,6 +4,7 @@ mod client;
 mod connection;
 mod result;
 mod sessions;
+pub(crate) mod transport;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -11,8 +12,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 use strongroom_protocol::call::OutputFormat;
-use strongroom_protocol::deployment::{Kind, Lifetime};
-use strongroom_protocol::listing::{self, Definition};
+use strongroom_protocol::deployment::{self, Kind, Lifetime};
+use strongroom_protocol::listing::{self, Definition, Offer};
 use strongroom_protocol::{Check, Digest, Failure};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -20,11 +21,14 @@ pub(crate) use sessions::Sessions;
 
 use super::produced::Produced;
 use crate::call::Call;
-use crate::instance::{Instance, InstanceFactory};
+use crate::factory::InstanceFactory;
+use crate::instance::Instance;
+use crate::peer::Peer;
 use crate::pool::Prepared;
 use client::Client;
 use strongroom_gateway::Scrubber;
-use strongroom_sandbox::{Limit, Sandbox, Stdio};
+use strongroom_sandbox::Limit;
+use transport::Streams;
 
 const QUOTED_LOG_BYTES: usize = 2000;
 const MIN_LISTING_TIME: Duration = Duration::from_secs(60);
@@ -41,11 +45,10 @@ pub(crate) struct Server {
 impl Prepared for Server {
     async fn prepare(factory: &InstanceFactory) -> Result<Server, Failure> {
         let keyring = factory.services.lease.keyring(&factory.name)?;
-        let mut instance = factory.open().await?;
-        let stdio = instance.start(&keyring).await?;
-        let mut server = Server { client: Client::new(&instance.sandbox, stdio), instance, guard: OnceLock::new() };
+        let (instance, streams) = transport::start(factory, &keyring).await?;
+        let mut server = Server { client: Client::new(instance.peer(), streams), instance, guard: OnceLock::new() };
         let started = async {
-            server.client.greet(&server.instance.sandbox).await?;
+            server.client.greet(server.instance.peer()).await?;
             server.check_listing(&factory.program().kind).await
         };
         match started.await {
@@ -72,9 +75,9 @@ impl Drop for Visit<'_> {
         self.produced.diagnostics = state.take_log();
         if self.lifetime == Lifetime::Session {
             // Each call that ends renews the CPU budget, or calls that overlap would use it up between them.
-            self.server.instance.sandbox.rest();
+            self.server.instance.rest();
             if !state.is_idle() {
-                self.server.instance.sandbox.wake();
+                self.server.instance.wake();
             }
         }
     }
@@ -93,15 +96,17 @@ impl Server {
             self.check_listing(&call.actor.grants().kind).await?;
         }
         let name = call.services.deployment.tools[&call.tool].definition.get("name").unwrap_or(&Value::Null);
-        let result = self.client.call_tool(&self.instance.sandbox, name, input, call).await?;
+        let result = self.client.call_tool(self.instance.peer(), name, input, call).await?;
         visit.produced.output = result.json;
         visit.produced.format = OutputFormat::Mcp;
         if result.is_error { Err(Failure::tool(Check::ToolError, "the tool reported an error")) } else { Ok(()) }
     }
 
     async fn check_listing(&self, kind: &Kind) -> Result<(), Failure> {
-        let Kind::Server { pinned, .. } = kind else { unreachable!("only a server's pool holds servers") };
-        let listed = self.client.list_tools(&self.instance.sandbox).await;
+        let Kind::Server(deployment::Server { pinned, .. }) = kind else {
+            unreachable!("only a server's pool holds servers")
+        };
+        let listed = self.client.list_tools(self.instance.peer()).await;
         let checked = listed.and_then(|listed| match difference(listed, pinned) {
             None => Ok(()),
             Some(what) => {
@@ -137,13 +142,13 @@ fn with_log(failure: Failure, client: &Client, scrubber: &Scrubber) -> Failure {
 }
 
 /// What a server that has just been started lists.
-pub(crate) async fn list_tools(sandbox: &Sandbox, stdio: Stdio) -> Result<Vec<Definition>, Failure> {
-    let mut client = Client::new(sandbox, stdio);
+pub(crate) async fn list_tools(peer: &dyn Peer, streams: Streams) -> Result<Offer, Failure> {
+    let mut client = Client::new(peer, streams);
     let listing = async {
-        client.greet(sandbox).await?;
-        client.list_tools(sandbox).await
+        client.greet(peer).await?;
+        Ok(Offer { tools: client.list_tools(peer).await? })
     };
-    let limits = sandbox.limits();
+    let limits = peer.limits();
     let time_limit = Duration::from_millis(limits.time_ms).max(MIN_LISTING_TIME);
     let listed = tokio::time::timeout(time_limit, listing).await.unwrap_or_else(|_| Err(Limit::Time.failure(limits)));
     listed.map_err(|failure| with_log(failure, &client, &Scrubber::default()))

@@ -51,7 +51,7 @@ impl Sessions {
             if let Err(failure) = tenure.check() {
                 server.instance.end(&failure);
             }
-            if server.instance.is_usable() && server.client.is_responsive(&server.instance.sandbox).await {
+            if server.instance.is_usable() && server.client.is_responsive(server.instance.peer()).await {
                 server.instance.admit(call);
                 call.report(EventKind::CallStarted);
                 return Ok(server.clone());

@@ -1,0 +1,47 @@
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use serde_json::{Map, Value};
+use strongroom_protocol::deployment::{Kind, Lifetime};
+
+use super::{Server, ServerSource};
+use crate::interpreter::Interpreter;
+
+/// One variant for each kind of tool.
+pub enum Runs {
+    /// `definition` is MCP's description of the tool.
+    Command {
+        argv: Vec<String>,
+        blocks: bool,
+        definition: Map<String, Value>,
+    },
+    Server(Server),
+    Python {
+        /// Requirements for PyPI.
+        packages: Vec<String>,
+        lifetime: Lifetime,
+        deny_imports: BTreeSet<String>,
+        definition: Map<String, Value>,
+    },
+    Postgres {
+        kind: Kind,
+        definition: Map<String, Value>,
+    },
+    Wasm {
+        path: PathBuf,
+        args: Vec<String>,
+        definition: Map<String, Value>,
+    },
+}
+
+impl Runs {
+    /// What the root must have. A Debian root is given it, and without a `root` the program gets one that has it.
+    pub(crate) fn interpreter(&self) -> Option<Interpreter> {
+        match self {
+            Self::Server(Server { source: ServerSource::Pypi(_), .. }) => Some(Interpreter::Python),
+            Self::Server(Server { source: ServerSource::Npm(_), .. }) => Some(Interpreter::Node),
+            Self::Python { .. } | Self::Postgres { .. } => Some(Interpreter::Python),
+            Self::Server(_) | Self::Command { .. } | Self::Wasm { .. } => None,
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! An MCP server behind the enclave.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Transport, is_default};
+use crate::Digest;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Server {
+    /// Empty for a remote server.
+    pub argv: Vec<String>,
+    pub lifetime: Lifetime,
+    /// The [`crate::listing::digest`] of each tool that it must list.
+    pub pinned: BTreeMap<String, Digest>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub transport: Transport,
+    /// It may ask the agent's model for a completion.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sampling: bool,
+}
+
+/// How long a server's sandbox lasts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Lifetime {
+    #[default]
+    Call,
+    /// As long as one caller's connection.
+    Session,
+}
