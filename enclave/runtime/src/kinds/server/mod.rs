@@ -2,7 +2,7 @@
 
 mod client;
 mod connection;
-mod result;
+pub(crate) mod result;
 mod sessions;
 pub(crate) mod transport;
 

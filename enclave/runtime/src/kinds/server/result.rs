@@ -10,9 +10,9 @@ use super::client::malformed;
 use crate::json;
 
 /// An MCP `CallToolResult`, with only the members that MCP gives one.
-pub(super) struct ToolResult {
-    pub(super) json: Vec<u8>,
-    pub(super) is_error: bool,
+pub(crate) struct ToolResult {
+    pub(crate) json: Vec<u8>,
+    pub(crate) is_error: bool,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -58,7 +58,7 @@ fn object<'a, T: Deserialize<'a>>(value: &'a RawValue) -> serde_json::Result<T> 
 }
 
 impl ToolResult {
-    pub(super) fn parse(result: &RawValue) -> Result<Self, Failure> {
+    pub(crate) fn parse(result: &RawValue) -> Result<Self, Failure> {
         let malformed = || malformed("a tool's result");
         let members: Members = object(result).map_err(|_| malformed())?;
         if members.result_type.as_ref().is_some_and(|kind| kind != "complete") {
