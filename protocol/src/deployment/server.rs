@@ -20,6 +20,9 @@ pub struct Server {
     /// It may ask the agent's model for a completion.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sampling: bool,
+    /// The built-in Python with a session. `argv` is its interpreter, and then the modules that it may not import.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub notebook: bool,
 }
 
 /// How long a server's sandbox lasts.

@@ -2,7 +2,7 @@
 
 mod client;
 mod connection;
-pub(crate) mod result;
+mod result;
 mod sessions;
 pub(crate) mod transport;
 
@@ -17,6 +17,7 @@ use strongroom_protocol::listing::{self, Definition, Offer};
 use strongroom_protocol::{Check, Digest, Failure};
 use tokio_util::task::AbortOnDropHandle;
 
+pub(crate) use result::ToolResult;
 pub(crate) use sessions::Sessions;
 
 use super::produced::Produced;
