@@ -1,5 +1,7 @@
 //! What a sandbox sees of files. Each program's tree is built once, in a mount namespace that its sandboxes copy.
 
+mod tree;
+
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, BufReader};
@@ -15,10 +17,15 @@ use strongroom_protocol::deployment::Root;
 use super::During;
 use crate::messages::Blueprint;
 use crate::sys::{self, SingleThreaded};
+pub(super) use tree::mount_tmpfs;
+use tree::{Folders, Tree, add};
 
 /// Covered by a tmpfs in the spawner's own mount namespace.
 const STORE: &str = "/tmp";
 const NEW_ROOT: &str = "/tmp/root";
+const STAGING: &str = "/tmp/staging";
+/// Each sandbox has its own of these, which would hide a folder that was made in them.
+const PRIVATE: [&str; 3] = ["/dev", "/proc", "/tmp"];
 /// What `/usr` needs of the rest of this machine: the links into it, and lists that say nothing about the user.
 const HOST_ENTRIES: [&str; 6] = ["usr", "bin", "sbin", "lib", "lib32", "lib64"];
 const HOST_ETC_ENTRIES: [&str; 6] =
@@ -54,6 +61,7 @@ impl Store {
         mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
         mount_tmpfs(STORE, "mode=755,size=90%")?;
         fs::create_dir(NEW_ROOT)?;
+        fs::create_dir(STAGING)?;
         Template::current().map(Self)
     }
 
@@ -67,11 +75,12 @@ impl Store {
     pub(super) fn template(&self, process: SingleThreaded, blueprint: &Blueprint) -> io::Result<Template> {
         self.0.enter()?;
         process.unshare(UnshareFlags::NEWNS)?;
-        mount_tmpfs(NEW_ROOT, "mode=755")?;
         let root = Path::new(NEW_ROOT);
+        let mut tree = Tree::new(root, Path::new(STAGING))?;
         // Ours come first, so that nothing is ever written through a link that an archive supplied.
         add_generated(root, blueprint).during("generating /etc and /dev")?;
         add_root(root, blueprint.root).during("mounting the tool's root")?;
+        add_folders(&mut tree, blueprint)?;
         sys::seal_mounts(c"/tmp/root").during("making the root read-only")?;
         // A sandbox writes its id maps here and then covers it. The kernel lets it mount a /proc only over a whole one.
         mount_proc(&root.join("proc"), MountFlags::empty())?;
@@ -84,11 +93,6 @@ impl Store {
 
 fn unpacked(digest: &Digest) -> PathBuf {
     Path::new(STORE).join(digest.to_string())
-}
-
-pub(super) fn mount_tmpfs(at: &str, options: &str) -> io::Result<()> {
-    let options = std::ffi::CString::new(options)?;
-    mount::mount("tmpfs", at, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, &*options).during("mounting a tmpfs")
 }
 
 pub(super) fn mount_proc(at: &Path, flags: MountFlags) -> io::Result<()> {
@@ -135,34 +139,16 @@ fn add_root(root: &Path, source: Root) -> io::Result<()> {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Folders {
-    Bound,
-    /// Merged with what is there.
-    Copied,
-}
-
-/// Shows `source` at `target`, unless something is there already. Follows no link.
-fn add(source: &Path, target: &Path, folders: Folders) -> io::Result<()> {
-    let kind = fs::symlink_metadata(source)?.file_type();
-    let existing = fs::symlink_metadata(target).ok();
-    if kind.is_dir() && folders == Folders::Copied && existing.as_ref().is_none_or(fs::Metadata::is_dir) {
-        fs::create_dir_all(target)?;
-        return fs::read_dir(source)?.try_for_each(|entry| {
-            let entry = entry?;
-            add(&entry.path(), &target.join(entry.file_name()), folders)
-        });
+fn add_folders(tree: &mut Tree, blueprint: &Blueprint) -> io::Result<()> {
+    for path in blueprint.mount_points.iter().chain([&blueprint.workdir]) {
+        let step = format!("making the folder {path}");
+        let resolved = tree.resolve(path).during(&step)?;
+        if !PRIVATE.iter().any(|private| resolved.starts_with(private)) {
+            tree.make_folder(resolved).during(&step)?;
+        } else if resolved != Path::new(path) && blueprint.mount_points.contains(path) {
+            let cause = format!("a link in the root leads it to {}; mount the volume elsewhere", resolved.display());
+            return Err(cause).during(&step);
+        }
     }
-    if existing.is_some() {
-        Ok(())
-    } else if kind.is_symlink() {
-        symlink(fs::read_link(source)?, target)
-    } else if kind.is_dir() {
-        fs::create_dir(target)?;
-        // Every mount is copied for every sandbox, so an empty folder does without.
-        let is_empty = fs::read_dir(source)?.next().is_none();
-        if is_empty { Ok(()) } else { Ok(mount::mount_bind_recursive(source, target)?) }
-    } else {
-        fs::copy(source, target).map(drop)
-    }
+    Ok(())
 }
