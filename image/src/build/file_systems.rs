@@ -57,6 +57,7 @@ impl Builder<'_> {
                 self.lock.image(written, digest)?;
                 PinnedRoot::Image(path, digest)
             }
+            Some(RootSource::Image(image)) => return Err(program.place.error(format!("cannot pull {image}"))),
             Some(RootSource::Folder(path)) => PinnedRoot::Folder(path),
         })
     }

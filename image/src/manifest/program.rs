@@ -1,5 +1,8 @@
 //! What `[tools]` and `[servers]` have in common: a sandbox, and what it is granted.
 
+mod packages;
+mod root;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,11 +12,30 @@ use strongroom_protocol::deployment::{EnvValue, Limits, MAX_UPSTREAMS_PER_PROGRA
 
 use super::node::{Node, Read, Table};
 use super::{Place, Runs, SecretSource, Volume, volume};
+use crate::packages::{npm, pypi};
 use crate::services::{self, Shape};
+use packages::Packages;
+pub use root::RootSource;
 
-pub(super) const KEYS: &[&str] = &["files", "root", "mounts", "workdir", "uses", "env", "limits", "warm"];
+pub(super) const KEYS: &[&str] = &[
+    "files",
+    "root",
+    "image",
+    "packages",
+    "npm_packages",
+    "python",
+    "node",
+    "java",
+    "mounts",
+    "workdir",
+    "uses",
+    "env",
+    "limits",
+    "warm",
+];
 /// Linux's limit on one argument or variable.
 const MAX_STRING_BYTES: usize = 128 << 10;
+const MAX_LISTED: usize = 256;
 const MAX_WARM: u32 = 256;
 
 pub struct Program {
@@ -24,6 +46,9 @@ pub struct Program {
     /// Shown at `/tool`.
     pub files: Option<PathBuf>,
     pub root: Option<RootSource>,
+    /// For a tool that runs its image's entry point: what replaces the image's `Cmd`.
+    pub entry_args: Vec<String>,
+    pub packages: Packages,
     /// Volumes' names, by path.
     pub volumes: BTreeMap<String, String>,
     pub workdir: Option<String>,
@@ -39,13 +64,6 @@ impl Program {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum RootSource {
-    Debian { suite: Option<String>, packages: BTreeSet<String> },
-    Oci { path: PathBuf, written: String },
-    Folder(PathBuf),
-}
-
 /// What a program may refer to.
 pub(super) struct Declared<'a> {
     pub(super) secrets: &'a BTreeMap<String, SecretSource>,
@@ -59,17 +77,30 @@ pub(super) fn read(name: &str, table: &Table, runs: Runs, limits: Limits, declar
     }
     Ok(Program {
         place: table.node.place(),
+        entry_args: if matches!(runs, Runs::Command { .. }) { table.list("args", argument)? } else { Vec::new() },
         runs,
         ask: false,
         files: table.optional("files", Node::path)?,
-        root: table.optional("root", root)?,
+        root: root::read(table)?,
+        packages: packages::read(table)?,
         volumes: table.optional("mounts", |node| volume::mounts(node, declared.volumes))?.unwrap_or_default(),
-        workdir: table.optional("workdir", argument)?,
+        workdir: table.optional("workdir", workdir)?,
         uses: table.optional("uses", |node| uses(node, declared))?.unwrap_or_default(),
         env: table.optional("env", |node| environment(node, declared))?.unwrap_or_default(),
         limits: table.optional("limits", |node| read_limits(node, limits))?.unwrap_or(limits),
         warm: table.optional("warm", |node| node.integer(0..=MAX_WARM))?,
     })
+}
+
+/// Whether the table has none of the keys that say what to run, and an image whose entry point can say it.
+pub(super) fn runs_entry_point(table: &Table, kinds: &[&str]) -> Read<bool> {
+    let has_image = matches!(root::read(table)?, Some(RootSource::Image(_) | RootSource::Oci { .. }));
+    Ok(has_image && kinds.iter().all(|kind| table.get(kind).is_none()))
+}
+
+fn workdir(node: &Node) -> Read<String> {
+    let fault = "expected a folder of the sandbox by its whole path, such as \"/tool\"";
+    Some(argument(node)?).filter(|path| path.starts_with('/')).ok_or_else(|| node.error(fault))
 }
 
 pub(super) fn argument(node: &Node) -> Read<String> {
@@ -90,27 +121,22 @@ pub(super) fn command(node: &Node) -> Read<Vec<String>> {
     }
 }
 
-fn root(node: &Node) -> Read<RootSource> {
-    let table = node.table(&["debian", "suite", "oci", "dir"])?;
-    let (kind, value) = table.one_of(&["debian", "oci", "dir"])?;
-    if kind != "debian" {
-        table.without(&["suite"], "`suite` belongs to `debian`")?;
-        let (path, written) = (value.path()?, value.string()?);
-        return Ok(if kind == "oci" { RootSource::Oci { path, written } } else { RootSource::Folder(path) });
+pub(super) fn short_set(table: &Table, key: &str, read: fn(&Node) -> Read<String>) -> Read<BTreeSet<String>> {
+    match table.list(key, read)? {
+        items if items.len() <= MAX_LISTED => Ok(items.into_iter().collect()),
+        _ => Err(table.required(key)?.error(format!("there are more than the limit of {MAX_LISTED}"))),
     }
-    let packages = value.each(debian_name)?.into_iter().collect();
-    Ok(RootSource::Debian { suite: table.optional("suite", debian_name)?, packages })
 }
 
-/// Debian Policy 5.6.1, less a final `-`, which apt would take as an order to remove the package.
-fn debian_name(node: &Node) -> Read<String> {
-    let name = node.string()?;
-    let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
-    let valid = name.bytes().all(|byte| is_plain(byte) || b"+-.".contains(&byte));
-    if valid && name.bytes().next().is_some_and(is_plain) && !name.ends_with('-') && name.len() <= 128 {
-        return Ok(name);
-    }
-    Err(node.error("a Debian name has lower-case letters, digits, `+`, `-` and `.`; the lock pins versions"))
+pub(super) fn requirement(node: &Node) -> Read<String> {
+    let fault = "expected a package's name, perhaps with versions, such as \"mcp-server-time\" or \"httpx>=0.28\"";
+    let requirement = pypi::names::without_at(node.text()?);
+    Some(requirement).filter(|text| pypi::names::is_requirement(text)).ok_or_else(|| node.error(fault))
+}
+
+pub(super) fn npm_package(node: &Node) -> Read<String> {
+    let fault = "expected a package's name, perhaps with a version, such as \"@scope/server\" or \"server@1.2\"";
+    Some(node.string()?).filter(|text| npm::names::is_npm_package(text)).ok_or_else(|| node.error(fault))
 }
 
 pub(super) fn uses(node: &Node, declared: &Declared) -> Read<BTreeSet<String>> {

@@ -22,3 +22,10 @@ pub(crate) fn is_name(name: &str) -> bool {
 pub(crate) fn unscoped(name: &str) -> &str {
     name.rsplit('/').next().unwrap_or(name)
 }
+
+/// A name, and perhaps versions or a tag.
+pub(crate) fn is_npm_package(text: &str) -> bool {
+    let (name, versions) = split(text);
+    let is_range = |character: char| character.is_ascii_alphanumeric() || "-_.+^~<>=*| ".contains(character);
+    is_name(name) && versions.chars().all(is_range) && !versions.starts_with('.')
+}

@@ -1,0 +1,3 @@
+//! Container images from a registry.
+
+pub(crate) mod reference;
