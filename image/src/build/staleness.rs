@@ -89,6 +89,7 @@ fn is_same_program(declared: &manifest::Program, built: &deployment::Program, to
             server.lifetime == *lifetime && argv.ends_with(&server.args)
         }
         (Runs::Python { deny_imports, .. }, Kind::Python { deny_imports: built, .. }) => deny_imports == built,
+        (Runs::Python { .. }, Kind::Server(server)) => server.notebook,
         (Runs::Postgres { kind, .. }, built) => kind == built,
         (Runs::Wasm { args, .. }, Kind::Wasm { args: built }) => args == built,
         _ => false,

@@ -3,14 +3,24 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use strongroom_protocol::deployment::{Database, Kind, Service};
+use strongroom_protocol::deployment::{Database, Kind, Lifetime, Limits, Service};
 use strongroom_protocol::listing::Definition;
 
 use super::node::{Node, Read, Table};
 use super::program::{self, Declared};
 use super::{Runs, server};
 
-pub(super) const KEYS: &[&str] = &["packages", "deny_imports", "max_rows"];
+pub(super) const KEYS: &[&str] = &["packages", "deny_imports", "lifetime", "max_rows"];
+/// A notebook holds its data from call to call, and its results carry figures.
+pub(super) const NOTEBOOK_LIMITS: Limits = Limits {
+    time_ms: 120_000,
+    cpu_millis: 2000,
+    memory: 1 << 30,
+    processes: 256,
+    open_files: 1024,
+    scratch: 256 << 20,
+    output: 16 << 20,
+};
 const MAX_LISTED: usize = 256;
 const MAX_MODULE_NAME_BYTES: usize = 256;
 const DEFAULT_ROWS: u32 = 1000;
@@ -33,9 +43,14 @@ fn python(table: &Table, definition: Definition, uses: &BTreeSet<String>, declar
     let deny_imports = short_set(table, "deny_imports", module_name)?;
     let lifetime = table.optional("lifetime", Node::deserialize)?.unwrap_or_default();
     let reachable: BTreeSet<_> = uses.iter().map(|name| declared.upstreams[name].origin.to_string()).collect();
-    let mut description = "Runs Python code in a fresh interpreter and returns what it prints. \
-                           Nothing is kept from one call to the next. Only /tmp is writable."
-        .to_owned();
+    let mut description = String::from(if lifetime == Lifetime::Session {
+        table.without(&["output_schema"], "a notebook's result is text and figures, which fit no schema")?;
+        "Runs Python code as a notebook's cell. Variables, imports and /tmp are kept from one call to the next. \
+         Returns what it prints, the value of its last expression, and matplotlib's figures as images."
+    } else {
+        "Runs Python code in a fresh interpreter. Returns what it prints, and matplotlib's figures as images. \
+         Variables and /tmp are not kept from one call to the next."
+    });
     let lists = [("Installed packages", &packages), ("Do not import", &deny_imports), ("Reachable hosts", &reachable)];
     for (heading, items) in lists.into_iter().filter(|(_, items)| !items.is_empty()) {
         description += &format!(" {heading}: {}.", Vec::from_iter(items.iter().cloned()).join(", "));
@@ -49,7 +64,7 @@ fn python(table: &Table, definition: Definition, uses: &BTreeSet<String>, declar
 }
 
 fn postgres(table: &Table, definition: Definition, uses: &BTreeSet<String>, declared: &Declared) -> Read<Runs> {
-    table.without(&["packages", "deny_imports"], "this key belongs to builtin = \"python\"")?;
+    table.without(&["packages", "deny_imports", "lifetime"], "this key belongs to builtin = \"python\"")?;
     let only = uses.first().filter(|_| uses.len() == 1).map(|name| &declared.upstreams[name]);
     let Some((origin, Service::Postgres(Database { user, database, .. }))) =
         only.map(|only| (&only.origin, &only.service))

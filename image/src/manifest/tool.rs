@@ -1,7 +1,7 @@
 //! `[tools]`: programs that offer one tool each.
 
 use serde_json::{Map, Value, json};
-use strongroom_protocol::deployment::Limits;
+use strongroom_protocol::deployment::{Lifetime, Limits};
 
 use super::Runs;
 use super::builtin;
@@ -11,7 +11,7 @@ use crate::disk;
 
 /// A tool has exactly one of these keys, which says what kind it is.
 const KINDS: &[&str] = &["command", "builtin", "wasm"];
-const KEYS: &[&str] = &["description", "input_schema", "output_schema", "args", "ask"];
+const KEYS: &[&str] = &["description", "input_schema", "output_schema", "args", "ask", "result"];
 const MAX_SCHEMA_BYTES: u64 = 1 << 20;
 
 pub(super) fn read(name: &str, node: &Node, declared: &Declared) -> Read<Program> {
@@ -23,14 +23,20 @@ pub(super) fn read(name: &str, node: &Node, declared: &Declared) -> Read<Program
     if kind != "wasm" {
         table.without(&["args"], "`args` belongs to a `wasm` tool")?;
     }
+    if kind != "command" {
+        table.without(&["result"], "`result` belongs to a `command` tool")?;
+    }
+    let blocks = table.optional("result", |node| node.among("result", ["bytes", "mcp"]))?.is_some_and(|it| it == "mcp");
     let definition = definition(name, &table)?;
     let runs = match kind {
         "builtin" => builtin::read(value, &table, definition, declared)?,
         "wasm" => Runs::Wasm { path: value.path()?, args: table.list("args", program::argument)?, definition },
-        _ => Runs::Command { argv: program::command(value)?, blocks: false, definition },
+        _ => Runs::Command { argv: program::command(value)?, blocks, definition },
     };
+    let is_notebook = matches!(runs, Runs::Python { lifetime: Lifetime::Session, .. });
+    let limits = if is_notebook { builtin::NOTEBOOK_LIMITS } else { Limits::default() };
     let ask = table.optional("ask", Node::deserialize)?.unwrap_or(false);
-    Ok(Program { ask, ..program::read(name, &table, runs, Limits::default(), declared)? })
+    Ok(Program { ask, ..program::read(name, &table, runs, limits, declared)? })
 }
 
 fn definition(name: &str, table: &Table) -> Read<Map<String, Value>> {

@@ -106,6 +106,14 @@ impl Kind {
     pub fn command(argv: Vec<String>) -> Self {
         Self::Command { argv, blocks: false }
     }
+
+    pub fn python(interpreter: String, lifetime: Lifetime, deny_imports: &BTreeSet<String>) -> Self {
+        if lifetime == Lifetime::Call {
+            return Self::Python { interpreter, deny_imports: deny_imports.clone() };
+        }
+        let argv = [interpreter].into_iter().chain(deny_imports.iter().cloned()).collect();
+        Self::Server(Server { argv, lifetime, notebook: true, ..Server::default() })
+    }
 }
 
 /// Where a [`Kind::Wasm`] program finds its parts, each as a mount's name and a file's.
