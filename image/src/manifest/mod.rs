@@ -37,11 +37,12 @@ pub use program::{Program, RootSource};
 pub use runs::Runs;
 pub use secret::{LoginPage, MintedSource, SecretSource};
 pub use server::{Server, ServerSource};
-pub(crate) use server::{is_npm_package, is_requirement};
 pub use upstream::origin_of;
 pub use volume::Volume;
 
 use crate::disk;
+pub(crate) use crate::packages::npm::names::is_npm_package;
+pub(crate) use crate::packages::pypi::names::is_requirement;
 use node::{Node, Read, Source};
 
 pub const VERSION: u32 = 1;

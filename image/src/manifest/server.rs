@@ -6,7 +6,6 @@ use super::Runs;
 use super::node::{Node, Read};
 use super::pattern::Pattern;
 use super::program::{self, Declared, Program};
-use crate::packages::npm::names;
 
 const SOURCES: &[&str] = &["pypi", "npm", "command"];
 const KEYS: &[&str] = &["bin", "args", "lifetime", "expose", "ask", "sampling"];
@@ -58,12 +57,13 @@ pub(super) fn read(name: &str, node: &Node, declared: &Declared) -> Read<Program
     if name.ends_with('_') {
         return Err(node.error("a server's name cannot end with `_`, as `__` follows it in its tools' names"));
     }
-    let source = match table.one_of(SOURCES)? {
-        ("pypi", value) => ServerSource::Pypi(requirement(value)?),
-        ("npm", value) => ServerSource::Npm(npm_package(value)?),
-        (_, value) => {
+    let written = if program::runs_entry_point(&table, SOURCES)? { None } else { Some(table.one_of(SOURCES)?) };
+    let source = match written {
+        Some(("pypi", value)) => ServerSource::Pypi(program::requirement(value)?),
+        Some(("npm", value)) => ServerSource::Npm(program::npm_package(value)?),
+        _ => {
             table.without(&["bin"], "`bin` picks a program of a `pypi` or `npm` package")?;
-            ServerSource::Command(program::command(value)?)
+            ServerSource::Command(table.optional("command", program::command)?.unwrap_or_default())
         }
     };
     let server = Server {
@@ -79,28 +79,4 @@ pub(super) fn read(name: &str, node: &Node, declared: &Declared) -> Read<Program
     program::read(name, &table, Runs::Server(server), DEFAULT_LIMITS, declared)
 }
 
-pub(super) fn requirement(node: &Node) -> Read<String> {
-    let fault = "expected a package's name, perhaps with versions, such as \"mcp-server-time\" or \"httpx>=0.28\"";
-    Some(node.string()?).filter(|text| is_requirement(text)).ok_or_else(|| node.error(fault))
-}
-
-fn npm_package(node: &Node) -> Read<String> {
-    let fault = "expected a package's name, perhaps with a version, such as \"@scope/server\" or \"server@1.2\"";
-    Some(node.string()?).filter(|text| is_npm_package(text)).ok_or_else(|| node.error(fault))
-}
-
-/// A name, extras and versions. pip would build a path or an address, which runs its code outside any sandbox.
-pub(crate) fn is_requirement(text: &str) -> bool {
-    let is_plain = |character: char| character.is_ascii_alphanumeric() || "-_.[],=<>!~*+ ".contains(character);
-    let is_file = [".whl", ".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz"].iter().any(|ending| text.ends_with(ending));
-    text.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && text.chars().all(is_plain)
-        && !is_file
-        && !text.contains(" -")
-}
-
-pub(crate) fn is_npm_package(text: &str) -> bool {
-    let (name, versions) = names::split(text);
-    let is_range = |character: char| character.is_ascii_alphanumeric() || "-_.+^~<>=*| ".contains(character);
-    names::is_name(name) && versions.chars().all(is_range) && !versions.starts_with('.')
-}
+pub(super) use program::requirement;
