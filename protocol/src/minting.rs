@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Blob, Secret};
+use crate::{Blob, Failure, Secret};
 
 /// A recipe, with the lasting credentials that it needs.
 #[derive(Clone, Serialize, Deserialize)]
@@ -151,4 +151,20 @@ pub struct Authorization {
     /// RFC 7636's `code_verifier`.
     pub verifier: Secret,
     pub redirect_url: String,
+}
+
+impl Authorization {
+    pub fn new(code: Secret, verifier: Secret, redirect_url: String) -> Self {
+        Self { code, verifier, redirect_url }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct MintedStatus {
+    /// `oauth`, `github_app` or `federate`.
+    pub kind: String,
+    /// When the newest token that this broker knows of expires.
+    pub expires: Option<String>,
+    /// Why there is no newer one.
+    pub failure: Option<Failure>,
 }
