@@ -36,5 +36,5 @@ pub use gateway::Gateway;
 pub use https::fuzzing::parsers as fuzz_parsers;
 pub use proxy::Handler;
 pub use routes::Routes;
-pub use scrub::{Masked, Scrubber};
+pub use scrub::{Masked, Scrubber, StreamScrubber};
 pub use stream::{Duplex, Stream};

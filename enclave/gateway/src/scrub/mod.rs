@@ -118,7 +118,7 @@ fn undecided_from(matchers: &[Arc<Matcher>], bytes: &[u8]) -> usize {
 }
 
 /// Scrubs a stream, wherever its chunks' borders fall.
-pub(crate) struct StreamScrubber {
+pub struct StreamScrubber {
     scrubber: Scrubber,
     held: BytesMut,
     /// As of the latest chunk.
@@ -127,13 +127,13 @@ pub(crate) struct StreamScrubber {
 }
 
 impl StreamScrubber {
-    pub(crate) fn new(scrubber: Scrubber) -> Self {
+    pub fn new(scrubber: Scrubber) -> Self {
         let matchers = scrubber.matchers().into_owned();
         Self { overhangs: vec![0; matchers.len()], matchers, scrubber, held: BytesMut::new() }
     }
 
     /// What can be passed on now.
-    pub(crate) fn push(&mut self, chunk: &[u8]) -> (Bytes, Masked) {
+    pub fn push(&mut self, chunk: &[u8]) -> (Bytes, Masked) {
         self.held.extend_from_slice(chunk);
         self.follow_renewals();
         self.release(undecided_from(&self.matchers, &self.held))
