@@ -126,7 +126,7 @@ impl Batch {
             // A write is sent again when its answer was lost.
             if write.sequence > account.writes {
                 account.writes = write.sequence;
-                for call in [write.call].iter().chain(&write.shared_with) {
+                for call in call_of(&write).iter().chain(&write.shared_with) {
                     account.calls.wrote(*call, &write.caller, &write.tool);
                 }
                 transaction.record(Some(&record.deployment), write_entry(key, write))?;
@@ -203,10 +203,17 @@ fn entry(key: PublicKey, admission::Event { call, caller, tool, what }: admissio
     }
 }
 
+/// Calls are numbered from 1, and a server's own request has none.
+fn call_of(write: &Write) -> Option<u64> {
+    Some(write.call).filter(|call| *call > 0)
+}
+
 fn write_entry(key: PublicKey, write: Write) -> Event {
-    let Write { sequence, call, shared_with, caller, tool, upstream, method, host, path, secrets } = write;
+    let call = call_of(&write);
+    let Write { sequence: number, shared_with, caller, tool, upstream, method, host, path, secrets, .. } = write;
     let mut secrets = secrets.into_iter();
     let (secret, other_secrets) = (secrets.next(), secrets.collect());
-    let origin = Origin { enclave: key.id(), call: Some(call), caller, tool };
-    Event::Write { origin, number: sequence, shared_with, upstream, method, host, path, secret, other_secrets }
+    let origin = Origin { enclave: key.id(), call, caller, tool };
+    let startup = call.is_none();
+    Event::Write { origin, number, startup, shared_with, upstream, method, host, path, secret, other_secrets }
 }

@@ -133,6 +133,50 @@ pub(crate) enum Event {
         secret: String,
         cause: &'static str,
     },
+    /// An enclave has taken a lasting volume over, and has its key.
+    VolumeOpened {
+        enclave: String,
+        volume: String,
+        caller: String,
+        version: u64,
+    },
+    VolumeCommitted {
+        enclave: String,
+        volume: String,
+        caller: String,
+        version: u64,
+    },
+    /// An owner lets the host say which version to go on from.
+    VolumeAccepted {
+        owner: String,
+        volume: String,
+        caller: String,
+        version: Option<u64>,
+    },
+    /// The version that the host then had.
+    VolumeAdopted {
+        enclave: String,
+        volume: String,
+        caller: String,
+        version: u64,
+    },
+    VolumeHandedOver {
+        owner: String,
+        volume: String,
+        caller: String,
+    },
+    VolumeExported {
+        owner: String,
+        enclave: String,
+        volume: String,
+        caller: String,
+        version: u64,
+    },
+    VolumeDeleted {
+        owner: String,
+        volume: String,
+        caller: String,
+    },
     Refusal(Refusal),
     ApprovalRequested {
         id: String,
@@ -164,6 +208,9 @@ pub(crate) enum Event {
         origin: Origin,
         /// From 1, for each enclave.
         number: u64,
+        /// A server sends it under a `startup` rule, for no call and no caller.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        startup: bool,
         /// The other calls that a `session` server was working on. The request may be theirs.
         #[serde(skip_serializing_if = "Vec::is_empty")]
         shared_with: Vec<u64>,
