@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::net::{Ipv4Addr, SocketAddrV4};
 
-use strongroom_protocol::deployment::{EnvValue, Program, placeholder};
+use strongroom_protocol::deployment::{EnvValue, Kind, Program, placeholder};
 
 use crate::messages::{Blueprint, HOSTNAME, TOOL_ID};
 
-const CA_FILE: &str = "ssl/certs/ca-certificates.crt";
-const CA_VARIABLES: [&str; 7] = [
+pub(crate) const CA_FILE: &str = "ssl/certs/ca-certificates.crt";
+const CA_VARIABLES: [&str; 11] = [
     "SSL_CERT_FILE",
     "CURL_CA_BUNDLE",
     "REQUESTS_CA_BUNDLE",
@@ -17,7 +17,26 @@ const CA_VARIABLES: [&str; 7] = [
     "GIT_SSL_CAINFO",
     "PGSSLROOTCERT",
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "AWS_CA_BUNDLE",
+    "HTTPLIB2_CA_CERTS",
+    "DENO_CERT",
+    "PERL_LWP_SSL_CA_FILE",
 ];
+const VARIABLES: [(&str, &str); 5] = [
+    ("HOME", "/tmp"),
+    ("TMPDIR", "/tmp"),
+    ("USER", "tool"),
+    ("LOGNAME", "tool"),
+    ("PATH", "/usr/local/bin:/usr/bin:/bin"),
+];
+/// Loading a locale slows every program's start, so a command gets this only if it is Java, which would lose letters.
+const LOCALE: (&str, &str) = ("LANG", "C.UTF-8");
+/// A server that lists its tools from a set must list them at a call as it did for the lock.
+const HASH_SEED: (&str, &str) = ("PYTHONHASHSEED", "0");
+/// The same everywhere, so that it tells nothing about the machine.
+const MACHINE_ID: &str = "5374726f6e67726f6f6d2073616e6462\n";
+/// Parts of the options with which a user sizes Java's heap.
+const HEAP_OPTIONS: [&str; 5] = ["-Xmx", "-Xms", "HeapSize=", "MaxRAM", "RAMPercentage="];
 
 /// What a sandbox needs to know to reach its gateway.
 #[derive(Default)]
@@ -30,18 +49,27 @@ pub struct Network {
 }
 
 impl Blueprint {
-    pub fn new(program: &Program, argv: Vec<String>, network: &Network) -> Self {
+    pub fn new(program: &Program, mut argv: Vec<String>, network: &Network) -> Self {
         let mut env: BTreeMap<String, String> =
             CA_VARIABLES.map(|name| (name.into(), format!("/etc/{CA_FILE}"))).into();
-        env.insert("HOME".into(), "/tmp".into());
-        env.insert("PATH".into(), "/usr/local/bin:/usr/bin:/bin".into());
+        let is_server = matches!(program.kind, Kind::Server(_));
+        let is_java = argv.first().is_some_and(|command| command.rsplit('/').next() == Some("java"));
+        let defaults = [(is_server || is_java).then_some(LOCALE), is_server.then_some(HASH_SEED)];
+        let defaults = VARIABLES.into_iter().chain(defaults.into_iter().flatten());
+        env.extend(defaults.map(|(name, value)| (name.into(), value.into())));
         env.extend(program.env.iter().filter_map(|(name, value)| match value {
             EnvValue::Text(text) => Some((name.clone(), text.clone())),
             EnvValue::Placeholder(secret) => Some((name.clone(), placeholder(secret))),
             EnvValue::Reveal(_) => None,
         }));
 
-        let mut hosts = format!("127.0.0.1 localhost {HOSTNAME}\n");
+        if is_java && !argv.iter().chain(env.values()).any(|text| HEAP_OPTIONS.iter().any(|part| text.contains(part))) {
+            // Java sees no cgroup, and would size its heap for the whole machine. A variable would be echoed to stderr.
+            argv.insert(1, format!("-Xmx{}k", program.limits.memory / 2 / 1024));
+        }
+
+        // `localhost` is not ::1 too, as the gateway listens, and servers are looked for, only on 127.0.0.1.
+        let mut hosts = format!("127.0.0.1 localhost {HOSTNAME}\n::1 ip6-localhost ip6-loopback\n");
         for (name, address) in network.names.iter().filter(|(name, _)| *name != "localhost") {
             let _ = writeln!(hosts, "{address} {name}");
         }
@@ -50,6 +78,7 @@ impl Blueprint {
             ("group", format!("tool:x:{TOOL_ID}:\nnogroup:x:65534:\n")),
             ("hostname", format!("{HOSTNAME}\n")),
             ("hosts", hosts),
+            ("machine-id", MACHINE_ID.into()),
             ("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
             ("resolv.conf", "nameserver 127.0.0.1\n".into()),
             (CA_FILE, network.authority.clone()),

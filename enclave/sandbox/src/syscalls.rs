@@ -2,7 +2,8 @@
 //!
 //! Two filters apply. The allow list is installed once, in the spawner, and fails all that it does not name with ENOSYS,
 //! as an older kernel would. It must let through what the spawner needs, so each sandbox adds a short filter that holds
-//! up the calls in [`BLOCKED`] until the runtime has recorded them and failed them with EPERM.
+//! up the calls in [`BLOCKED`] until the runtime has recorded them and failed them with EPERM. It fails a few that ordinary
+//! programs try, and do without, with no record.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -76,7 +77,7 @@ const BLOCKED: &[(c_long, &str)] = named![
 ];
 
 /// Blocked only with certain arguments.
-const BLOCKED_AT_TIMES: &[(c_long, &str)] = named![SYS_clone, SYS_socket, SYS_socketpair];
+const BLOCKED_AT_TIMES: &[(c_long, &str)] = named![SYS_clone, SYS_ioctl, SYS_socket, SYS_socketpair];
 
 pub(crate) fn name(number: c_long) -> &'static str {
     let entry = BLOCKED.iter().chain(BLOCKED_AT_TIMES).find(|(blocked, _)| *blocked == number);
@@ -92,21 +93,45 @@ pub(crate) fn allow_list(cgroups: bool) -> io::Result<BpfProgram> {
 
 pub(crate) fn blocking_filter() -> io::Result<BpfProgram> {
     // seccompiler has no action that notifies, so a tracing action marks the places.
-    let mut filter = blocking_rules()
+    let mut recorded = blocking_rules()
         .and_then(|rules| compile(rules, SeccompAction::Allow, SeccompAction::Trace(0)))
         .map_err(io::Error::other)?;
-    for instruction in &mut filter {
-        if u32::from(instruction.code) == BPF_RET | BPF_K && instruction.k == SECCOMP_RET_TRACE {
-            instruction.k = SECCOMP_RET_USER_NOTIF;
+    for instruction in recorded.iter_mut().filter(|instruction| returns(instruction, SECCOMP_RET_TRACE)) {
+        instruction.k = SECCOMP_RET_USER_NOTIF;
+    }
+    // A filter has one action, so what the first would allow jumps on to the second.
+    let mut filter = quiet_rules()
+        .and_then(|rules| compile(rules, SeccompAction::Allow, SeccompAction::Errno(EPROTONOSUPPORT as u32)))
+        .map_err(io::Error::other)?;
+    for (left, instruction) in filter.iter_mut().rev().enumerate() {
+        if returns(instruction, SECCOMP_RET_ALLOW) {
+            (instruction.code, instruction.k) = ((BPF_JMP | BPF_JA) as u16, left as u32);
         }
     }
+    filter.extend(recorded);
     Ok(filter)
+}
+
+fn returns(instruction: &seccompiler::sock_filter, action: u32) -> bool {
+    u32::from(instruction.code) == BPF_RET | BPF_K && instruction.k == action
 }
 
 type Rules = BTreeMap<c_long, Vec<SeccompRule>>;
 
+fn argument(index: u8, comparison: SeccompCmpOp, value: c_int) -> Result<SeccompCondition, seccompiler::BackendError> {
+    SeccompCondition::new(index, Dword, comparison, value as u64)
+}
+
+/// The sockets with which libudev, PAM, `ss` and browsers look at the machine.
+fn quiet_rules() -> Result<Rules, seccompiler::BackendError> {
+    let netlink = |protocol| {
+        SeccompRule::new(vec![argument(0, SeccompCmpOp::Eq, AF_NETLINK)?, argument(2, SeccompCmpOp::Eq, protocol)?])
+    };
+    let protocols = [NETLINK_KOBJECT_UEVENT, NETLINK_AUDIT, NETLINK_SOCK_DIAG, NETLINK_GENERIC];
+    Ok([(SYS_socket, protocols.into_iter().map(netlink).collect::<Result<_, _>>()?)].into())
+}
+
 fn blocking_rules() -> Result<Rules, seccompiler::BackendError> {
-    let argument = |index, comparison, value: c_int| SeccompCondition::new(index, Dword, comparison, value as u64);
     let other_family = |families: &[c_int]| {
         SeccompRule::new(
             families.iter().map(|family| argument(0, SeccompCmpOp::Ne, *family)).collect::<Result<_, _>>()?,
@@ -123,6 +148,8 @@ fn blocking_rules() -> Result<Rules, seccompiler::BackendError> {
         vec![other_family(&[AF_UNIX, AF_INET, AF_INET6, AF_NETLINK])?, SeccompRule::new(other_netlink)?],
     );
     rules.insert(SYS_socketpair, vec![other_family(&[AF_UNIX])?]);
+    // A terminal's other line disciplines are drivers that no tool needs.
+    rules.insert(SYS_ioctl, vec![SeccompRule::new(vec![argument(1, SeccompCmpOp::Eq, TIOCSETD as c_int)?])?]);
     Ok(rules)
 }
 

@@ -5,8 +5,9 @@ use super::{LAB, denials, in_guest, input, run, sh};
 #[test]
 fn the_environment_holds_only_what_was_declared() {
     let names = sh(r"tr '\0' '\n' </proc/$$/environ | cut -d= -f1 | sort | tr '\n' ' '");
-    let expected = "API_TOKEN CURL_CA_BUNDLE DECLARED GIT_SSL_CAINFO GRPC_DEFAULT_SSL_ROOTS_FILE_PATH HOME \
-        NODE_EXTRA_CA_CERTS PATH PGSSLROOTCERT REQUESTS_CA_BUNDLE SSL_CERT_FILE ";
+    let expected = "API_TOKEN AWS_CA_BUNDLE CURL_CA_BUNDLE DECLARED DENO_CERT GIT_SSL_CAINFO \
+        GRPC_DEFAULT_SSL_ROOTS_FILE_PATH HOME HTTPLIB2_CA_CERTS LOGNAME NODE_EXTRA_CA_CERTS PATH PERL_LWP_SSL_CA_FILE \
+        PGSSLROOTCERT REQUESTS_CA_BUNDLE SSL_CERT_FILE TMPDIR USER ";
     assert_eq!(names, expected);
     assert_eq!(sh("echo $PATH"), "/usr/local/bin:/usr/bin:/bin\n");
 }
@@ -23,7 +24,8 @@ fn a_tool_has_no_privilege_and_no_descriptor_but_its_own() {
 #[test]
 fn a_tool_sees_no_other_process_device_or_network() {
     assert_eq!(sh("cd /proc; echo [0-9]*"), "1 2\n");
-    assert_eq!(sh("echo /dev/*").replace("/dev/", ""), "fd full null random shm stderr stdin stdout urandom zero\n");
+    let devices = "fd full null ptmx pts random shm stderr stdin stdout tty urandom zero pts/ptmx\n";
+    assert_eq!(sh("cd /dev; echo * pts/*"), devices);
     assert_eq!(sh("ls -A /sys /home /root /run 2>/dev/null | grep -v -e : -e '^$'; grep -c . /proc/net/route"), "1\n");
     assert_eq!(sh("cat /proc/1/environ /proc/1/fd/0 2>&1 | grep -c 'Permission denied'"), "2\n");
     assert_eq!(sh("cut -d: -f3 /proc/self/cgroup | sort -u"), "/\n");

@@ -1,7 +1,13 @@
 //! What a sandbox sees of files. Each program's tree is built once, in a mount namespace that its sandboxes copy.
 
+mod browser;
+mod host;
+mod keystore;
 mod tree;
+mod trust;
 
+use std::cell::{LazyCell, RefCell};
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, BufReader};
@@ -15,10 +21,12 @@ use strongroom_protocol::Digest;
 use strongroom_protocol::deployment::Root;
 
 use super::During;
+use crate::blueprint::CA_FILE;
 use crate::messages::Blueprint;
 use crate::sys::{self, SingleThreaded};
 pub(super) use tree::mount_tmpfs;
 use tree::{Folders, Tree, add};
+use trust::Trust;
 
 /// Covered by a tmpfs in the spawner's own mount namespace.
 const STORE: &str = "/tmp";
@@ -26,18 +34,19 @@ const NEW_ROOT: &str = "/tmp/root";
 const STAGING: &str = "/tmp/staging";
 /// Each sandbox has its own of these, which would hide a folder that was made in them.
 const PRIVATE: [&str; 3] = ["/dev", "/proc", "/tmp"];
-/// What `/usr` needs of the rest of this machine: the links into it, and lists that say nothing about the user.
-const HOST_ENTRIES: [&str; 6] = ["usr", "bin", "sbin", "lib", "lib32", "lib64"];
-const HOST_ETC_ENTRIES: [&str; 6] =
-    ["alternatives", "ld.so.cache", "mime.types", "os-release", "protocols", "services"];
-const DEVICES: [&str; 5] = ["null", "zero", "full", "random", "urandom"];
-const DEVICE_LINKS: [(&str, &str); 5] = [
+/// `tty` is the terminal of whoever opens it, and a sandbox starts with none.
+const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+const DEVICE_LINKS: [(&str, &str); 6] = [
     ("fd", "/proc/self/fd"),
     ("stdin", "/proc/self/fd/0"),
     ("stdout", "/proc/self/fd/1"),
     ("stderr", "/proc/self/fd/2"),
     ("shm", "/tmp"),
+    ("ptmx", "pts/ptmx"),
 ];
+const UTC: &str = "/usr/share/zoneinfo/Etc/UTC";
+/// For a root without zones. RFC 8536: a header that counts one type and four letters, and then those.
+const UTC_ZONE: [&[u8]; 4] = [b"TZif", &[0; 32], &[0, 0, 0, 1, 0, 0, 0, 4], b"\0\0\0\0\0\0UTC\0"];
 
 /// A mount namespace.
 pub(super) struct Template(File);
@@ -54,7 +63,12 @@ impl Template {
 }
 
 /// The unpacked archives, in RAM.
-pub(super) struct Store(Template);
+pub(super) struct Store {
+    namespace: Template,
+    /// The archives whose lists of roots have the gateway's authority. A spawner serves only one gateway.
+    trusting: RefCell<BTreeSet<Digest>>,
+    hosts_lists_of_roots: LazyCell<Vec<PathBuf>>,
+}
 
 impl Store {
     pub(super) fn new() -> io::Result<Self> {
@@ -62,24 +76,40 @@ impl Store {
         mount_tmpfs(STORE, "mode=755,size=90%")?;
         fs::create_dir(NEW_ROOT)?;
         fs::create_dir(STAGING)?;
-        Template::current().map(Self)
+        Ok(Self {
+            namespace: Template::current()?,
+            trusting: RefCell::default(),
+            hosts_lists_of_roots: LazyCell::new(host::lists_of_roots),
+        })
     }
 
     pub(super) fn unpack(&self, digest: &Digest, archive: File) -> io::Result<()> {
-        self.0.enter()?;
+        self.namespace.enter()?;
         fs::create_dir(unpacked(digest))?;
         // `tar` refuses entries that would land outside the folder, by their path or through a link.
         tar::Archive::new(BufReader::with_capacity(1 << 16, archive)).unpack(unpacked(digest))
     }
 
     pub(super) fn template(&self, process: SingleThreaded, blueprint: &Blueprint) -> io::Result<Template> {
-        self.0.enter()?;
+        self.namespace.enter()?;
+        // A step of the build has no gateway, and must see its archives as they are.
+        let authority = blueprint.etc.get(CA_FILE).filter(|pem| !pem.is_empty() && !blueprint.listeners.is_empty());
+        let trust = authority.map(|pem| Trust::new(pem)).transpose()?;
+        if let Some(trust) = &trust {
+            self.add_trust_to_archives(trust, blueprint).during("adding the gateway's authority to an archive")?;
+        }
         process.unshare(UnshareFlags::NEWNS)?;
         let root = Path::new(NEW_ROOT);
         let mut tree = Tree::new(root, Path::new(STAGING))?;
         // Ours come first, so that nothing is ever written through a link that an archive supplied.
         add_generated(root, blueprint).during("generating /etc and /dev")?;
         add_root(root, blueprint.root).during("mounting the tool's root")?;
+        if let Some(trust) = &trust {
+            let found = if blueprint.root == Root::Host { &self.hosts_lists_of_roots[..] } else { &[] };
+            trust.add_to_tree(&mut tree, found).during("adding the gateway's authority")?;
+        }
+        browser::set_up(&mut tree, trust.as_ref()).during("setting up Chromium")?;
+        add_time_zone(&mut tree).during("making /etc/localtime")?;
         add_folders(&mut tree, blueprint)?;
         sys::seal_mounts(c"/tmp/root").during("making the root read-only")?;
         // A sandbox writes its id maps here and then covers it. The kernel lets it mount a /proc only over a whole one.
@@ -88,6 +118,16 @@ impl Store {
         rustix::process::pivot_root(".", ".").during("changing root")?;
         mount::unmount(".", UnmountFlags::DETACH)?;
         Template::current()
+    }
+
+    fn add_trust_to_archives(&self, trust: &Trust, blueprint: &Blueprint) -> io::Result<()> {
+        let root = if let Root::Archive(digest) = &blueprint.root { Some(digest) } else { None };
+        for digest in blueprint.mounts.values().chain(root) {
+            if self.trusting.borrow_mut().insert(*digest) {
+                trust.add_to_archive(&unpacked(digest))?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -101,7 +141,7 @@ pub(super) fn mount_proc(at: &Path, flags: MountFlags) -> io::Result<()> {
 }
 
 fn add_generated(root: &Path, blueprint: &Blueprint) -> io::Result<()> {
-    for folder in ["dev", "etc", "proc", "tmp"] {
+    for folder in ["dev", "dev/pts", "etc", "proc", "tmp"] {
         fs::create_dir(root.join(folder))?;
     }
     for (name, text) in &blueprint.etc {
@@ -123,19 +163,23 @@ fn add_generated(root: &Path, blueprint: &Blueprint) -> io::Result<()> {
 fn add_root(root: &Path, source: Root) -> io::Result<()> {
     match source {
         Root::Empty => Ok(()),
-        Root::Host => {
-            let entries = HOST_ENTRIES.map(|name| (PathBuf::from(name), Folders::Bound));
-            let etc_entries = HOST_ETC_ENTRIES.map(|name| (Path::new("etc").join(name), Folders::Copied));
-            let present = entries.into_iter().chain(etc_entries).filter(|(path, _)| Path::new("/").join(path).exists());
-            present
-                .into_iter()
-                .try_for_each(|(path, folders)| add(&Path::new("/").join(&path), &root.join(path), folders))
-        }
+        Root::Host => host::add_to(root),
         Root::Archive(digest) => fs::read_dir(unpacked(&digest))?.try_for_each(|entry| {
             let entry = entry?;
             let folders = if entry.file_name() == OsStr::new("etc") { Folders::Copied } else { Folders::Bound };
             add(&entry.path(), &root.join(entry.file_name()), folders)
         }),
+    }
+}
+
+/// A root's own zone stays.
+fn add_time_zone(tree: &mut Tree) -> io::Result<()> {
+    const LOCAL: &str = "/etc/localtime";
+    match (tree.has(LOCAL), tree.has(UTC)) {
+        (true, _) => Ok(()),
+        // Libraries take the zone's name from the link.
+        (false, true) => tree.link(LOCAL, UTC),
+        (false, false) => tree.put(LOCAL, UTC_ZONE.concat()),
     }
 }
 
