@@ -209,7 +209,9 @@ checks! {
         ExitStatus = "exit_status", "The tool exited with another status than 0, or was ended by a signal";
         ToolError = "tool_error", "An MCP server's tool reported an error";
         Server = "server", "An MCP server answered with an error, or broke the protocol";
-        Listing = "listing", "An MCP server lists other tools than the lock pins";
+        Listing = "listing", "An MCP server lists other tools or prompts than the lock pins";
+        Question = "question",
+            "An MCP server needs an answer that the caller cannot give, or that the manifest does not let it ask for";
         Drift = "drift", "A sandbox no longer had the settings or processes that it was made with";
         SystemCall = "system_call", "The tool made a system call that the sandbox refuses";
         TimeLimit = "time", "The tool passed `limits.time`";
