@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use strongroom_protocol::admission::ApprovalRequest;
 use strongroom_protocol::deployment::{Deployment, Program};
 use strongroom_protocol::{Check, Failure};
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore, watch};
 
 use crate::credential::keyring::Keyring;
 use crate::scrub::{Masked, Scrubber};
@@ -26,6 +26,14 @@ pub struct Actor {
 }
 
 impl Actor {
+    /// The `caller` of a server that acts for nobody, as while it starts. No caller has this name.
+    pub const NO_CALLER: &str = "";
+
+    /// Whether only the upstreams' `startup` rules apply.
+    pub(crate) fn is_starting(&self) -> bool {
+        self.caller == Self::NO_CALLER
+    }
+
     pub fn grants(&self) -> &Program {
         &self.deployment.programs[&self.program]
     }
@@ -38,6 +46,16 @@ pub trait Account: Send + Sync {
 
     /// Returns when the work is over. Its requests end then.
     fn closed(&self) -> BoxFuture<'_, ()>;
+
+    /// Grows whenever a call joins the sandbox, so that a connection can tell if all who use it have it on their record.
+    fn turn(&self) -> u64 {
+        0
+    }
+
+    /// Whether the work, or between calls the latest work, was aborted. The sandbox may go on with it regardless.
+    fn was_cut_short(&self) -> bool {
+        false
+    }
 
     /// Returns `Ok` once the owner has approved exactly this request.
     fn approve(&self, request: ApprovalRequest) -> BoxFuture<'_, Result<(), Failure>>;
@@ -82,6 +100,9 @@ pub fn no_call() -> Failure {
 /// One sandbox, as the gateway knows it.
 pub struct Tenant {
     account: Box<dyn Fn() -> Arc<dyn Account> + Send + Sync>,
+    work_began: Notify,
+    /// Each request under way holds a receiver.
+    requests: watch::Sender<()>,
     memory: Arc<Semaphore>,
     pub(crate) http2_connections: Arc<Semaphore>,
     pub(crate) http2_streams: Arc<Semaphore>,
@@ -92,22 +113,54 @@ impl Tenant {
     pub fn new(account: impl Fn() -> Arc<dyn Account> + Send + Sync + 'static) -> Arc<Self> {
         Arc::new(Self {
             account: Box::new(account),
+            work_began: Notify::new(),
+            requests: watch::Sender::default(),
             memory: Semaphore::new(HELD_BYTES).into(),
             http2_connections: Semaphore::new(MAX_HTTP2_CONNECTIONS).into(),
             http2_streams: Semaphore::new(MAX_HTTP2_STREAMS).into(),
         })
     }
 
-    pub(crate) fn current(&self) -> Option<Requester> {
-        let account = (self.account)();
-        Some(Requester { actor: account.actor()?, account, memory: self.memory.clone() })
+    /// Says that the sandbox has been given work, which its open connections may be waiting for.
+    pub fn note_work(&self) {
+        self.work_began.notify_waiters();
     }
 
-    /// Returns once the sandbox works for nobody.
-    pub(crate) async fn idle(&self) {
-        while let Some(requester) = self.current() {
-            requester.account.closed().await;
+    /// Returns once no request or login is under way.
+    pub async fn without_requests(&self) {
+        self.requests.closed().await;
+    }
+
+    pub(crate) fn current(&self) -> Option<Requester> {
+        let (account, memory) = ((self.account)(), self.memory.clone());
+        Some(Requester { actor: account.actor()?, account, memory, _under_way: self.requests.subscribe() })
+    }
+
+    /// Waits until the sandbox works for someone.
+    pub(crate) async fn next(&self) -> Requester {
+        loop {
+            let work_began = self.work_began.notified();
+            match self.current() {
+                Some(requester) => return requester,
+                None => work_began.await,
+            }
         }
+    }
+
+    /// Returns once the sandbox works for nobody, with whether its latest work was cut short.
+    pub(crate) async fn idle(&self) -> bool {
+        loop {
+            let account = (self.account)();
+            if account.actor().is_none() {
+                return account.was_cut_short();
+            }
+            account.closed().await;
+        }
+    }
+
+    pub(crate) fn is_idle_after_cut(&self) -> bool {
+        let account = (self.account)();
+        account.actor().is_none() && account.was_cut_short()
     }
 
     pub(crate) fn record_denial(&self, check: Check, subject: &str, message: &str) {
@@ -122,6 +175,7 @@ pub(crate) struct Requester {
     pub(crate) account: Arc<dyn Account>,
     /// A permit for each byte that the gateway may hold for the sandbox.
     pub(crate) memory: Arc<Semaphore>,
+    _under_way: watch::Receiver<()>,
 }
 
 impl Requester {

@@ -14,6 +14,11 @@ pub type Handler = Box<dyn Fn(Stream) -> BoxFuture<'static, ()> + Send + Sync>;
 pub(crate) trait Proxy: Send + Sync {
     fn handler(self: Arc<Self>, tenant: Arc<Tenant>) -> Handler;
 
+    /// For the runtime's own requests, which need no TLS on their way here. `None` for a database.
+    fn handler_without_tls(self: Arc<Self>, _: Arc<Tenant>) -> Option<Handler> {
+        None
+    }
+
     /// Closes the kept connections whose secret is no longer leased.
     fn forget_retired(&self) {}
 }

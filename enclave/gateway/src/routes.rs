@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use strongroom_protocol::Check;
 use strongroom_protocol::deployment::{Deployment, Origin, Upstream};
 use strongroom_protocol::rules::{Denied, upstream_for};
+use strongroom_protocol::{Check, Failure};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -99,6 +99,16 @@ impl Routes {
             Err(denied) => self.token_services.get(origin).ok_or(denied)?.clone(),
         };
         Ok(proxy.handler(tenant.clone()))
+    }
+
+    /// Serves the runtime's own connections to an upstream with one host. They speak HTTP without TLS.
+    pub fn handler_without_tls(&self, upstream: &str, tenant: Arc<Tenant>) -> Result<Handler, Failure> {
+        let handler = match self.upstreams.get(upstream) {
+            Some(Target::OneHost(proxy)) => proxy.clone().handler_without_tls(tenant),
+            _ => None,
+        };
+        let unfit = || Failure::usage(Check::Upstream, format!("`{upstream}` is not an HTTP upstream with one host"));
+        handler.ok_or_else(unfit)
     }
 
     /// Serves one sandbox, which has a listener at each address. Dropping the future closes all its connections.

@@ -18,6 +18,8 @@ use crate::services::Services;
 const RECORDING_TIME: Duration = Duration::from_secs(10);
 /// Keeps a receipt small however many calls a caller may make at once.
 const MAX_SHARERS_LISTED: usize = 64;
+/// A tool chooses the paths and names that are recorded, so each is cut to this.
+const MAX_RECORDED_BYTES: usize = 512;
 
 /// The calls that a sandbox was working on when it began a request, oldest first. There is at least one.
 ///
@@ -27,6 +29,7 @@ pub(crate) struct CallAccount {
     calls: Vec<Arc<Call>>,
     /// The numbers of calls that were cut short, and that the server may still be working on.
     lingering: Vec<u64>,
+    turn: u64,
 }
 
 impl Account for CallAccount {
@@ -40,6 +43,14 @@ impl Account for CallAccount {
                 call.over.cancelled().await;
             }
         })
+    }
+
+    fn turn(&self) -> u64 {
+        self.turn
+    }
+
+    fn was_cut_short(&self) -> bool {
+        self.calls.iter().any(|call| call.cut_short.is_cancelled())
     }
 
     fn approve(&self, request: ApprovalRequest) -> BoxFuture<'_, Result<(), Failure>> {
@@ -70,7 +81,12 @@ impl Account for CallAccount {
 
 impl CallAccount {
     pub(crate) fn new(calls: Vec<Arc<Call>>, lingering: impl Iterator<Item = u64>) -> Option<Self> {
-        (!calls.is_empty()).then(|| Self { calls, lingering: lingering.take(MAX_SHARERS_LISTED).collect() })
+        (!calls.is_empty()).then(|| Self { calls, lingering: lingering.take(MAX_SHARERS_LISTED).collect(), turn: 0 })
+    }
+
+    /// See [`Account::turn`].
+    pub(crate) fn at_turn(self, turn: u64) -> Self {
+        Self { turn, ..self }
     }
 
     pub(crate) fn calls(&self) -> &[Arc<Call>] {
@@ -119,33 +135,10 @@ impl CallAccount {
     }
 
     async fn log(&self, request: &Outgoing<'_>) -> Result<(), Failure> {
-        let Services { deployment, outbox, .. } = self.services();
-        let (upstream, oldest) = (&deployment.upstreams[request.upstream], &self.calls[0]);
-        let write = Write {
-            sequence: 0,
-            call: oldest.number,
-            shared_with: self.numbers_but(oldest),
-            caller: oldest.actor.caller.clone(),
-            tool: self.tool().into(),
-            upstream: request.upstream.into(),
-            method: self.newest().recordable(request.method),
-            host: self.newest().recordable(request.host),
-            path: self.newest().actor.keyring.scrubber.scrub_text(request.path),
-            secrets: upstream.service.secrets().into_iter().map(String::from).collect(),
-        };
-        let logged = async {
-            match upstream.record {
-                Record::Before => outbox.log_write(write).await,
-                Record::After => outbox.log_write_later(write).await,
-            }
-        };
-        tokio::time::timeout(RECORDING_TIME, logged).await.map_err(|_| {
-            let message = format!(
-                "it may change something, and no broker has logged it within {RECORDING_TIME:?}, so it was not sent; \
-                 check that the enclave reaches a broker"
-            );
-            Failure::unavailable(Check::Record, message)
-        })
+        let (actor, oldest) = (&self.newest().actor, &self.calls[0]);
+        let author =
+            Author { actor, tool: self.tool(), call: Some(oldest.number), shared_with: self.numbers_but(oldest) };
+        log_write(self.services(), author, request).await
     }
 
     fn list(&self, request: &Outgoing<'_>) -> Result<Entry, Failure> {
@@ -172,4 +165,51 @@ impl CallAccount {
         let others = self.calls.iter().map(|call| call.number).chain(self.lingering.iter().copied());
         others.filter(|number| *number != own.number).take(MAX_SHARERS_LISTED).collect()
     }
+}
+
+/// Whom the log names for a request.
+pub(crate) struct Author<'a> {
+    pub(crate) actor: &'a Actor,
+    pub(crate) tool: &'a str,
+    /// `None` for a server's own request.
+    pub(crate) call: Option<u64>,
+    pub(crate) shared_with: Vec<u64>,
+}
+
+/// Returns once the request may be sent.
+pub(crate) async fn log_write(services: &Services, author: Author<'_>, request: &Outgoing<'_>) -> Result<(), Failure> {
+    let (Author { actor, tool, call, shared_with }, upstream) =
+        (author, &services.deployment.upstreams[request.upstream]);
+    let write = Write {
+        sequence: 0,
+        call: call.unwrap_or(0),
+        shared_with,
+        caller: actor.caller.clone(),
+        tool: tool.into(),
+        upstream: request.upstream.into(),
+        method: recordable(actor, request.method),
+        host: recordable(actor, request.host),
+        path: actor.keyring.scrubber.scrub_text(request.path),
+        secrets: upstream.service.secrets().into_iter().map(String::from).collect(),
+    };
+    let logged = async {
+        match upstream.record {
+            Record::Before => services.outbox.log_write(write).await,
+            Record::After => services.outbox.log_write_later(write).await,
+        }
+    };
+    tokio::time::timeout(RECORDING_TIME, logged).await.map_err(|_| {
+        let message = format!(
+            "it may change something, and no broker has logged it within {RECORDING_TIME:?}, so it was not sent; \
+             check that the enclave reaches a broker"
+        );
+        Failure::unavailable(Check::Record, message)
+    })
+}
+
+/// Text from a tool, made fit for the record.
+pub(crate) fn recordable(actor: &Actor, text: &str) -> String {
+    let mut text = actor.keyring.scrubber.scrub_text(text);
+    text.truncate(text.floor_char_boundary(MAX_RECORDED_BYTES));
+    text
 }

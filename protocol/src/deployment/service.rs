@@ -27,6 +27,9 @@ pub struct Database {
     /// The secret is a key for AWS, with which the gateway signs such a token for each login.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rds: Option<Rds>,
+    /// A server may log in while it starts, for no caller.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub startup: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +55,11 @@ impl Service {
             Self::Https(_) => None,
             Self::Postgres(database) | Self::Mysql(database) | Self::Redis(database) => Some(database),
         }
+    }
+
+    /// Whether a server may reach it while it starts.
+    pub fn is_open_at_start(&self) -> bool {
+        self.http().is_some_and(|http| !http.startup.is_empty()) || self.database().is_some_and(|login| login.startup)
     }
 
     /// The secrets that its credentials are made of, in the manifest's order.

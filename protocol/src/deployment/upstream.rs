@@ -37,6 +37,9 @@ pub struct Http {
     pub auth: Vec<HttpAuth>,
     pub allow: Vec<Rule>,
     pub ask: Vec<Rule>,
+    /// What a server may send while it starts, for no caller.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub startup: Vec<Rule>,
     /// `%2F` is part of a name here, and separates nothing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub encoded_slashes: bool,
@@ -46,6 +49,12 @@ pub struct Http {
 }
 
 impl Http {
+    /// The rules for a server that is starting. `ask` stays, so that no `startup` rule skips an approval.
+    pub fn at_start(&self) -> Self {
+        let (auth, allow, ask) = (self.auth.clone(), self.startup.clone(), self.ask.clone());
+        Self { auth, allow, ask, startup: Vec::new(), ..*self }
+    }
+
     pub fn signs_for_aws(&self) -> bool {
         self.auth.iter().any(|auth| matches!(auth.scheme, AuthScheme::Sigv4 { .. }))
     }

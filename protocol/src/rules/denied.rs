@@ -11,6 +11,10 @@ pub enum Denied {
     Port { upstream: String, granted: u16, asked: u16 },
     #[error("no rule in `allow` or `ask` of upstream `{upstream}` matches; `allow` is [{allow}]")]
     NoRule { upstream: String, allow: String },
+    #[error("no call is running, and no rule in `startup` of upstream `{upstream}` matches")]
+    NoStartupRule { upstream: String },
+    #[error("no call is running, and `startup` of upstream `{upstream}` is not true")]
+    NoStartupLogin { upstream: String },
     #[error("the path has {0}, which servers read in different ways")]
     AmbiguousPath(&'static str),
     #[error("a rule looks at this request's fields, and {0}")]
@@ -45,6 +49,7 @@ impl Denied {
             Self::Host(_) => Check::Host,
             Self::Port { .. } => Check::Port,
             Self::NoRule { .. } => Check::Allow,
+            Self::NoStartupRule { .. } | Self::NoStartupLogin { .. } => Check::NoCall,
             Self::AmbiguousPath(_) => Check::AmbiguousPath,
             Self::AmbiguousFields(_) => Check::AmbiguousFields,
             Self::CredentialAction(_) => Check::CredentialAction,

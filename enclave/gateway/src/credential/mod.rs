@@ -75,6 +75,10 @@ impl Credential {
             upstream.service.secrets().into_iter().map(|name| (name.to_owned(), keyring.secret(name).clone()));
         let mut this = Self { secrets: secrets.collect(), parts: Vec::new(), rds: None };
         for auth in upstream.service.http().into_iter().flat_map(|http| &http.auth) {
+            // An `optional` login that nobody has made has an empty token, and the request goes without.
+            if this.secrets[&auth.secret].value.expose().is_empty() {
+                continue;
+            }
             this.parts.push(this.part(auth).map_err(|cause| unsendable(&auth.secret, cause))?);
         }
         if let Some(Database { user, secret: Some(name), rds: Some(rds), .. }) = upstream.service.database() {

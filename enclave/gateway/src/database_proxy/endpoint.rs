@@ -1,7 +1,7 @@
 //! One database upstream, and a login to it as a request that takes the gateway's steps.
 
 use strongroom_protocol::deployment::{Database, Origin, Service, Upstream};
-use strongroom_protocol::rules::Login;
+use strongroom_protocol::rules::{Denied, Login};
 use tokio_rustls::TlsAcceptor;
 
 use super::refusal::Refusal;
@@ -46,6 +46,13 @@ impl Endpoint {
         Ok(login.check(&self.name, &self.service)?)
     }
 
+    pub(super) fn check_actor(&self, actor: &Actor) -> Result<(), Refusal> {
+        if actor.is_starting() && !self.granted.startup {
+            return Err(Denied::NoStartupLogin { upstream: self.name.clone() }.into());
+        }
+        Ok(())
+    }
+
     /// For a command that names a database.
     pub(crate) fn check_database(&self, name: &[u8]) -> Result<(), Refusal> {
         let database = String::from_utf8_lossy(name).into();
@@ -72,8 +79,9 @@ impl LoginRequest<'_> {
 impl Request for LoginRequest<'_> {
     type Error = Refusal;
 
-    async fn check(&mut self, _: &Actor) -> Result<Permit, Refusal> {
+    async fn check(&mut self, actor: &Actor) -> Result<Permit, Refusal> {
         self.endpoint.check(self.login)?;
+        self.endpoint.check_actor(actor)?;
         // The gateway does not know which statements write, so any login may.
         Ok(Permit { may_write: true, ask: None })
     }

@@ -1,6 +1,7 @@
 //! Puts what passes on a connection on the record of the calls that its sandbox works on just then.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use strongroom_protocol::rules::Login;
@@ -9,9 +10,10 @@ use tokio::time::timeout;
 
 use super::endpoint::{Endpoint, LoginRequest};
 use super::refusal::Refusal;
+use super::usage::Usage;
 use crate::account::{Outgoing, Requester, Tenant, no_call};
 use crate::credential::steps::{Parsed, Recorded};
-use crate::scrub::{Masked, Scrubber};
+use crate::scrub::Scrubber;
 use crate::stream::Stream;
 
 pub(crate) const LOGIN_TIMEOUT: Duration = Duration::from_secs(45);
@@ -20,12 +22,13 @@ pub(crate) const LOGIN_TIMEOUT: Duration = Duration::from_secs(45);
 pub(crate) struct LoggedIn {
     pub(super) stream: Stream,
     pub(super) scrubber: Scrubber,
+    pub(crate) usage: Arc<Usage>,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Ledger<'a> {
     pub(crate) endpoint: &'a Endpoint,
-    tenant: &'a Tenant,
+    pub(super) tenant: &'a Tenant,
 }
 
 impl<'a> Ledger<'a> {
@@ -49,7 +52,7 @@ impl<'a> Ledger<'a> {
                 attempt(recorded).await
             };
             let stream = self.with_server(&requester, logging_in).await?;
-            Ok(LoggedIn { stream, scrubber: requester.scrubber().clone() })
+            Ok(LoggedIn { stream, scrubber: requester.scrubber().clone(), usage: Usage::new(&requester).into() })
         };
         steps.await.map_err(|refusal| {
             let Endpoint { scheme, origin, .. } = self.endpoint;
@@ -61,7 +64,8 @@ impl<'a> Ledger<'a> {
     pub(crate) async fn dial<T>(self, listen: impl Future<Output = Result<T, Refusal>>) -> Result<T, Refusal> {
         let steps = async {
             let requester = self.tenant.current().ok_or_else(no_call)?;
-            self.list("DIAL").await?;
+            self.endpoint.check_actor(&requester.actor)?;
+            self.record(&requester, "DIAL", false).await?;
             self.with_server(&requester, listen).await
         };
         steps.await.map_err(|refusal| self.deny_connection(refusal))
@@ -82,20 +86,23 @@ impl<'a> Ledger<'a> {
         })
     }
 
-    /// A `session` server's calls share its connections, so one lasts until the last of those is over.
-    pub(crate) async fn until_idle(self, passing: impl Future) {
+    /// For the steps before a login. `None` if the sandbox's work ends first.
+    pub(crate) async fn until_idle<T>(self, step: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
-            () = self.tenant.idle() => {}
-            _ = passing => {}
+            _ = self.tenant.idle() => None,
+            done = step => Some(done),
         }
     }
 
-    /// Charges a command to the lease, and lists it for the receipt.
+    /// Charges a command that has a connection of its own to the lease, and lists it for the receipt.
     pub(crate) async fn list(self, method: &str) -> Result<(), Failure> {
-        let requester = self.tenant.current().ok_or_else(no_call)?;
+        self.record(&self.tenant.current().ok_or_else(no_call)?, method, false).await
+    }
+
+    pub(super) async fn record(self, requester: &Requester, method: &str, may_write: bool) -> Result<(), Failure> {
         let Endpoint { name, origin, path, .. } = self.endpoint;
-        let outgoing = Outgoing { upstream: name, host: &origin.host, method, path, may_write: false };
+        let outgoing = Outgoing { upstream: name, host: &origin.host, method, path, may_write };
         requester.account.record(outgoing).await.map(drop)
     }
 
@@ -118,12 +125,6 @@ impl<'a> Ledger<'a> {
         if error.kind() == io::ErrorKind::InvalidData {
             let message = format!("the tool's TLS handshake failed: {error}; it must trust {roots}");
             self.deny_connection(Refusal::new(Check::ToolTls, message));
-        }
-    }
-
-    pub(super) fn note_masked(self, masked: &Masked) {
-        if !masked.is_empty() {
-            self.tenant.current().inspect(|requester| requester.record_masked(masked));
         }
     }
 }

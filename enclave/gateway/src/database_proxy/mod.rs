@@ -3,7 +3,9 @@
 mod endpoint;
 mod ledger;
 mod pipe;
+mod reader;
 mod refusal;
+mod usage;
 
 use std::io::{self, Cursor};
 
@@ -14,7 +16,8 @@ use zeroize::Zeroizing;
 use crate::stream::Stream;
 pub(crate) use endpoint::{Endpoint, LoginRequest};
 pub(crate) use ledger::{LOGIN_TIMEOUT, Ledger, LoggedIn};
-pub(crate) use pipe::{Pipe, Reader};
+pub(crate) use pipe::Pipe;
+pub(crate) use reader::Reader;
 pub(crate) use refusal::Refusal;
 
 /// The first byte of a client's TLS.

@@ -83,10 +83,13 @@ impl From<Response<Body>> for Answer {
 
 impl Proxy for HttpsProxy {
     fn handler(self: Arc<Self>, tenant: Arc<Tenant>) -> Handler {
-        // Without a credential, the upstream's cookies are the tool's own business.
-        let jar = self.site.has_credential.then(|| Jar::new(&self.site.upstream));
-        let server = Arc::new(Server { proxy: self, tenant, jar });
+        let server = Server::new(self, tenant);
         Box::new(move |stream| server.clone().serve(stream).boxed())
+    }
+
+    fn handler_without_tls(self: Arc<Self>, tenant: Arc<Tenant>) -> Option<Handler> {
+        let server = Server::new(self, tenant);
+        Some(Box::new(move |stream| server.clone().serve_plain(stream, None).boxed()))
     }
 
     fn forget_retired(&self) {

@@ -116,6 +116,8 @@ impl Request for HttpRequest<'_> {
 
     async fn check(&mut self, actor: &Actor) -> Result<Permit, HttpError> {
         let http = self.granted(actor)?;
+        let at_start = actor.is_starting().then(|| http.at_start());
+        let http = at_start.as_ref().unwrap_or(http);
         let has_body = !self.body.is_end_stream();
         head::check_unambiguous(&self.head, self.site)?;
         let socket_rules = handshake::asks_for_socket(&self.head.headers).then(|| handshake::rules_of(http));
@@ -128,7 +130,10 @@ impl Request for HttpRequest<'_> {
         if self.show(|request| rules::reads_body(http, request)) {
             self.hold("for a rule that looks at it").await?;
         }
-        let mut granted = self.decide(http)?;
+        let mut granted = self.decide(http).map_err(|denied| match denied {
+            Denied::NoRule { upstream, .. } if at_start.is_some() => Denied::NoStartupRule { upstream },
+            other => other,
+        })?;
         if let Some(rules) = &socket_rules {
             granted = self.decide(rules).map_err(|denied| match denied {
                 Denied::NoRule { .. } => only_reads(granted.rule),

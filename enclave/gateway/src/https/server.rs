@@ -59,12 +59,18 @@ impl Acceptors {
 
 /// Serves one sandbox's connections to one host.
 pub(super) struct Server {
-    pub(super) proxy: Arc<HttpsProxy>,
-    pub(super) tenant: Arc<Tenant>,
-    pub(super) jar: Option<Jar>,
+    proxy: Arc<HttpsProxy>,
+    tenant: Arc<Tenant>,
+    jar: Option<Jar>,
 }
 
 impl Server {
+    pub(super) fn new(proxy: Arc<HttpsProxy>, tenant: Arc<Tenant>) -> Arc<Self> {
+        // Without a credential, the upstream's cookies are the tool's own business.
+        let jar = proxy.site.has_credential.then(|| Jar::new(&proxy.site.upstream));
+        Arc::new(Self { proxy, tenant, jar })
+    }
+
     fn deny(&self, check: Check, message: &str) {
         self.tenant.record_denial(check, &self.proxy.site.origin.to_string(), message);
     }
@@ -74,7 +80,12 @@ impl Server {
     }
 
     pub(super) async fn serve(self: Arc<Self>, stream: Stream) {
-        let Some((stream, place)) = self.secure(stream).await else { return };
+        if let Some((stream, place)) = self.secure(stream).await {
+            self.serve_plain(stream, place).await;
+        }
+    }
+
+    pub(super) async fn serve_plain(self: Arc<Self>, stream: Stream, place: Option<OwnedSemaphorePermit>) {
         // A client on HTTP/2 begins with these words, with or without TLS.
         let mut stream = BufReader::with_capacity(READ_BYTES, stream);
         if !stream.fill_buf().await.is_ok_and(|first| first.starts_with(b"PRI * HTTP/2")) {

@@ -34,14 +34,15 @@ impl MysqlProxy {
     async fn serve(self: Arc<Self>, stream: Stream, tenant: Arc<Tenant>) {
         let ledger = Ledger::new(&self.0, &tenant);
         match ledger.dial(server::listen(&self.0.dialer)).await {
-            Ok(greeted) => ledger.until_idle(connect(Link::new(stream), greeted, ledger)).await,
+            Ok(greeted) => drop(connect(Link::new(stream), greeted, ledger).await),
             Err(refusal) => send_last(stream, &packets::packet(0, &packets::error_for_greeting(&refusal))).await,
         }
     }
 }
 
 async fn connect(tool: Link, greeted: server::Greeted, ledger: Ledger<'_>) -> io::Result<()> {
-    let Some((mut tool, asked)) = tool::greet(tool, &greeted.greeting, ledger).await else { return Ok(()) };
+    let greeting = ledger.until_idle(tool::greet(tool, &greeted.greeting, ledger));
+    let Some((mut tool, asked)) = greeting.await.flatten() else { return Ok(()) };
     let mut accepted = Vec::new();
     let logging_in = ledger.log_in(&asked.login, |recorded| async {
         let (stream, ok) = server::log_in(&ledger.endpoint.dialer, greeted, asked.terms, recorded).await?;
@@ -58,7 +59,9 @@ async fn connect(tool: Link, greeted: server::Greeted, ledger: Ledger<'_>) -> io
     if asked.expects_fast_path {
         tool.send(&packets::FAST_PATH_ACCEPTED).await?;
     }
+    let usage = server.usage.clone();
     let (up, mut down) = Pipe::pair(tool.stream, server, ledger);
     relay::write_packet(&mut down, tool.sequence, &accepted).await?;
-    relay::run(up, down).await
+    ledger.while_open(&usage, || usage.is_unanswered(), relay::run(up, down)).await;
+    Ok(())
 }

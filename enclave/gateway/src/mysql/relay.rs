@@ -70,7 +70,7 @@ async fn commands(mut up: Pipe<'_>, refused: Sender<Refusal>) -> io::Result<()> 
         match judge(&start, left, up.ledger.endpoint) {
             Ok(is_statement) => {
                 if is_statement {
-                    up.ledger.list("QUERY").await.map_err(io::Error::other)?;
+                    up.list("QUERY").await?;
                 }
                 up.write_framing(&header.bytes()).await?;
                 up.write_content(&start).await?;

@@ -61,12 +61,13 @@ impl PostgresProxy {
         let ledger = Ledger::new(&self.endpoint, tenant);
         let session = Session { dialer: &self.endpoint.dialer, progress: Arc::default() };
         self.open().push((Arc::downgrade(tenant), Arc::downgrade(&session.progress)));
+        let usage = server.usage.clone();
         let passing = async {
             send(&mut tool, greeting).await?;
             let (up, down) = Pipe::pair(tool, server, ledger);
             relay::run(up, down, &session.progress).await
         };
-        ledger.until_idle(passing).await;
+        ledger.while_open(&usage, || session.progress.is_busy(), passing).await;
     }
 
     /// The protocol has no answer to this. The client waits for the connection to close.

@@ -51,7 +51,7 @@ pub(super) async fn run(mut up: Pipe<'_>, mut down: Pipe<'_>, progress: &Progres
         loop {
             let (tag, length) = messages::parse_header(up.read_array().await?)?;
             if matches!(tag, QUERY | EXECUTE | FUNCTION_CALL) {
-                up.ledger.list("QUERY").await.map_err(io::Error::other)?;
+                up.list("QUERY").await?;
             }
             match (tag, &mut *progress.state()) {
                 (QUERY | FUNCTION_CALL | SYNC, state) => (state.asked, state.executing) = (state.asked + 1, false),

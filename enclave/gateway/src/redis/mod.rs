@@ -63,9 +63,9 @@ async fn connect(mut tool: BufReader<Stream>, ledger: Ledger<'_>) -> io::Result<
     };
     match logged_in {
         Ok((server, first)) => {
-            let unread = tool.buffer().to_vec();
+            let (unread, usage) = (tool.buffer().to_vec(), server.usage.clone());
             let (up, down) = Pipe::pair(put_back(&unread, tool.into_inner()), server, ledger);
-            ledger.until_idle(relay::run(up, down, first)).await;
+            ledger.while_open(&usage, || usage.is_unanswered(), relay::run(up, down, first)).await;
         }
         Err(refusal) => send_last(tool.into_inner(), &replies::error(&refusal, "connection")).await,
     }

@@ -60,7 +60,7 @@ async fn commands(up: &mut Pipe<'_>, first: Option<Command>, own: &OwnReplies) -
 }
 
 async fn pass(up: &mut Pipe<'_>, mut command: Command) -> io::Result<()> {
-    up.ledger.list(&command.name).await.map_err(io::Error::other)?;
+    up.list(&command.name).await?;
     command.pass(up).await
 }
 

@@ -25,6 +25,12 @@ const MASK: u8 = b'*';
 pub struct Masked(pub BTreeMap<String, u64>);
 
 impl Masked {
+    pub fn add(&mut self, more: &Self) {
+        for (secret, count) in &more.0 {
+            *self.0.entry(secret.clone()).or_default() += count;
+        }
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

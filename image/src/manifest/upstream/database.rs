@@ -28,9 +28,12 @@ pub(super) fn read(table: &Table, url: &Url, secrets: &[&str]) -> Read<Service> 
     if url.query().is_some() || url.fragment().is_some() {
         return Err(at.error("leave out the parameters: TLS is always verified, and `ca` names its roots"));
     }
+    let startup = table.optional("startup", |node| {
+        node.deserialize().map_err(|_| node.error("a database has no rules; write `startup = true` to allow a login"))
+    })?;
     let granted = |(user, database), types: &[&str]| {
         let login = table.optional("auth", |node| auth(node, types, secrets, url))?;
-        Ok(Database { user, database, ..login.unwrap_or_default() })
+        Ok(Database { user, database, startup: startup.unwrap_or(false), ..login.unwrap_or_default() })
     };
     match url.scheme() {
         "redis" => Err(at.error("the gateway reaches Redis only over TLS; write rediss://")),

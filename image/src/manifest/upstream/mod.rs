@@ -18,7 +18,7 @@ const MAX_CA_BYTES: u64 = 1 << 20;
 const MAX_RULES: usize = 4096;
 
 pub(super) fn read(node: &Node, declared: &BTreeMap<String, SecretSource>) -> Read<Upstream> {
-    let table = node.table(&["url", "auth", "allow", "ask", "encoded_slashes", "ca", "dial", "record"])?;
+    let table = node.table(&["url", "auth", "allow", "ask", "startup", "encoded_slashes", "ca", "dial", "record"])?;
     let at = table.required("url")?;
     let url = Url::parse(at.text()?)
         .map_err(|error| at.error(format!("{error}; write an origin, such as \"https://api.example.com\"")))?;
@@ -31,7 +31,27 @@ pub(super) fn read(node: &Node, declared: &BTreeMap<String, SecretSource>) -> Re
         other if database::usual_port(other).is_some() => (database::read(&table, &url, &secrets)?, origin_of(&url)),
         _ => return Err(at.error(format!("the scheme must be one of https, http, {}", database::SCHEMES))),
     };
-    let origin = origin.map_err(|fault| at.error(fault))?;
+    complete(&table, origin.map_err(|fault| at.error(fault))?, service, declared)
+}
+
+/// For a remote server, whose table has an upstream's keys but no rules. `grant` adds those.
+pub(super) fn of_server(
+    table: &Table,
+    url: &Url,
+    declared: &BTreeMap<String, SecretSource>,
+    grant: impl FnOnce(Http) -> Read<Http>,
+) -> Read<Upstream> {
+    let at = table.required("url")?;
+    let http = grant(without_rules(table, url, &Vec::from_iter(declared.keys().map(String::as_str)))?)?;
+    complete(table, origin_of(url).map_err(|fault| at.error(fault))?, Service::Https(http), declared)
+}
+
+fn complete(
+    table: &Table,
+    origin: Origin,
+    service: Service,
+    declared: &BTreeMap<String, SecretSource>,
+) -> Read<Upstream> {
     table.optional("auth", |auth| check_aws_keys(auth, &service, declared))?;
     let last_two_are_fixed = origin.host.rsplit('.').take(2).all(|label| label != "*");
     if !last_two_are_fixed {
@@ -110,19 +130,28 @@ fn http(table: &Table, url: &Url, secrets: &[&str]) -> Read<Http> {
     if url.path() != "/" || url.query().is_some() || url.fragment().is_some() || !url.username().is_empty() {
         return Err(table.required("url")?.error("write the origin alone: paths belong in `allow`, a user in `auth`"));
     }
+    let encoded_slashes = table.optional("encoded_slashes", Node::deserialize)?.unwrap_or(false);
+    let rules = |key| table.list(key, |node| rule::read(node, encoded_slashes));
+    if let Ok(node) = table.required("startup")
+        && node.deserialize::<bool>().is_ok()
+    {
+        return Err(node.error("list the requests that a server may make while it starts, such as [\"GET /user\"]"));
+    }
+    let (allow, ask, startup) = (rules("allow")?, rules("ask")?, rules("startup")?);
+    if allow.len() + ask.len() + startup.len() > MAX_RULES {
+        return Err(table.node.error(format!("there are more rules than the limit of {MAX_RULES}")));
+    }
+    Ok(Http { allow, ask, startup, encoded_slashes, ..without_rules(table, url, secrets)? })
+}
+
+fn without_rules(table: &Table, url: &Url, secrets: &[&str]) -> Read<Http> {
     let plain = url.scheme() == "http";
     if plain {
         table.without(&["auth"], "the host could read a credential that is sent without TLS; use https")?;
         table.without(&["ca"], "`ca` is for TLS, and the `url` begins with http://")?;
     }
-    let encoded_slashes = table.optional("encoded_slashes", Node::deserialize)?.unwrap_or(false);
-    let rules = |key| table.list(key, |node| rule::read(node, encoded_slashes));
-    let (allow, ask) = (rules("allow")?, rules("ask")?);
-    if allow.len() + ask.len() > MAX_RULES {
-        return Err(table.node.error(format!("there are more rules than the limit of {MAX_RULES}")));
-    }
     let auth = table.optional("auth", |node| auth::read_all(node, secrets, certificates))?.unwrap_or_default();
-    Ok(Http { auth, allow, ask, encoded_slashes, plain })
+    Ok(Http { auth, plain, ..Http::default() })
 }
 
 /// A bundle of PEM certificates, or one as DER.

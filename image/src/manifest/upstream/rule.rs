@@ -1,4 +1,4 @@
-//! One entry of `allow` or `ask`.
+//! One entry of `allow`, `ask` or `startup`.
 
 use std::collections::BTreeMap;
 
