@@ -1,9 +1,11 @@
 //! Python, PostgreSQL and WebAssembly tools, through the whole stack.
 
 mod answers;
+mod commands;
 mod database;
 mod examples;
 mod gateway;
+mod notebook;
 mod python;
 mod sql;
 mod vm;

@@ -45,6 +45,25 @@ fn a_request_waits_is_shown_exactly_and_is_settled_once_by_the_owner_alone() {
 }
 
 #[test]
+fn a_tool_under_ask_runs_only_once_its_input_is_approved() {
+    let site = Site::new();
+    site.extend("[tools.wary]\ncommand = ['cat']\nask = true");
+    let _running = site.deploy();
+    let wary = r#"wary --input '{"pay": 5}'"#;
+    let call = site.begin_call(wary);
+    let request = waiting(&site);
+    assert_eq!([&request["method"], &request["tool"], &request["body"]], ["CALL", "wary", r#"{"pay": 5}"#]);
+    site.run(&format!("approve {}", request["id"].as_str().unwrap())).ok();
+    assert_eq!(call.finish().ok(), r#"{"pay": 5}"#);
+
+    let call = site.begin_call(wary);
+    site.run(&format!("deny {}", waiting(&site)["id"].as_str().unwrap())).ok();
+    let denied = call.finish();
+    assert_eq!(denied.stdout, "");
+    denied.reported(3, "approval_denied");
+}
+
+#[test]
 fn the_approver_sees_every_character() {
     let site = Site::new();
     let tool = "curl -sS -H 'x-to: p\u{430}y\u{200b}' --data-binary @/tool/body https://api.test/issues";

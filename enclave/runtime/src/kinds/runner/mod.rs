@@ -3,10 +3,10 @@
 //! A runner starts ahead of its call, writes one byte when it is ready, and does nothing more until its input has
 //! ended. From then on it is a command like any other.
 
-use std::collections::BTreeSet;
+mod python;
+
 use std::time::Duration;
 
-use serde::Deserialize;
 use strongroom_protocol::deployment::{Kind, Origin, Program, wasm};
 use strongroom_protocol::{Check, Failure};
 use strongroom_sandbox::{Ending, Limit, Sandbox, Stdio};
@@ -18,6 +18,7 @@ use crate::call::Call;
 use crate::factory::InstanceFactory;
 use crate::instance::Instance;
 use crate::pool::Prepared;
+pub(super) use python::{notebook, once as python};
 
 const READY: u8 = 0;
 const QUOTED_BYTES: usize = 2000;
@@ -26,11 +27,6 @@ const LAST_WORDS: Duration = Duration::from_secs(2);
 /// The WebAssembly runner's own statuses. It caps a program's below them.
 const WASM_TRAPPED: i32 = 126;
 const WASM_OUT_OF_MEMORY: i32 = 127;
-
-pub(super) fn python(interpreter: &str, deny_imports: &BTreeSet<String>) -> Vec<String> {
-    let start = [interpreter, "-X", "utf8", "-c", include_str!("python.py")];
-    start.into_iter().map(String::from).chain(deny_imports.iter().cloned()).collect()
-}
 
 pub(super) fn postgres(origin: &Origin, user: &str, database: &str, max_rows: u32) -> Vec<String> {
     let start = ["python3", "-I", "-S", "-X", "utf8", "-c", include_str!("postgres.py")];
@@ -82,28 +78,22 @@ impl Prepared for Runner {
 impl Runner {
     pub(super) async fn run(self, call: &Call, input: &str, produced: &mut Produced) -> Result<(), Failure> {
         let Self { instance, stdio } = self;
+        let sandbox = instance.sandbox();
         match call.actor.grants().kind {
-            Kind::Python { .. } => command::run(instance.sandbox(), stdio, code_in(input)?.as_bytes(), produced).await,
-            Kind::Wasm { .. } => match command::run(instance.sandbox(), stdio, input.as_bytes(), produced).await {
+            Kind::Python { .. } => {
+                command::run_for(call, sandbox, stdio, python::code_in(input)?.as_bytes(), produced).await?;
+                python::take_figures(call, produced);
+                Ok(())
+            }
+            Kind::Wasm { .. } => match command::run_for(call, sandbox, stdio, input.as_bytes(), produced).await {
                 Err(failure) if failure.check == Check::ExitStatus => {
-                    Err(wasm_failure(instance.sandbox()).await.unwrap_or(failure))
+                    Err(wasm_failure(sandbox).await.unwrap_or(failure))
                 }
                 ran => ran,
             },
-            _ => command::run(instance.sandbox(), stdio, input.as_bytes(), produced).await,
+            _ => command::run(sandbox, stdio, input.as_bytes(), produced).await,
         }
     }
-}
-
-/// Taken out here, which spares each interpreter the import of `json`.
-fn code_in(input: &str) -> Result<String, Failure> {
-    #[derive(Deserialize)]
-    struct Input {
-        code: String,
-    }
-
-    let input: Input = serde_json::from_str(input).map_err(|error| Failure::usage(Check::Input, error))?;
-    Ok(input.code)
 }
 
 async fn wasm_failure(sandbox: &Sandbox) -> Option<Failure> {

@@ -1,0 +1,60 @@
+//! The built-in Python tool: the interpreter's arguments, its input, and the figures that follow its output.
+
+use serde::Deserialize;
+use serde_json::json;
+use strongroom_protocol::call::OutputFormat;
+use strongroom_protocol::deployment::Program;
+use strongroom_protocol::{Check, Failure};
+
+use crate::call::Call;
+use crate::kinds::command::has_output_schema;
+use crate::kinds::produced::Produced;
+
+const FIGURE_MARK: &str = "\0strongroom-figure\0";
+
+pub(crate) fn once<'a>(interpreter: &str, denied: impl IntoIterator<Item = &'a String>) -> Vec<String> {
+    argv(interpreter, [""; 3], denied)
+}
+
+/// `given` is the interpreter, and then the modules that the code may not import.
+pub(crate) fn notebook(program: &Program, given: &[String]) -> Vec<String> {
+    let Some((interpreter, denied)) = given.split_first() else { return Vec::new() };
+    // A message of progress is masked on its own, and could hold a part of a secret that has several lines.
+    let streams = program.revealed().next().is_none();
+    argv(interpreter, [include_str!("notebook.py"), &program.limits.output.to_string(), &streams.to_string()], denied)
+}
+
+fn argv<'a>(interpreter: &str, notebook: [&str; 3], denied: impl IntoIterator<Item = &'a String>) -> Vec<String> {
+    let start = [interpreter, "-X", "utf8", "-c", include_str!("main.py"), include_str!("figures.py")];
+    start.into_iter().chain(notebook).map(String::from).chain(denied.into_iter().cloned()).collect()
+}
+
+/// Taken out here, which spares each interpreter the import of `json`.
+pub(super) fn code_in(input: &str) -> Result<String, Failure> {
+    #[derive(Deserialize)]
+    struct Input {
+        code: String,
+    }
+
+    let input: Input = serde_json::from_str(input).map_err(|error| Failure::usage(Check::Input, error))?;
+    Ok(input.code)
+}
+
+/// Turns an output with figures into a result of several blocks. Output that is not text, or that must fit a schema,
+/// stands alone.
+pub(super) fn take_figures(call: &Call, produced: &mut Produced) {
+    const MAX_FIGURES: usize = 1024;
+    let Some(at) = memchr::memmem::find(&produced.output, FIGURE_MARK.as_bytes()) else { return };
+    let figures = produced.output.split_off(at);
+    if has_output_schema(call) || str::from_utf8(&produced.output).is_err() {
+        return;
+    }
+    call.scrub(&mut produced.output);
+    let (text, figures) = (String::from_utf8_lossy(&produced.output), String::from_utf8_lossy(&figures));
+    let text = (!text.is_empty()).then(|| json!({ "type": "text", "text": text }));
+    let image = |data| json!({ "type": "image", "mimeType": "image/png", "data": data });
+    let content =
+        Vec::from_iter(text.into_iter().chain(figures.split(FIGURE_MARK).skip(1).take(MAX_FIGURES).map(image)));
+    produced.output = json!({ "content": content }).to_string().into();
+    produced.format = OutputFormat::Mcp;
+}
