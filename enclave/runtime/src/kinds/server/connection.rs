@@ -74,7 +74,7 @@ impl State {
 }
 
 impl Connection {
-    pub(super) fn new(Streams { input: stdin, output: stdout, log: stderr }: Streams, output_limit: u64) -> Self {
+    pub(super) fn new(Streams { input: stdin, output: stdout, log: stderr, .. }: Streams, output_limit: u64) -> Self {
         let (outgoing, queued) = mpsc::channel(QUEUED_LINES);
         let shared = Arc::new(Shared { outgoing, state: Mutex::default() });
         let reading = tokio::spawn(shared.clone().read_messages(stdout, output_limit + MIN_LINE_BYTES));
