@@ -255,7 +255,7 @@ checks! {
         RequestHead = "request_head", "The request's headers are too many or too large";
         RequestBody = "request_body", "The request's body breaks off";
         RequestEncoding = "request_encoding", "The request's body cannot be searched for a method override";
-        NoCall = "no_call", 
+        NoCall = "no_call",
             "The sandbox is serving no call and no `startup` rule allows the request, or the call ends before the answer comes";
         ApprovalDenied = "approval_denied", "The owner denied the request";
         ApprovalTimeout = "approval_timeout", "The owner did not answer in time";
