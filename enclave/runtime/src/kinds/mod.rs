@@ -23,6 +23,7 @@ use server::{Server, Sessions};
 pub(crate) fn argv(program: &Program) -> Vec<String> {
     match &program.kind {
         Kind::Command { argv, .. } => argv.clone(),
+        Kind::Server(server) if server.notebook => runner::notebook(program, &server.argv),
         Kind::Server(server) => server.argv.clone(),
         Kind::Files => Vec::new(),
         Kind::Python { interpreter, deny_imports } => runner::python(interpreter, deny_imports),
