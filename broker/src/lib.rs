@@ -21,6 +21,7 @@ mod server;
 mod service;
 mod throttle;
 mod token;
+mod volumes;
 
 pub use appraisal::Trust;
 pub use clock::rfc3339;

@@ -18,6 +18,7 @@ use crate::minting::Minter;
 use crate::service::{Addresses, Arrival, Identity, Service, Settings, TlsIdentity};
 use crate::store::Store;
 use crate::throttle::Throttle;
+use crate::volumes::Registry;
 use crate::{admission, operations, owner};
 
 const BACKLOG: u32 = 4096;
@@ -36,7 +37,7 @@ pub struct Broker {
 
 impl Broker {
     pub async fn start(settings: Settings) -> Result<Self, Failure> {
-        let Settings { trust, identity, store, local_logins, addresses, limits } = settings;
+        let Settings { trust, identity, store, local_logins, local_volumes, addresses, limits } = settings;
         let (admission, owner) = (listen(addresses.admission)?, listen(addresses.owner)?);
         let operations = addresses.operations.map(listen).transpose()?;
         let addresses =
@@ -44,6 +45,7 @@ impl Broker {
         let store = Arc::new(Store::open(store, trust.is_emulated()).await?);
         let service = Arc::new(Service {
             minter: Minter::new(store.clone(), local_logins, identity.minting.clone()),
+            volumes: Registry::new(store.clone(), local_volumes),
             tls: watch::Sender::new(TlsIdentity::new(identity)),
             reload_failed: AtomicBool::new(false),
             store,

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -23,6 +24,7 @@ use crate::metrics::Metrics;
 use crate::minting::{LocalLogins, Minter, Minting};
 use crate::store::{Head, Store, StoreSettings};
 use crate::throttle::Throttle;
+use crate::volumes::Registry;
 use crate::{Trust, clock};
 
 pub struct Settings {
@@ -31,6 +33,8 @@ pub struct Settings {
     pub store: StoreSettings,
     /// For a broker whose store ends with it.
     pub local_logins: Option<LocalLogins>,
+    /// For the same: the folder in which it keeps volumes' keys and versions.
+    pub local_volumes: Option<PathBuf>,
     pub addresses: Addresses,
     pub limits: Limits,
 }
@@ -104,6 +108,7 @@ pub(crate) struct Service {
     pub(crate) trust: Trust,
     pub(crate) store: Arc<Store>,
     pub(crate) minter: Arc<Minter>,
+    pub(crate) volumes: Registry,
     pub(crate) limits: Limits,
     pub(crate) gate: Arc<Gate>,
     /// One for each admitted enclave.

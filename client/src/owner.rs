@@ -1,5 +1,7 @@
 //! An owner's requests to a broker.
 
+mod export;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -8,6 +10,7 @@ use strongroom_protocol::Check;
 use strongroom_protocol::admission::Subject;
 use strongroom_protocol::link::Mismatch;
 pub use strongroom_protocol::owner::*;
+pub use strongroom_protocol::sealed::owner as volumes;
 use strongroom_protocol::tls::{self, Peer, Purpose};
 use strongroom_protocol::{Failure, PublicKey, SigningKey, wire};
 use tokio::net::TcpStream;
@@ -93,6 +96,14 @@ impl Client {
 
     pub async fn login(&mut self, login: Login) -> Result<LoggedIn, Failure> {
         Ok(ask!(self, Request::Login(Box::new(login)), LoggedIn))
+    }
+
+    pub async fn volumes(
+        &mut self,
+        deployment: &str,
+        request: volumes::Request,
+    ) -> Result<Vec<volumes::Listed>, Failure> {
+        Ok(ask!(self, Request::Volumes { deployment: deployment.into(), request }, Volumes))
     }
 
     pub async fn log(&mut self, after: u64, wait: bool) -> Result<Page, Failure> {

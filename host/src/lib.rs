@@ -8,8 +8,10 @@ mod guest;
 mod relay;
 mod supervisor;
 mod sys;
+mod volumes;
 
 pub use guest::Boot;
 pub use relay::Relay;
 pub use supervisor::{Event, Signer, Supervisor};
 pub use sys::die_with_parent;
+pub use volumes::{Place, Storage};

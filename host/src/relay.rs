@@ -15,6 +15,8 @@ use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use crate::volumes::Storage;
+
 const REQUEST_TIME: Duration = Duration::from_secs(30);
 const UPSTREAM_DIAL_TIME: Duration = Duration::from_secs(10);
 const BROKER_DIAL_TIME: Duration = Duration::from_secs(3);
@@ -26,6 +28,7 @@ pub struct Relay {
     brokers: Vec<String>,
     upstreams: BTreeMap<String, Upstream>,
     next_broker: AtomicUsize,
+    storage: Option<Storage>,
 }
 
 impl Relay {
@@ -40,7 +43,12 @@ impl Relay {
             brokers: if brokers.is_empty() { named } else { brokers },
             upstreams,
             next_broker: 0.into(),
+            storage: None,
         }
+    }
+
+    pub fn with_storage(self, storage: Option<Storage>) -> Self {
+        Self { storage, ..self }
     }
 
     pub fn has_brokers(&self) -> bool {
@@ -57,6 +65,10 @@ impl Relay {
                 let file = tokio::fs::File::open(self.folder.join(files::archive(&digest))).await;
                 let missing = |error| format!("cannot read {}: {error}", files::archive(&digest));
                 send_file(guest, file.map(|file| BufReader::with_capacity(1 << 20, file)).map_err(missing)).await?;
+            }
+            GuestRequest::Storage => {
+                let storage = self.storage.as_ref().ok_or_else(|| "this launcher has no place for volumes".into());
+                reply(&mut guest, storage).await?.serve(guest).await?;
             }
             GuestRequest::Broker => connect(guest, self.dial_broker().await).await?,
             GuestRequest::Upstream(name) => self.connect_upstream(guest, &name).await?,

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::call::ToolStatus;
 use crate::evidence::Evidence;
 use crate::receipt::{ChainHead, Denial};
+use crate::sealed::broker as volumes;
 use crate::{Blob, Check, Digest, Failure, FailureKind, Secret};
 
 /// Bounds an enclave's messages, of which evidence with its event log and a request for approval are the largest.
@@ -46,6 +47,12 @@ pub enum FromEnclave {
     },
     /// Sent at each change.
     Tools(BTreeMap<String, ToolStatus>),
+    Volume {
+        id: u64,
+        request: volumes::Request,
+    },
+    /// Those that it has from earlier connections, so that it hears when they end.
+    Turns(Vec<volumes::Turn>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -80,6 +87,11 @@ pub enum FromBroker {
         request: Digest,
         verdict: Verdict,
     },
+    Volume {
+        id: u64,
+        answer: Result<volumes::Answer, Failure>,
+    },
+    VolumeNews(volumes::News),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -19,6 +19,7 @@ pub mod owner;
 pub mod receipt;
 pub mod relay;
 pub mod rules;
+pub mod sealed;
 pub mod snp;
 pub mod tls;
 pub mod token;

@@ -13,7 +13,9 @@ use crate::admission::{ApprovalRequest, Subject, Verdict};
 use crate::boot::{Mode, Reference};
 use crate::call::ToolStatus;
 use crate::checkpoint::Checkpoint;
+pub use crate::minting::MintedStatus;
 use crate::minting::{Authorization, Minted, Recipe};
+use crate::sealed::owner as volumes;
 use crate::{Digest, Failure, PublicKey, Secret};
 
 pub const MAX_REQUEST_BYTES: usize = 24 << 20;
@@ -41,6 +43,10 @@ pub enum Request {
         approve: bool,
     },
     Login(Box<Login>),
+    Volumes {
+        deployment: String,
+        request: volumes::Request,
+    },
     /// With `wait`, the answer is held back for a while if there is no new entry.
     Log {
         after: u64,
@@ -59,6 +65,7 @@ pub enum Response {
     Resumed(bool),
     Settled(Box<Approval>),
     LoggedIn(LoggedIn),
+    Volumes(Vec<volumes::Listed>),
     Log(Box<Page>),
 }
 
@@ -108,6 +115,9 @@ pub struct Build {
     pub granted: BTreeMap<String, BTreeSet<String>>,
     /// With its servers.
     pub tools: BTreeSet<String>,
+    /// The lasting ones. Each caller has its own copy.
+    #[serde(default)]
+    pub volumes: BTreeSet<String>,
 }
 
 impl Build {
@@ -160,6 +170,9 @@ pub struct Status {
     pub owner: Option<String>,
     /// The store was restored, and nothing is released until an owner resumes this deployment.
     pub restored: bool,
+    /// Lasting volumes that do not open after a restore, until an owner accepts the host's version.
+    #[serde(default)]
+    pub volumes_in_doubt: usize,
     pub emulated: bool,
     pub serial: u64,
     pub pushed: String,
@@ -180,16 +193,6 @@ pub struct Status {
     pub unlisted_approvals: usize,
     /// The latest, newest first.
     pub refusals: Vec<TimedRefusal>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct MintedStatus {
-    /// `oauth`, `github_app` or `federate`.
-    pub kind: String,
-    /// When the newest token that this broker knows of expires.
-    pub expires: Option<String>,
-    /// Why there is no newer one.
-    pub failure: Option<Failure>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -41,6 +41,8 @@ pub enum GuestRequest {
     Broker,
     /// A byte stream to the upstream of this name. For a wildcard, [`name_host`] comes first.
     Upstream(String),
+    /// One [`crate::sealed::host::Request`].
+    Storage,
     /// The guest sends [`GuestStatus`] messages for as long as it runs. The host sends a byte, or closes this, to stop it.
     Status,
 }

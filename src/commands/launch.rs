@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 use strongroom_emulator::Fault;
-use strongroom_host::{Boot, Event};
+use strongroom_host::{Boot, Event, Place};
 use strongroom_local::{files, note};
 use strongroom_project::launcher::{self, Launch};
 use strongroom_project::signals;
@@ -17,6 +17,7 @@ pub(crate) const USUAL_ADDRESS: &str = "127.0.0.1:7700";
 const EXAMPLES: &str = "\
 Examples:
   strongroom launch dist --listen 0.0.0.0:7700
+  strongroom launch dist --volumes s3://acme-volumes/production
   strongroom launch dist --dry-run
 
 Prints a line with `ready` on stdout each time the enclave is admitted, and runs until it is interrupted.";
@@ -33,6 +34,9 @@ pub(crate) struct Args {
     /// Reach a broker here, in place of the build's addresses; may be repeated
     #[arg(long, value_name = "HOST:PORT")]
     broker: Vec<String>,
+    /// Store lasting volumes in this folder, or in S3 [default: ~/.local/state/strongroom/volumes]
+    #[arg(long, env = "STRONGROOM_VOLUMES", value_name = "DIR|s3://BUCKET/PREFIX")]
+    volumes: Option<Place>,
     /// Keep an empty file here for as long as the enclave is admitted, for a readiness probe
     #[arg(long, value_name = "FILE")]
     ready_file: Option<PathBuf>,
@@ -45,7 +49,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
-    let launch = Launch::read(&args.dir, args.fault)?;
+    let launch = Launch::read(&args.dir, args.fault)?.with_volumes(args.volumes.or_else(usual_place));
     if args.dry_run {
         return dry_run(&launch);
     }
@@ -70,6 +74,13 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
     };
     let ran = supervisor.run(&stop, on_event).await;
     ran.and(show_readiness(false)).map(|()| Outcome::streamed())
+}
+
+/// Not in the build's folder, which the next build replaces, nor in the cache, which may be cleared.
+fn usual_place() -> Option<Place> {
+    let given = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let state = given.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?;
+    Some(Place::Folder(state.join("strongroom/volumes")))
 }
 
 fn mark(path: &Path, is_ready: bool) -> Result<(), Failure> {

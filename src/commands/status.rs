@@ -62,6 +62,8 @@ fn describe(status: &Status) -> String {
     };
     let review = "nothing is released until you have reviewed this and run `strongroom resume`";
     section("RESTORED", Vec::from_iter(status.restored.then(|| review.into())));
+    let doubted = format!("{} do not open; `strongroom volumes list` names them", status.volumes_in_doubt);
+    section("VOLUMES IN DOUBT", Vec::from_iter((status.volumes_in_doubt > 0).then_some(doubted)));
     section("admitted", status.releases.iter().map(release).collect());
     section("secrets", status.secrets.iter().map(|name| secret(name, status.minted.get(name))).collect());
     section("REVOKED", status.revoked.iter().map(ToString::to_string).collect());
@@ -77,7 +79,7 @@ fn describe(status: &Status) -> String {
 }
 
 fn secret(name: &str, minted: Option<&MintedStatus>) -> String {
-    let Some(MintedStatus { kind, expires, failure }) = minted else { return name.into() };
+    let Some(MintedStatus { kind, expires, failure, .. }) = minted else { return name.into() };
     let until = expires.as_ref().map(|time| format!(", token until {time}")).unwrap_or_default();
     let trouble = failure.as_ref().map(|failure| format!("\n  NO NEW TOKEN, by check `{}`: {failure}", failure.check));
     format!("{name}  minted by `{kind}`{until}{}", trouble.unwrap_or_default())

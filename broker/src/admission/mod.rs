@@ -8,6 +8,7 @@ mod lease;
 mod reports;
 mod session;
 mod tokens;
+mod volumes;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

@@ -17,6 +17,7 @@ use super::approvals::Approvals;
 use super::holding::{Holding, News};
 use super::reports::Reports;
 use super::tokens::Tokens;
+use super::volumes::Volumes;
 use super::{Challenge, Ending, LINGER, MESSAGES_PER_COMMIT, Peer, SEND_TIMEOUT, account, lease};
 use crate::clock;
 use crate::minting::{Order, Supply};
@@ -45,6 +46,7 @@ pub(super) struct Session<'a> {
     reports: Reports,
     approvals: Approvals<'a>,
     tokens: Tokens,
+    volumes: Volumes<'a>,
     _place: SemaphorePermit<'a>,
 }
 
@@ -68,6 +70,7 @@ impl<'a> Session<'a> {
             recorded_serial: 0,
             has_finished: false,
             reports: Reports::new(peer.key, &holding.claim.deployment, holding.claim.digest),
+            volumes: Volumes::new(&service.volumes, peer.key, &holding.claim.deployment),
             holding,
             approvals: Approvals::new(&service.store),
             tokens: Tokens::default(),
@@ -89,6 +92,7 @@ impl<'a> Session<'a> {
         account::open(&service.store, self.peer.key, &first_lease, Some(proof)).await?;
         self.send(first_lease).await?;
         self.tokens.follow(service, &self.holding);
+        Box::pin(self.volumes.follow(&self.holding)).await;
         let (mut catalog, mut trouble) = (service.store.catalog.clone(), service.store.trouble.clone());
         catalog.mark_changed();
         loop {
@@ -116,6 +120,9 @@ impl<'a> Session<'a> {
                 () = at(self.challenge_due) => self.send_challenge().await?,
                 news = self.tokens.next() => Box::pin(self.pass_on(news)).await?,
                 answer = self.approvals.next_answer() => self.send(answer?).await?,
+                messages = self.volumes.next_messages() => for message in messages? {
+                    self.send(message).await?;
+                },
                 messages = self.incoming.next() => Box::pin(self.take(messages.ok_or(WireError::Closed)?)).await?,
             }
         }
@@ -199,6 +206,12 @@ impl<'a> Session<'a> {
                 self.approvals.ask(&self.holding.claim.deployment, self.peer.key, *request).await?;
             }
             FromEnclave::Withdraw { id } => self.approvals.withdraw(id).await?,
+            FromEnclave::Volume { id, request } => {
+                if let Some(answer) = self.volumes.ask(&self.holding, id, request) {
+                    self.send(answer).await?;
+                }
+            }
+            FromEnclave::Turns(turns) => self.volumes.watch(turns),
             finished @ FromEnclave::Finished(_) => {
                 self.has_finished = true;
                 self.tokens.stop();

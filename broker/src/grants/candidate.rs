@@ -25,12 +25,30 @@ pub(crate) struct Candidate<'a> {
 }
 
 /// The callers and values that one enclave or workload was admitted to, before revocations. It holds no secret.
+#[derive(Clone)]
 pub(crate) struct Entitlement {
     pub(super) build: Option<Arc<Build>>,
     pub(super) values: BTreeMap<String, Fingerprint>,
 }
 
+impl Entitlement {
+    /// Absent for a workload.
+    pub(crate) fn build(&self) -> Option<&Build> {
+        self.build.as_deref()
+    }
+}
+
 impl Grants {
+    /// Whether the build that an enclave was admitted as still stands.
+    pub(crate) fn admits(&self, entitlement: &Entitlement, now_ms: u64) -> bool {
+        let mut builds = self.standing(now_ms).filter_map(|release| release.build.as_ref());
+        entitlement.build().is_some_and(|own| builds.any(|build| build.reference == own.reference))
+    }
+
+    pub(crate) fn newest_build(&self) -> Option<&Build> {
+        self.releases.first()?.build.as_deref()
+    }
+
     /// Newest first. One deployment can have several builds, with another kernel for instance.
     pub(crate) fn candidates(&self, workload: Option<&str>, digest: Digest, now_ms: u64) -> Vec<Candidate<'_>> {
         match workload {

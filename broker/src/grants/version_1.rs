@@ -65,7 +65,8 @@ impl OldRelease {
         let used = BTreeSet::from_iter(self.build.iter().flat_map(|build| &build.secrets).chain(of_workloads));
         secrets.retain(|name, _| used.contains(name));
         let build = self.build.map(|OldBuild { reference, secrets, callers, tools, .. }| {
-            Arc::new(Build { reference, secrets, callers, tools, masked: BTreeSet::new(), granted: BTreeMap::new() })
+            let (masked, granted, volumes) = Default::default();
+            Arc::new(Build { reference, secrets, callers, tools, masked, granted, volumes })
         });
         Release { retires_ms: self.retires_ms, ..Release::new(self.serial, build, secrets, BTreeMap::new()) }
     }

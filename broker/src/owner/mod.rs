@@ -5,6 +5,7 @@ mod minted;
 mod push;
 mod requests;
 mod status;
+mod volumes;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

@@ -13,7 +13,7 @@ use crate::audit::Event;
 use crate::grants::{Changes, Grants};
 use crate::service::Service;
 use crate::store::{Catalog, StoreError, Transaction};
-use crate::{appraisal, clock};
+use crate::{appraisal, clock, volumes};
 
 const MAX_NAME_BYTES: usize = 128;
 const MAX_SECRETS: usize = 256;
@@ -35,7 +35,9 @@ pub(super) async fn take(service: &Service, authority: Authority, push: Push) ->
         check_maskable(&push)?;
     }
     let (name, serial) = (push.name.clone(), push.serial);
-    let mut pushed = service.store.write(move |transaction| store(transaction, &authority, push, edited_ms)).await??;
+    let has_volumes = !service.volumes.is_local();
+    let stored = service.store.write(move |transaction| store(transaction, &authority, push, edited_ms, has_volumes));
+    let mut pushed = stored.await??;
     tracing::info!(deployment = name, serial, "push");
     let started = Instant::now();
     while !pushed.behind.is_empty() && started.elapsed() < DELIVERY_TIMEOUT && !service.stopping.is_cancelled() {
@@ -174,6 +176,7 @@ fn store(
     authority: &Authority,
     push: Push,
     edited_ms: u64,
+    has_volumes: bool,
 ) -> Result<Result<Pushed, Failure>, StoreError> {
     let (owner, name, serial, overlap_ms) = (authority.name.clone(), push.name.clone(), push.serial, push.overlap_ms);
     let reference = push.build.as_ref().map(|build| &build.reference);
@@ -195,6 +198,9 @@ fn store(
     };
     if grants.restored {
         transaction.lose_unknown_logins(&grants)?;
+    }
+    if has_volumes {
+        volumes::declare(transaction, &name, &grants)?;
     }
     transaction.put_deployment(&name, grants)?;
     let event =

@@ -6,7 +6,7 @@ use strongroom_protocol::admission::Subject;
 use strongroom_protocol::owner::{Approval, Page, Request, Response, Settlement};
 use strongroom_protocol::{Check, Failure};
 
-use super::{Authority, minted, push, status};
+use super::{Authority, minted, push, status, volumes};
 use crate::audit::Event;
 use crate::service::Service;
 use crate::store::{StoreError, Transaction};
@@ -54,6 +54,10 @@ pub(super) async fn answer(service: &Service, authority: Authority, request: Req
         Request::Login(login) => {
             count("login");
             minted::login(service, authority, *login).await.map(Response::LoggedIn)
+        }
+        Request::Volumes { deployment, request } => {
+            count("volumes");
+            volumes::answer(service, authority, deployment, request).await.map(Response::Volumes)
         }
         Request::Log { after, wait } => {
             count("log");

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use strongroom_protocol::Failure;
 use strongroom_protocol::owner::{EnclaveState, EnclaveStatus, ReleaseStatus, Status, TimedRefusal};
+use strongroom_protocol::sealed::broker::Doubt;
 
 use super::Authority;
 use crate::clock::rfc3339;
@@ -44,6 +45,7 @@ pub(super) fn of(
     Ok(Ok(Status {
         owner: grants.owner.clone(),
         restored: grants.restored,
+        volumes_in_doubt: transaction.volumes(&name).living().filter(|it| it.doubt == Some(Doubt::Restored)).count(),
         emulated,
         serial: grants.serial,
         pushed: rfc3339(grants.pushed_ms),

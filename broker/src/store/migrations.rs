@@ -23,6 +23,10 @@ const MIGRATIONS: &[&str] = &[
     CREATE INDEX enclaves_overdue ON enclaves (deployment, overdue);
     CREATE TABLE logins (id TEXT PRIMARY KEY, sealed BYTEA NOT NULL);
 ",
+    "
+    CREATE TABLE volumes (id TEXT PRIMARY KEY, edition BIGINT NOT NULL, sealed BYTEA NOT NULL);
+    CREATE INDEX volumes_by_edition ON volumes (edition);
+",
 ];
 
 /// Call this inside a write transaction. It writes nothing to a store that is up to date.

@@ -7,6 +7,7 @@ mod approvals;
 mod backup;
 mod catalog;
 mod enclaves;
+mod folder;
 mod log;
 mod logins;
 mod migrations;
@@ -17,6 +18,8 @@ mod sql;
 mod sqlite;
 mod transaction;
 mod upgrade;
+mod volume;
+mod volumes;
 mod witness;
 
 use std::path::PathBuf;
@@ -38,6 +41,8 @@ pub use self::sealing::{StorageKey, StorageKeys};
 use self::sql::Access;
 use self::transaction::Connection;
 pub(crate) use self::transaction::{Head, Transaction};
+pub(crate) use self::volume::{Permit, Volume, Writer};
+pub(crate) use self::volumes::{Shelf, Volumes};
 
 /// How soon a broker that is idle learns what another has committed.
 const POLL: Duration = Duration::from_millis(100);
@@ -151,6 +156,8 @@ pub(crate) struct Store {
     pub(crate) instance: String,
     pub(crate) catalog: watch::Receiver<Arc<Catalog>>,
     pub(crate) logins: watch::Receiver<Arc<Logins>>,
+    /// Always the newest, but it wakes nobody for a commit.
+    pub(crate) volumes: watch::Receiver<Arc<Volumes>>,
     pub(crate) head: watch::Receiver<Head>,
     /// Why the store cannot be used, until a write succeeds again.
     pub(crate) trouble: watch::Receiver<Option<StoreError>>,
@@ -169,6 +176,7 @@ impl Store {
             let worker = Worker {
                 catalog: watch::Sender::new(connection.view.catalog.clone()),
                 logins: watch::Sender::new(connection.view.logins.clone()),
+                volumes: watch::Sender::new(connection.view.volumes.clone()),
                 head: watch::Sender::new(connection.view.head),
                 trouble: watch::Sender::new(None),
                 connection,
@@ -179,6 +187,7 @@ impl Store {
                 instance: worker.connection.instance.clone(),
                 catalog: worker.catalog.subscribe(),
                 logins: worker.logins.subscribe(),
+                volumes: worker.volumes.subscribe(),
                 head: worker.head.subscribe(),
                 trouble: worker.trouble.subscribe(),
             }));
@@ -232,6 +241,7 @@ struct Worker {
     connection: Connection,
     catalog: watch::Sender<Arc<Catalog>>,
     logins: watch::Sender<Arc<Logins>>,
+    volumes: watch::Sender<Arc<Volumes>>,
     head: watch::Sender<Head>,
     trouble: watch::Sender<Option<StoreError>>,
 }
@@ -278,6 +288,8 @@ impl Worker {
         if !Arc::ptr_eq(&self.logins.borrow(), &view.logins) {
             self.logins.send_replace(view.logins.clone());
         }
+        self.volumes
+            .send_if_modified(|volumes| std::mem::replace(volumes, view.volumes.clone()).mark != view.volumes.mark);
         self.head.send_if_modified(|head| std::mem::replace(head, view.head) != view.head);
         match &result {
             Err(error) if self.trouble.send_replace(Some(error.clone())).is_none() => tracing::error!("{error}"),

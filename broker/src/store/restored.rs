@@ -13,6 +13,7 @@ impl Transaction<'_> {
             self.put_deployment(name, grants)?;
         }
         self.lose_rotating_logins()?;
+        self.doubt_volumes()?;
         self.view.head.restored = true;
         self.record(None, Event::Restored)
     }

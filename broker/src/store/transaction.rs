@@ -10,6 +10,7 @@ use super::logins::Logins;
 use super::postgres::Postgres;
 use super::sql::{Access, Database};
 use super::sqlite::Sqlite;
+use super::volumes::Volumes;
 use super::witness::Witness;
 use super::{Created, Location, StorageKeys, StoreError, StoreSettings, migrations};
 use crate::audit::Event;
@@ -38,6 +39,12 @@ pub(crate) struct Head {
     /// Absent while there are none.
     #[serde(default)]
     pub(super) logins: Option<Digest>,
+    /// Absent while there are none.
+    #[serde(default)]
+    pub(super) volumes: Option<Digest>,
+    /// Rises with each row of a volume that is written, so that other brokers read only those.
+    #[serde(default)]
+    pub(super) volume_edition: u64,
     /// Rises when an approval is settled, to wake whichever broker waits for it.
     pub(crate) settled: u64,
 }
@@ -52,6 +59,7 @@ pub(super) struct View {
     pub(super) head: Head,
     pub(super) catalog: Arc<Catalog>,
     pub(super) logins: Arc<Logins>,
+    pub(super) volumes: Arc<Volumes>,
 }
 
 pub(crate) struct Transaction<'a> {
@@ -73,9 +81,11 @@ impl View {
             digest: Digest::ZERO,
             catalog: catalog.digest(),
             logins: None,
+            volumes: None,
+            volume_edition: 0,
             settled: 0,
         };
-        Self { head, catalog, logins: Arc::default() }
+        Self { head, catalog, logins: Arc::default(), volumes: Arc::default() }
     }
 }
 
@@ -110,6 +120,9 @@ impl Transaction<'_> {
         self.view.head = head;
         if head.logins != known.logins {
             self.load_logins()?;
+        }
+        if head.volumes != known.volumes {
+            self.load_volumes(known.volume_edition)?;
         }
         if head.catalog != known.catalog { self.load_catalog() } else { Ok(()) }
     }
@@ -207,6 +220,7 @@ impl Connection {
             }
             transaction.reseal_deployments()?;
             transaction.reseal_logins()?;
+            transaction.reseal_volumes()?;
             transaction.reseal_approvals()?;
             let has_current_key =
                 sealed_head(transaction.database)?.is_some_and(|sealed| transaction.keys.is_current(HEAD, &sealed));
@@ -267,7 +281,9 @@ impl Connection {
             Ok(value)
         })?;
         // Another broker's change counts too.
-        if (before.catalog, before.logins) != (self.view.head.catalog, self.view.head.logins) {
+        let after = self.view.head;
+        let has_logged_volume = before.volumes != after.volumes && before.sequence != after.sequence;
+        if (before.catalog, before.logins) != (after.catalog, after.logins) || has_logged_volume {
             self.tell_witness();
         }
         Ok(value)

@@ -62,6 +62,7 @@ impl Image {
             callers: [("agent".into(), PublicKey([7; 32]))].into(),
             granted: [("agent".into(), ["fetch".into()].into())].into(),
             tools: ["fetch".into()].into(),
+            volumes: Default::default(),
         };
         Push {
             name: self.name.clone(),

@@ -6,6 +6,7 @@ use strongroom_client::owner::{Request, Response};
 use strongroom_protocol::Secret;
 use strongroom_protocol::admission::Subject;
 use strongroom_protocol::minting::{Authorization, Federated, Recipe};
+use strongroom_protocol::sealed::owner as volumes;
 use strongroom_protocol::tls::{self, Peer, Purpose};
 use strongroom_protocol::{Failure, SigningKey, wire};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -27,7 +28,7 @@ fn every_request(image: &Image) -> Vec<Request> {
         Request::Resume { .. } => Some(Request::Settle { id: "00".into(), approve: true }),
         Request::Settle { .. } => {
             let [code, verifier] = [(); 2].map(|()| Secret::new(b"code".into()));
-            let authorization = Authorization { code, verifier, redirect_url: String::new() };
+            let authorization = Authorization::new(code, verifier, String::new());
             let recipe = Recipe::Federated(Federated { audience: String::new(), exchange: None });
             Some(Request::Login(Box::new(Login {
                 deployment: deployment(),
@@ -36,7 +37,8 @@ fn every_request(image: &Image) -> Vec<Request> {
                 authorization,
             })))
         }
-        Request::Login(_) => Some(Request::Log { after: 0, wait: false }),
+        Request::Login(_) => Some(Request::Volumes { deployment: deployment(), request: volumes::Request::List }),
+        Request::Volumes { .. } => Some(Request::Log { after: 0, wait: false }),
         Request::Log { .. } => None,
     };
     std::iter::successors(Some(Request::List), next).collect()

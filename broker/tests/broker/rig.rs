@@ -58,6 +58,7 @@ impl Rig {
             identity: Identity { key: copy(&key), other_keys: Vec::new(), owners, minting: Default::default() },
             store: store(Location::Memory),
             local_logins: None,
+            local_volumes: None,
             addresses: Addresses { admission: any_port, owner: any_port, operations: Some(any_port) },
             limits: Limits::default(),
         };

@@ -153,6 +153,7 @@ impl Machine for Guest {
                 GuestRequest::Archive(digest) => self.disk.open(&files::archive(digest)).await.map(read_only),
                 GuestRequest::Broker => self.dial(self.peers.broker()).await,
                 GuestRequest::Upstream(name) => self.dial(self.peers.upstreams.get(name)).await,
+                GuestRequest::Storage => Err(io::Error::other("platform `azure` has no launcher to store volumes")),
                 GuestRequest::Status if self.peers.launcher.is_some() => self.dial(self.peers.launcher.as_ref()).await,
                 // On Azure nobody listens to the status, and nobody asks the guest to stop.
                 GuestRequest::Status => {

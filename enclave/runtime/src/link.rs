@@ -12,6 +12,7 @@ use strongroom_protocol::{Check, Failure};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
+use crate::sealed;
 use crate::services::Services;
 
 const EVIDENCE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -24,12 +25,14 @@ pub(crate) async fn maintain(services: &Services) -> ! {
     let follow_lease = async {
         loop {
             let _ = standing.changed().await;
+            link.review_volumes();
             link.lease_changed.notify_one();
         }
     };
     tokio::select! {
         never = keeper.run() => never,
         never = follow_lease => never,
+        never = sealed::free_deleted(services) => never,
     }
 }
 
@@ -45,6 +48,12 @@ impl Link<'_> {
         let Challenge { nonce, exporter, key } = challenge;
         let binding = Binding { nonce, exporter, enclave_key: key, attestation_key: machine.attestation_key().await? };
         Ok(Proof { evidence: machine.evidence(&binding).await?, binding })
+    }
+
+    /// A volume's key is part of the lease.
+    fn review_volumes(&self) {
+        let Services { lease, volumes, .. } = self.services;
+        volumes.review(|caller| caller.map_or_else(|| lease.check_held(), |caller| lease.check_caller(caller)));
     }
 
     fn take_up(&self, mut grant: Grant) {
@@ -90,6 +99,7 @@ impl Holder for Link<'_> {
             Event::Setback(failure) => lease.note_setback(failure),
             Event::Expired => lease.expire(),
         }
+        self.review_volumes();
     }
 
     fn set_clock(&self, now_ms: u64) {
@@ -110,17 +120,22 @@ impl Reports for Link<'_> {
     fn rewind(&self) {
         self.services.outbox.rewind();
         self.services.approvals.rewind();
+        self.services.volumes.rewind();
     }
 
     fn next_message(&self) -> Option<FromEnclave> {
-        let Services { approvals, outbox, lease, .. } = self.services;
-        approvals.next_message().or_else(|| outbox.next_message(|| lease.check_held().is_ok()))
+        let Services { approvals, outbox, lease, volumes, .. } = self.services;
+        approvals
+            .next_message()
+            .or_else(|| volumes.next_message())
+            .or_else(|| outbox.next_message(|| lease.check_held().is_ok()))
     }
 
     async fn news(&self) {
         tokio::select! {
             () = self.lease_changed.notified() => {}
             () = self.services.approvals.news() => {}
+            () = self.services.volumes.news() => {}
             () = self.services.outbox.news() => {}
         }
     }
@@ -130,12 +145,14 @@ impl Reports for Link<'_> {
     }
 
     fn on_answer(&self, message: FromBroker) {
-        let Services { approvals, outbox, .. } = self.services;
+        let Services { approvals, outbox, volumes, .. } = self.services;
         match message {
             FromBroker::Answer { id, request, verdict } => approvals.settle(id, request, verdict),
             FromBroker::Acknowledged { sequence } => outbox.acknowledge_receipts(sequence),
             FromBroker::Recorded { sequence } => outbox.acknowledge_writes(sequence),
             FromBroker::Finished => outbox.acknowledge_finish(),
+            FromBroker::Volume { id, answer } => volumes.settle(id, answer),
+            FromBroker::VolumeNews(news) => volumes.take_news(news),
             _ => {}
         }
     }

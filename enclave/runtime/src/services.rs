@@ -4,7 +4,7 @@ use strongroom_protocol::SigningKey;
 use strongroom_protocol::boot::BootSettings;
 use strongroom_protocol::deployment::Deployment;
 
-use crate::broker::{Approvals, Outbox};
+use crate::broker::{Approvals, Outbox, VolumeLink};
 use crate::clock::Clock;
 use crate::lease::Leasehold;
 use crate::machine::Machine;
@@ -20,6 +20,7 @@ pub(crate) struct Services {
     pub(crate) lease: Leasehold,
     pub(crate) outbox: Outbox,
     pub(crate) approvals: Approvals,
+    pub(crate) volumes: VolumeLink,
 }
 
 impl Services {
@@ -34,6 +35,7 @@ impl Services {
             clock: Clock::new().into(),
             outbox: Outbox::default(),
             approvals: Approvals::default(),
+            volumes: VolumeLink::default(),
         }
     }
 }

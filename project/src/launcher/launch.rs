@@ -3,9 +3,10 @@ use std::sync::Arc;
 
 use rustix::process::{Resource, Rlimit};
 use strongroom_emulator::{Emulator, Fault};
-use strongroom_host::{Boot, Relay, Signer, Supervisor};
+use strongroom_host::{Boot, Place, Relay, Signer, Storage, Supervisor};
 use strongroom_local::files;
 use strongroom_protocol::boot::{Mode, Platform, Reference, files as names};
+use strongroom_protocol::deployment::{Deployment, Keeping};
 use strongroom_protocol::{Check, Failure, deployment};
 use tokio::net::TcpListener;
 
@@ -20,6 +21,7 @@ pub struct Launch {
     pub(super) cmdline: String,
     pub(super) deployment: Vec<u8>,
     pub(super) fault: Option<Fault>,
+    volumes: Option<Place>,
 }
 
 impl Launch {
@@ -37,7 +39,29 @@ impl Launch {
             }
             fault.tamper(&mut cmdline, &mut deployment);
         }
-        Ok(Self { folder: folder.into(), reference, cmdline, deployment, fault })
+        Ok(Self { folder: folder.into(), reference, cmdline, deployment, fault, volumes: None })
+    }
+
+    /// Where the sealed blocks of lasting volumes are stored.
+    pub fn with_volumes(self, volumes: Option<Place>) -> Self {
+        Self { volumes, ..self }
+    }
+
+    /// A build with no lasting volume has it too, so that an earlier build's can be exported and deleted.
+    async fn storage(&self) -> Result<Option<Storage>, Failure> {
+        let storage = self.volumes.clone().map(|place| Storage::new(place, &self.reference.name)).transpose()?;
+        let is_needed = Deployment::parse(&self.deployment)
+            .is_ok_and(|deployment| deployment.volumes.values().any(|volume| volume.keeping == Keeping::Lasting));
+        match &storage {
+            _ if !is_needed => {}
+            Some(storage) => storage.check().await?,
+            None => {
+                let message =
+                    "this build has a lasting volume, and there is no home folder to keep it in; pass --volumes";
+                return Err(Failure::usage(Check::VolumeStorage, message));
+            }
+        }
+        Ok(storage)
     }
 
     /// How the guest is started, and the emulator that measures exactly that.
@@ -56,7 +80,8 @@ impl Launch {
     /// `brokers`, if there are any, take the place of the deployment's.
     pub async fn supervisor(self, listen: &str, brokers: Vec<String>) -> Result<Supervisor, Failure> {
         let (boot, emulator) = self.boot()?;
-        let relay = Relay::new(self.folder, self.deployment, brokers);
+        let storage = self.storage().await?;
+        let relay = Relay::new(self.folder, self.deployment, brokers).with_storage(storage);
         if !relay.has_brokers() {
             return Err(Failure::usage(
                 Check::Broker,

@@ -8,7 +8,7 @@ use strongroom_client::owner::{Build, Client, Push, Terms, Workload};
 use strongroom_image::Manifest;
 use strongroom_local::{files, note};
 use strongroom_protocol::boot::{Reference, files as built};
-use strongroom_protocol::deployment::{self, Deployment};
+use strongroom_protocol::deployment::{self, Deployment, Keeping};
 use strongroom_protocol::{Check, Digest, Failure};
 
 use super::secrets;
@@ -33,6 +33,7 @@ pub fn read_build(manifest: &Manifest, folder: &Path) -> Result<(Build, Deployme
             manifest.error(format!("this is deployment `{}`, and {folder} is a build of `{name}`", manifest.name))
         );
     }
+    let lasting = deployment.volumes.iter().filter(|(_, volume)| volume.keeping == Keeping::Lasting);
     let build = Build {
         reference,
         secrets: deployment.secrets().into_iter().map(String::from).collect(),
@@ -40,6 +41,7 @@ pub fn read_build(manifest: &Manifest, folder: &Path) -> Result<(Build, Deployme
         callers: deployment.callers.iter().map(|(name, caller)| (name.clone(), caller.key)).collect(),
         granted: deployment.callers.iter().map(|(name, caller)| (name.clone(), caller.tools.clone())).collect(),
         tools: deployment.tools.keys().chain(deployment.programs.keys()).cloned().collect(),
+        volumes: lasting.map(|(name, _)| name.clone()).collect(),
     };
     Ok((build, deployment))
 }

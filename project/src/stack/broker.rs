@@ -1,4 +1,5 @@
-//! The emulated broker of the stack that `call` and `up` start. It is a process of its own, and keeps only logins after it.
+//! The emulated broker of the stack that `call` and `up` start. It is a process of its own, and keeps only logins and
+//! volumes' keys after it.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -17,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::child::{self, MAX_MESSAGE_BYTES};
 use super::minting::{LocalIssuer, local_logins};
+use super::volumes;
 use crate::owner::push;
 use crate::project::{Project, Role};
 
@@ -29,6 +31,7 @@ struct Orders {
     owner: PublicKey,
     root: Blob,
     logins: Option<PathBuf>,
+    volumes: PathBuf,
     issuer: Option<LocalIssuer>,
 }
 
@@ -52,8 +55,15 @@ impl LocalBroker {
         let (key, owner) = (project.local_key(Role::Broker)?, project.local_key(Role::Owner)?);
         let root = files::read(&strongroom_emulator::root_certificate()?, MAX_MESSAGE_BYTES)?.into();
         let (logins, issuer) = (local_logins().folder, LocalIssuer::of(project)?);
-        let orders =
-            Orders { key: Secret::new(key.expose_pkcs8().to_vec()), owner: owner.public(), root, logins, issuer };
+        let volumes = volumes::keys_folder(project);
+        let orders = Orders {
+            key: Secret::new(key.expose_pkcs8().to_vec()),
+            owner: owner.public(),
+            root,
+            logins,
+            volumes,
+            issuer,
+        };
         wire::send(&mut stdin, &orders).await.map_err(|error| child::failed(PART, error))?;
         let started: Result<_, Failure> =
             wire::receive(&mut stdout, MAX_MESSAGE_BYTES).await.map_err(|error| child::failed(PART, error))?;
@@ -69,7 +79,7 @@ impl LocalBroker {
         self.addresses.owner
     }
 
-    async fn client(&self) -> Result<Client, Failure> {
+    pub async fn client(&self) -> Result<Client, Failure> {
         Client::connect(&self.owner_address().to_string(), &self.owner, vec![self.key]).await
     }
 
@@ -90,7 +100,7 @@ impl LocalBroker {
         self.exited.cancelled().await;
     }
 
-    pub(super) async fn stop(self) {
+    pub async fn stop(self) {
         drop(self.lifeline);
         self.exited.cancelled().await;
     }
@@ -112,7 +122,7 @@ pub async fn serve() -> Result<(), Failure> {
     Ok(())
 }
 
-async fn start(Orders { key, owner, root, logins, issuer }: Orders) -> Result<Broker, Failure> {
+async fn start(Orders { key, owner, root, logins, volumes, issuer }: Orders) -> Result<Broker, Failure> {
     let key = SigningKey::from_file_bytes(key.expose()).map_err(|error| Failure::usage(Check::Input, error))?;
     let roots = Roots::emulated(&root).map_err(|error| Failure::unavailable(Check::Emulator, error))?;
     let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
@@ -125,6 +135,7 @@ async fn start(Orders { key, owner, root, logins, issuer }: Orders) -> Result<Br
         identity: Identity { key, other_keys: Vec::new(), owners, minting: minting.into() },
         store: StoreSettings { location: Location::Memory, keys },
         local_logins: Some(LocalLogins { folder: logins }),
+        local_volumes: Some(volumes),
         addresses: Addresses { admission: any_port, owner: any_port, operations: None },
         limits: Limits::default(),
     })

@@ -1,7 +1,7 @@
 //! One build of the local stack, and the launcher that runs it.
 
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use strongroom_emulator::Fault;
@@ -14,8 +14,8 @@ use tempfile::TempDir;
 use tokio_util::task::TaskTracker;
 
 use super::broker::LocalBroker;
-use super::child;
 use super::host::{LocalHost, News, Orders};
+use super::{child, volumes};
 use crate::project::{BuildOptions, Project};
 
 const PREFIX: &str = "run-";
@@ -25,6 +25,8 @@ pub(super) struct Build {
     pub(super) reference: Reference,
     /// Of the manifest's text.
     pub(super) manifest: Digest,
+    /// Where the project's lasting volumes are stored.
+    volumes: PathBuf,
     folder: TempDir,
     /// Tells the folder from those that killed commands have left.
     _lock: File,
@@ -39,7 +41,14 @@ impl Build {
         });
         let (folder, _lock) = made.map_err(|error| files::unwritable(&project.state, error))?;
         let reference = project.build(mode, folder.path(), BuildOptions { local_stack: true, locked: false })?;
-        Ok(Self { reference, manifest: project.manifest.digest, folder, _lock }.into())
+        Ok(Self {
+            reference,
+            manifest: project.manifest.digest,
+            volumes: volumes::blocks_folder(project),
+            folder,
+            _lock,
+        }
+        .into())
     }
 
     pub(super) fn path(&self) -> &Path {
@@ -67,7 +76,8 @@ impl Enclave {
         fault: Option<Fault>,
     ) -> Result<Self, Failure> {
         let fault = fault.map(|fault| fault.to_string());
-        let orders = Orders { folder: build.path().into(), broker: broker.admission_address(), fault };
+        let (folder, volumes) = (build.path().into(), build.volumes.clone());
+        let orders = Orders { folder, volumes, broker: broker.admission_address(), fault };
         let mut enclave = Self { build, address: String::new(), notes: Vec::new(), visits: TaskTracker::new(), host };
         match enclave.admitted(&orders, broker).await {
             Ok(()) => Ok(enclave),

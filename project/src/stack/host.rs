@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use serde::{Deserialize, Serialize};
-use strongroom_host::Event;
+use strongroom_host::{Event, Place};
 use strongroom_protocol::wire::{self, WireError};
 use strongroom_protocol::{Check, Failure};
 use tokio::io::AsyncReadExt;
@@ -34,6 +34,7 @@ const KEPT_VARIABLES: [&str; 8] = [
 pub(super) struct Orders {
     /// A build, which the launcher removes when it ends.
     pub(super) folder: PathBuf,
+    pub(super) volumes: PathBuf,
     pub(super) broker: SocketAddr,
     pub(super) fault: Option<String>,
 }
@@ -93,8 +94,8 @@ pub async fn serve() -> Result<(), Failure> {
     let supervise = async {
         let fault =
             orders.fault.as_deref().map(str::parse).transpose().map_err(|error| Failure::usage(Check::Usage, error))?;
-        let supervisor =
-            Launch::read(&orders.folder, fault)?.supervisor("127.0.0.1:0", vec![orders.broker.to_string()]).await?;
+        let launch = Launch::read(&orders.folder, fault)?.with_volumes(Some(Place::Folder(orders.volumes.clone())));
+        let supervisor = launch.supervisor("127.0.0.1:0", vec![orders.broker.to_string()]).await?;
         let _ =
             news.send(supervisor.callers.local_addr().map(News::Listening).map_err(|error| child::failed(PART, error)));
         supervisor.run(&stop, |event| drop(news.send(Ok(News::Event(event))))).await

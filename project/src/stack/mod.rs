@@ -8,6 +8,7 @@ mod follower;
 pub mod host;
 pub mod minting;
 mod running;
+pub mod volumes;
 
 use strongroom_client::Connection;
 use strongroom_emulator::Fault;
@@ -68,6 +69,10 @@ impl Stack {
         broker.send(prepare(project, &build, known).await?).await?;
         let enclave = Enclave::launch(host, build, &broker, fault).await?;
         Ok(Self { connection: connection(project, &enclave)?, broker, enclave })
+    }
+
+    pub fn broker(&self) -> &LocalBroker {
+        &self.broker
     }
 
     /// The layers that this machine cannot give.

@@ -128,6 +128,7 @@ impl Config {
             identity: self.identity()?,
             store: self.store()?,
             local_logins: None,
+            local_volumes: None,
             addresses,
             limits: self.limits()?,
         })

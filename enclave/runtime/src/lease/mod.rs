@@ -154,6 +154,12 @@ impl Leasehold {
         self.state().held().map(drop)
     }
 
+    /// Fails without a lease, or if this caller stands revoked.
+    pub(crate) fn check_caller(&self, caller: &str) -> Result<(), Failure> {
+        let subject = Subject::Caller(caller.into());
+        if self.state().held()?.revoked.contains(&subject) { Err(revoked(&subject)) } else { Ok(()) }
+    }
+
     pub(crate) fn is_closed(&self) -> bool {
         self.state().is_closed
     }
