@@ -8,20 +8,23 @@ use std::time::{Duration, SystemTime};
 
 use strongroom_protocol::boot::Mode;
 use strongroom_protocol::call::{
-    CallResult, Credentials, FromCaller, MAX_INPUT_BYTES, MAX_TO_CALLER_BYTES, Notice, ToCaller, ToolListing,
+    CallResult, Credentials, FromCaller, MAX_INPUT_BYTES, MAX_TO_CALLER_BYTES, News, Notice, ServerListing, ToCaller,
+    ToolListing,
 };
 use strongroom_protocol::link::Mismatch;
+use strongroom_protocol::listing::offered_name;
 use strongroom_protocol::tls::{self, Peer, Purpose};
 use strongroom_protocol::token::Appraisal;
 use strongroom_protocol::{Check, Failure, PublicKey, SigningKey, wire};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{broadcast, mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_util::io::{InspectReader, InspectWriter};
+use tokio_util::sync::DropGuard;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Bundle, Connection, TrustedEnclave};
+use crate::{Bundle, Connection, Question, TrustedEnclave};
 
 const CONNECT_TIME: Duration = Duration::from_secs(15);
 const PING_INTERVAL: Duration = Duration::from_secs(3);
@@ -34,10 +37,13 @@ const WAKING_POLL: Duration = Duration::from_millis(20);
 const MAX_GREETING_BYTES: usize = 1 << 20;
 /// Writing this much at once is a large input on its way, which holds up the pings behind it.
 const LARGE_WRITE_BYTES: usize = 4096;
+const QUEUED_NEWS: usize = 256;
 
 /// A connection to an enclave whose token has been checked.
 pub struct Client {
     pub tools: BTreeMap<String, ToolListing>,
+    /// What this caller may use of each MCP server beside its tools.
+    pub servers: BTreeMap<String, ServerListing>,
     shared: Arc<Shared>,
     outgoing: mpsc::UnboundedSender<FromCaller>,
     _conversation: AbortOnDropHandle<()>,
@@ -55,6 +61,7 @@ struct Shared {
     state: Mutex<State>,
     /// When the link last moved, by the clock that goes on while this machine sleeps.
     moved_at: AtomicU64,
+    news: broadcast::Sender<(String, News)>,
 }
 
 struct State {
@@ -68,6 +75,9 @@ struct State {
 struct Waiting {
     answer: oneshot::Sender<Answer>,
     notices: Option<mpsc::Sender<Notice>>,
+    questions: Option<mpsc::Sender<Question>>,
+    /// Dropping one withdraws its question.
+    asked: HashMap<u64, DropGuard>,
 }
 
 fn now() -> u64 {
@@ -113,7 +123,11 @@ impl Client {
             Err(failure) if !is_only_expired(&failure) => return Err(failure),
             checked => checked,
         };
-        let ToCaller::Tools(tools) = receive(MAX_TO_CALLER_BYTES).await? else {
+        let (servers, next) = match receive(MAX_TO_CALLER_BYTES).await? {
+            ToCaller::Servers(servers) => (servers, receive(MAX_TO_CALLER_BYTES).await?),
+            other => (BTreeMap::new(), other),
+        };
+        let ToCaller::Tools(tools) = next else {
             return Err(unreachable(address, "it did not list its tools"));
         };
         let enclave = match checked {
@@ -129,10 +143,11 @@ impl Client {
             }
         };
         let state = State { enclave, credentials, last_id: 0, waiting: HashMap::new(), broken: None }.into();
-        let shared = Arc::new(Shared { expected: expected.clone(), peer: channel.peer, state, moved_at: now().into() });
+        let (moved_at, news) = (now().into(), broadcast::Sender::new(QUEUED_NEWS));
+        let shared = Arc::new(Shared { expected: expected.clone(), peer: channel.peer, state, moved_at, news });
         let (outgoing, queued) = mpsc::unbounded_channel();
         let conversation = tokio::spawn(shared.clone().converse(channel.stream, outgoing.clone(), queued));
-        Ok(Self { tools, shared, outgoing, _conversation: AbortOnDropHandle::new(conversation) })
+        Ok(Self { tools, servers, shared, outgoing, _conversation: AbortOnDropHandle::new(conversation) })
     }
 
     pub fn mode(&self) -> Mode {
@@ -167,12 +182,29 @@ impl Client {
         timeout(WAKING_TIME, waking).await.unwrap_or(false)
     }
 
-    /// `input` is JSON text. Dropping the future cancels the call. Notices that do not fit in the channel are dropped.
+    /// Servers' news from now on, each with the server's name.
+    pub fn news(&self) -> broadcast::Receiver<(String, News)> {
+        self.shared.news.subscribe()
+    }
+
+    /// `input` is JSON text. Dropping the future cancels the call. Notices that do not fit in the channel are dropped,
+    /// and a server's questions are refused. A tool may also be called by the name that agents are offered.
     pub async fn call(
         &self,
         tool: &str,
         input: String,
         notices: Option<mpsc::Sender<Notice>>,
+    ) -> Result<Answer, Failure> {
+        self.call_answering(tool, input, notices, None).await
+    }
+
+    /// As [`Self::call`], and passes on what a server asks meanwhile. Both channels close when the call ends.
+    pub async fn call_answering(
+        &self,
+        tool: &str,
+        input: String,
+        notices: Option<mpsc::Sender<Notice>>,
+        questions: Option<mpsc::Sender<Question>>,
     ) -> Result<Answer, Failure> {
         if input.len() > MAX_INPUT_BYTES {
             return Err(Failure::usage(
@@ -186,16 +218,23 @@ impl Client {
             state.check_usable()?;
             state.last_id += 1;
             let id = state.last_id;
-            state.waiting.insert(id, Waiting { answer, notices });
+            state.waiting.insert(id, Waiting { answer, notices, questions, asked: HashMap::new() });
             id
         };
         let _cancels = CancelIfUnanswered(self, id);
-        let _ = self.outgoing.send(FromCaller::Call { id, tool: tool.into(), input });
+        let _ = self.outgoing.send(FromCaller::Call { id, tool: self.own_name(tool).into(), input });
         answered.await.map_err(|_| {
             // Whatever broke the connection, this call was not refused.
             let Failure { message, .. } = self.shared.state().broken.clone().unwrap_or_else(|| lost("it was closed"));
             Failure::unavailable(Check::Connection, message + "; the call may have run, and was not sent again")
         })
+    }
+
+    fn own_name<'a>(&'a self, tool: &'a str) -> &'a str {
+        if self.tools.contains_key(tool) {
+            return tool;
+        }
+        self.tools.keys().find(|name| offered_name(name) == tool).map_or(tool, String::as_str)
     }
 }
 
@@ -272,7 +311,7 @@ impl Shared {
         let read = async {
             loop {
                 let received = wire::receive(&mut reader, MAX_TO_CALLER_BYTES).await.map_err(lost);
-                if let Err(failure) = received.and_then(|message| self.receive(message)) {
+                if let Err(failure) = received.and_then(|message| self.receive(message, &outgoing)) {
                     return failure;
                 }
             }
@@ -301,7 +340,7 @@ impl Shared {
         state.waiting.clear();
     }
 
-    fn receive(&self, message: ToCaller) -> Result<(), Failure> {
+    fn receive(&self, message: ToCaller, outgoing: &mpsc::UnboundedSender<FromCaller>) -> Result<(), Failure> {
         let mut state = self.state();
         match message {
             ToCaller::Credentials(credentials) => {
@@ -322,8 +361,21 @@ impl Shared {
                     let _ = notices.try_send(notice);
                 }
             }
+            ToCaller::Question { id, question: number, topic, params } => {
+                // It refuses itself unless it is passed on.
+                let (question, withdraws) = Question::new(number, topic, params, outgoing.clone());
+                if let Some(Waiting { questions: Some(questions), asked, .. }) = state.waiting.get_mut(&id)
+                    && questions.try_send(question).is_ok()
+                {
+                    asked.insert(number, withdraws);
+                }
+            }
+            ToCaller::Withdrawn { id, question } => {
+                state.waiting.get_mut(&id).map(|waiting| waiting.asked.remove(&question));
+            }
+            ToCaller::News { server, news } => _ = self.news.send((server, news)),
             ToCaller::Refused(failure) => return Err(failure),
-            ToCaller::Tools(_) | ToCaller::Pong => {}
+            ToCaller::Servers(_) | ToCaller::Tools(_) | ToCaller::Pong => {}
         }
         Ok(())
     }

@@ -18,10 +18,12 @@ pub mod receipt;
 mod bundle;
 mod caller;
 mod connection;
+mod question;
 mod token;
 
 pub use bundle::Bundle;
 pub use caller::{Answer, Client};
 pub use connection::Connection;
+pub use question::Question;
 pub use strongroom_protocol::{Check, Failure, FailureKind, PublicKey, SigningKey};
 pub use token::TrustedEnclave;

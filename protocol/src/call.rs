@@ -1,11 +1,14 @@
 //! What a caller and an enclave say to each other, over [`crate::tls::Purpose::Call`].
 //!
-//! The enclave speaks first: [`ToCaller::Credentials`], then [`ToCaller::Tools`], or else [`ToCaller::Refused`].
+//! The enclave speaks first: [`ToCaller::Credentials`], perhaps [`ToCaller::Servers`], and then
+//! [`ToCaller::Tools`]; or else [`ToCaller::Refused`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::deployment::Role;
 use crate::evidence::Proof;
 use crate::receipt::Denial;
 use crate::{Blob, Failure};
@@ -14,6 +17,10 @@ pub const MAX_INPUT_BYTES: usize = 16 << 20;
 pub const MAX_OUTPUT_BYTES: usize = 64 << 20;
 pub const MAX_FROM_CALLER_BYTES: usize = MAX_INPUT_BYTES + (64 << 10);
 pub const MAX_TO_CALLER_BYTES: usize = 2 * MAX_OUTPUT_BYTES;
+/// Also of an answer.
+pub const MAX_QUESTION_BYTES: usize = 1 << 20;
+/// How long one call's clock may stand still, in all, while its caller answers questions.
+pub const THINKING_TIME: Duration = Duration::from_mins(10);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromCaller {
@@ -28,6 +35,11 @@ pub enum FromCaller {
     },
     /// Answered with [`ToCaller::Pong`], so that a stalled link is noticed.
     Ping,
+    /// To a [`ToCaller::Question`]: MCP's result as JSON text, or why there is none.
+    Answer {
+        question: u64,
+        answer: Result<String, String>,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -47,6 +59,24 @@ pub enum ToCaller {
         result: Box<CallResult>,
     },
     Pong,
+    /// What this caller may use of each server beside its tools.
+    Servers(BTreeMap<String, ServerListing>),
+    /// A server asks something for the call `id`. `params` is JSON text.
+    Question {
+        id: u64,
+        question: u64,
+        topic: Topic,
+        params: String,
+    },
+    /// The answer is no longer wanted. The end of its call says the same.
+    Withdrawn {
+        id: u64,
+        question: u64,
+    },
+    News {
+        server: String,
+        news: News,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -61,6 +91,49 @@ pub struct ToolListing {
     pub definition: String,
 }
 
+/// Each definition is MCP's, as JSON text.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ServerListing {
+    pub instructions: Option<String>,
+    /// By the server's own names for them.
+    pub prompts: BTreeMap<String, String>,
+    pub templates: Vec<String>,
+    /// [`Role::name`] gives the name to call.
+    pub roles: BTreeSet<Role>,
+}
+
+/// What a server may ask of the agent's side.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Topic {
+    Elicitation,
+    Sampling,
+    Roots,
+}
+
+impl Topic {
+    pub const ALL: [Self; 3] = [Self::Elicitation, Self::Sampling, Self::Roots];
+
+    pub fn method(self) -> &'static str {
+        match self {
+            Self::Elicitation => "elicitation/create",
+            Self::Sampling => "sampling/createMessage",
+            Self::Roots => "roots/list",
+        }
+    }
+}
+
+/// From a server that has served this connection, whether or not it is in a call now.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum News {
+    /// The resource with this URI has changed.
+    Updated(String),
+    ResourcesChanged,
+    /// The user has finished at the address that the elicitation with this id gave.
+    ElicitationComplete(String),
+    /// A log message between calls.
+    Notice(Notice),
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ToolStatus {
@@ -70,7 +143,7 @@ pub enum ToolStatus {
     Stopped,
 }
 
-/// News from a call that is still running.
+/// Word from a call that is still running.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Notice {
     Progress {

@@ -1,12 +1,14 @@
 //! Serves callers' connections: knows each by its key, shows it the token, and takes its calls.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
 use strongroom_gateway::Stream;
-use strongroom_protocol::call::{FromCaller, MAX_FROM_CALLER_BYTES, ToCaller, ToolListing};
+use strongroom_protocol::call::{FromCaller, MAX_FROM_CALLER_BYTES, ServerListing, ToCaller, ToolListing};
+use strongroom_protocol::deployment::{Deployment, Kind, Role};
+use strongroom_protocol::listing::{PROMPTS, TEMPLATES};
 use strongroom_protocol::tls::{self, Channel, Purpose};
 use strongroom_protocol::{Check, Failure, PublicKey, wire};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
@@ -92,11 +94,16 @@ async fn converse(dispatcher: Arc<Dispatcher>, mut channel: Channel<Stream>, cal
 
     let (reader, writer) = tokio::io::split(channel.stream);
     let (outgoing, queued) = mpsc::channel(OUTGOING_MESSAGES);
-    let session = Arc::new(Session { caller: caller.name.clone(), outgoing, closed: CancellationToken::new() });
+    let (closed, dialogue) = Default::default();
+    let session = Arc::new(Session { caller: caller.name.clone(), outgoing, closed, dialogue });
     let _closes = session.closed.drop_guard_ref();
     let show_tokens = async {
         session.outgoing.send(ToCaller::Credentials(Box::new((*credentials).clone()))).await?;
-        session.outgoing.send(ToCaller::Tools(listings(&dispatcher, &caller.name))).await?;
+        let (tools, servers) = listings(&dispatcher.services.deployment, &caller.name);
+        if !servers.is_empty() {
+            session.outgoing.send(ToCaller::Servers(servers)).await?;
+        }
+        session.outgoing.send(ToCaller::Tools(tools)).await?;
         while standing.changed().await.is_ok() {
             let renewed = standing.borrow_and_update().clone();
             if let Some(Ok(credentials)) = renewed {
@@ -113,14 +120,33 @@ async fn converse(dispatcher: Arc<Dispatcher>, mut channel: Channel<Stream>, cal
     }
 }
 
-fn listings(dispatcher: &Dispatcher, caller: &str) -> std::collections::BTreeMap<String, ToolListing> {
-    let deployment = &dispatcher.services.deployment;
-    let listing = |name: &String| {
-        let mut definition = deployment.tools[name].definition.clone();
-        definition.insert("name".into(), name.as_str().into());
-        (name.clone(), ToolListing { definition: Value::Object(definition).to_string() })
-    };
-    deployment.callers[caller].tools.iter().map(listing).collect()
+/// All that the caller is granted.
+fn listings(deployment: &Deployment, caller: &str) -> (BTreeMap<String, ToolListing>, BTreeMap<String, ServerListing>) {
+    let (mut tools, mut servers) = (BTreeMap::new(), BTreeMap::<_, ServerListing>::new());
+    for name in &deployment.callers[caller].tools {
+        let tool = &deployment.tools[name];
+        let (listing, mut definition) = (servers.entry(tool.program.clone()).or_default(), tool.definition.clone());
+        if let Kind::Server(server) = &deployment.programs[&tool.program].kind {
+            listing.instructions = listing.instructions.take().or_else(|| server.instructions.clone());
+        }
+        listing.roles.extend((tool.role != Role::Tool).then_some(tool.role));
+        match tool.role {
+            Role::Tool => {
+                definition.insert("name".into(), name.as_str().into());
+                tools.insert(name.clone(), ToolListing { definition: Value::Object(definition).to_string() });
+            }
+            Role::Prompt => {
+                let prompt = PROMPTS.name_of(&definition).unwrap_or_default().to_owned();
+                listing.prompts.insert(prompt, Value::Object(definition).to_string());
+            }
+            _ => {
+                let templates = definition.get(TEMPLATES.member).and_then(Value::as_array).into_iter().flatten();
+                listing.templates.extend(templates.map(Value::to_string));
+            }
+        }
+    }
+    servers.retain(|_, listing| *listing != ServerListing::default());
+    (tools, servers)
 }
 
 async fn take_calls(
@@ -131,7 +157,12 @@ async fn take_calls(
 ) {
     let servers = Arc::new(Sessions::default());
     let mut running: HashMap<u64, CancellationToken> = HashMap::new();
-    let admit = |input: &str| Ok::<_, Failure>((caller.share.hold(input)?, caller.quota.call()?));
+    let admit = |tool: &str, input: &str| {
+        let admitted = (caller.share.hold(input)?, caller.quota.call()?);
+        let left_out =
+            tool.split_once("__").and_then(|(server, _)| dispatcher.services.deployment.left_out.get(server));
+        left_out.cloned().map_or(Ok(admitted), Err::<_, Failure>)
+    };
     while let Some(message) = read_message(&mut reader, &caller.share).await {
         let reply = match message {
             FromCaller::Ping => ToCaller::Pong,
@@ -139,7 +170,11 @@ async fn take_calls(
                 running.get(&id).inspect(|cancelled| cancelled.cancel());
                 continue;
             }
-            FromCaller::Call { id, tool, input } => match admit(&input) {
+            FromCaller::Answer { question, answer } => {
+                session.dialogue.answer(question, answer);
+                continue;
+            }
+            FromCaller::Call { id, tool, input } => match admit(&tool, &input) {
                 Err(failure) => {
                     dispatcher.services.outbox.count_refusal(&caller.name, &failure);
                     ToCaller::Finished { id, result: Box::new(failure.into()) }

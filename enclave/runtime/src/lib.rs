@@ -9,6 +9,7 @@ mod budget;
 mod call;
 mod callers;
 mod clock;
+mod dialogue;
 mod dispatch;
 mod factory;
 mod instance;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
+use strongroom_protocol::listing::{PROMPTS, TEMPLATES, TOOLS, offered_name};
 
 use super::{Listing, Pin, Stored};
 
@@ -20,10 +21,17 @@ pub(super) fn between(before: &Stored, now: &Stored) -> Vec<String> {
         None => format!("dropped {name}"),
     }));
     for (server, before, now) in changed(&before.servers, &now.servers) {
-        lines.extend(changed(&tools(before), &tools(now)).map(|(tool, before, now)| match (before, now) {
-            (Some(_), Some(_)) => format!("changed the description or schema of {server}__{tool}"),
-            (None, _) => format!("pinned tool {server}__{tool}"),
-            (_, None) => format!("dropped tool {server}__{tool}"),
+        lines.extend(changed(&items(server, before), &items(server, now)).map(|((kind, name), before, now)| {
+            let offered = offered_name(name);
+            match (before, now) {
+                (Some(_), Some(_)) if *kind == "tool" => format!("changed the description or schema of {name}"),
+                (Some(_), Some(_)) => format!("changed {kind} {name}"),
+                (None, _) if ["tool", "prompt"].contains(kind) && offered != *name => {
+                    format!("pinned {kind} {name}, which agents are offered as {offered}")
+                }
+                (None, _) => format!("pinned {kind} {name}"),
+                (_, None) => format!("dropped {kind} {name}"),
+            }
         }));
     }
     lines
@@ -44,17 +52,29 @@ fn packages(request: &str, before: &[Pin], now: &[Pin]) -> Vec<String> {
     vec![format!("updated {request}{}", lines.collect::<String>())]
 }
 
-fn tools(listing: Option<&Listing>) -> BTreeMap<String, Value> {
-    let tools = listing.iter().flat_map(|listing| &listing.tools);
-    tools
-        .map(|tool| (tool.get("name").and_then(Value::as_str).unwrap_or_default().into(), tool.clone().into()))
-        .collect()
+/// All that is pinned of a server, by its kind and its name.
+fn items(server: &str, listing: Option<&Listing>) -> BTreeMap<(&'static str, String), Value> {
+    let Some(Listing { tools, extras, .. }) = listing else { return BTreeMap::new() };
+    let extras = extras.clone().unwrap_or_default();
+    let mut items = BTreeMap::new();
+    let lists = [(&TOOLS, tools, "__"), (&PROMPTS, &extras.prompts, "__"), (&TEMPLATES, &extras.templates, ": ")];
+    for (list, listed, joint) in lists {
+        let key = |item| (list.noun, format!("{server}{joint}{}", list.name_of(item).unwrap_or_default()));
+        items.extend(listed.iter().map(|item| (key(item), Value::from(item.clone()))));
+    }
+    let others = [
+        ("the instructions of", extras.instructions.map(Value::from)),
+        ("the offer of resources by", extras.resources.then_some(extras.subscriptions.into())),
+        ("the offer of completion by", extras.completion.then_some(Value::Null)),
+    ];
+    items.extend(others.into_iter().filter_map(|(kind, value)| Some(((kind, server.into()), value?))));
+    items
 }
 
-fn changed<'a, T: PartialEq>(
-    before: &'a BTreeMap<String, T>,
-    now: &'a BTreeMap<String, T>,
-) -> impl Iterator<Item = (&'a String, Option<&'a T>, Option<&'a T>)> {
+fn changed<'a, K: Ord, T: PartialEq>(
+    before: &'a BTreeMap<K, T>,
+    now: &'a BTreeMap<K, T>,
+) -> impl Iterator<Item = (&'a K, Option<&'a T>, Option<&'a T>)> {
     let keys: BTreeSet<_> = before.keys().chain(now.keys()).collect();
     keys.into_iter().map(|key| (key, before.get(key), now.get(key))).filter(|(_, before, now)| before != now)
 }

@@ -22,17 +22,26 @@ impl Pattern {
         Ok(Self { text, place: node.place() })
     }
 
-    /// The tools that any of the patterns matches. A pattern that matches none is taken for a misspelling.
+    /// Among the names given to [`Self::select`], this stands for tools that are not known.
+    pub(crate) fn all_of(server: &str) -> String {
+        format!("{server}__*")
+    }
+
+    /// The tools that any of the patterns matches. A pattern that matches none is taken for a misspelling, unless it
+    /// is for all that a server offers, which may be nothing.
     pub(crate) fn select(patterns: &[Self], tools: &BTreeSet<String>) -> Result<BTreeSet<String>, Failure> {
         let mut selected = BTreeSet::new();
         for Self { text, place } in patterns {
             let matches =
                 |tool: &&String| text.strip_suffix('*').map_or(text == *tool, |start| tool.starts_with(start));
             let mut matching = tools.iter().filter(matches).peekable();
-            if matching.peek().is_none() && text != "*" {
+            let all_of_its_server = text.split_once("__").map(|(server, _)| Self::all_of(server));
+            let may_match_none =
+                text == "*" || all_of_its_server.is_some_and(|all| all == *text || tools.contains(&all));
+            if matching.peek().is_none() && !may_match_none {
                 return Err(place.error(unknown_name("tool", text, tools)));
             }
-            selected.extend(matching.cloned());
+            selected.extend(matching.filter(|tool| !tool.ends_with("__*")).cloned());
         }
         Ok(selected)
     }

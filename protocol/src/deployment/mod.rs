@@ -21,7 +21,7 @@ pub use upstream::{Http, Record, TokenEndpoint, Upstream};
 pub use volume::*;
 
 pub use crate::rules::Origin;
-use crate::{Blob, Digest, FormatError, PublicKey, from_versioned_json};
+use crate::{Blob, Digest, Failure, FormatError, PublicKey, from_versioned_json};
 
 pub const VERSION: u32 = 1;
 pub const MAX_BYTES: usize = 16 << 20;
@@ -47,6 +47,9 @@ pub struct Deployment {
     pub programs: BTreeMap<String, Program>,
     pub tools: BTreeMap<String, Tool>,
     pub callers: BTreeMap<String, Caller>,
+    /// The servers that a local stack's build could not prepare, and why. Their calls get that failure.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub left_out: BTreeMap<String, Failure>,
 }
 
 /// What runs in a sandbox: one for each of the manifest's `[tools]` and `[servers]`, under the same name.

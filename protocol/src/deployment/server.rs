@@ -17,6 +17,15 @@ pub struct Server {
     pub pinned: BTreeMap<String, Digest>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub transport: Transport,
+    /// Its listing was made for a client that has roots and answers questions, so it is greeted by one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub interactive: bool,
+    /// What it tells agents about itself, as the lock pins it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instructions: Option<String>,
+    /// It is started only to be asked what it offers, which is then each call's output.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub trial: bool,
     /// It may ask the agent's model for a completion.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sampling: bool,

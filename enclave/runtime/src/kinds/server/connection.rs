@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use strongroom_protocol::call::Notice;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::transport::Streams;
+use super::message::{self, Message, Reply};
+use super::news::{self, Audience};
+use super::questions::{self, Asked, Terms};
+use super::transport::{Streams, Undelivered};
 use crate::call::Call;
 
 /// A listing and a result's envelope must fit, however small the output limit is.
@@ -20,12 +20,6 @@ const MAX_NOTIFICATION_BYTES: usize = 256 << 10;
 /// More than a caller is shown, so that a secret which the cut halves is not among what it sees.
 const KEPT_LOG_BYTES: usize = 256 << 10;
 const QUEUED_LINES: usize = 64;
-const LOG_LEVELS: [&str; 8] = ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
-
-pub(super) enum Reply {
-    Result(Box<RawValue>),
-    Error(String),
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Broken {
@@ -33,27 +27,42 @@ pub(super) enum Broken {
     LineTooLong,
 }
 
+pub(super) enum NoReply {
+    Broken(Broken),
+    Undelivered(Undelivered),
+}
+
 pub(super) struct Connection {
-    shared: Arc<Shared>,
-    _streams: [AbortOnDropHandle<()>; 2],
+    pub(super) shared: Arc<Shared>,
+    _streams: [AbortOnDropHandle<()>; 3],
     diagnostics: tokio::sync::Mutex<Option<AbortOnDropHandle<()>>>,
 }
 
-struct Shared {
-    outgoing: mpsc::Sender<String>,
+pub(super) struct Shared {
+    pub(super) terms: Terms,
+    pub(super) outgoing: mpsc::Sender<String>,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 pub(super) struct State {
     last_id: u64,
-    waiting: BTreeMap<u64, (oneshot::Sender<Reply>, Weak<Call>)>,
+    waiting: BTreeMap<u64, Waiting>,
     log: Vec<u8>,
     pub(super) broken: Option<Broken>,
     /// The server has said that its tools changed since they were last checked.
     pub(super) listing_changed: bool,
     /// A request was given up, and the server may be stuck in it.
     pub(super) abandoned: bool,
+    /// The `subscriptions/listen` request that stands open.
+    pub(super) listening: Option<u64>,
+    pub(super) asked: Asked,
+    pub(super) audience: Option<Arc<Audience>>,
+}
+
+struct Waiting {
+    reply: oneshot::Sender<Result<Reply, Undelivered>>,
+    call: Weak<Call>,
 }
 
 impl State {
@@ -61,26 +70,46 @@ impl State {
         self.waiting.is_empty()
     }
 
+    pub(super) fn call_of(&self, request: u64) -> Option<Arc<Call>> {
+        self.waiting.get(&request)?.call.upgrade()
+    }
+
+    /// The calls that wait for the server, oldest first. All are of one connection.
+    pub(super) fn calls(&self) -> Vec<Arc<Call>> {
+        let calls = self.waiting.values().filter_map(|waiting| waiting.call.upgrade());
+        calls.filter(|call| !call.over.is_cancelled()).collect()
+    }
+
     pub(super) fn take_log(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.log)
     }
 
-    fn append_log(&mut self, text: &[u8]) {
+    pub(super) fn append_log(&mut self, text: &[u8]) {
         self.log.extend_from_slice(&text[text.len().saturating_sub(KEPT_LOG_BYTES)..]);
         if self.log.len() > 2 * KEPT_LOG_BYTES {
             self.log.drain(..self.log.len() - KEPT_LOG_BYTES);
         }
     }
+
+    fn settle(&mut self, request: u64, reply: Result<Reply, Undelivered>) -> bool {
+        self.listening.take_if(|listening| *listening == request);
+        self.waiting.remove(&request).is_some_and(|waiting| waiting.reply.send(reply).is_ok())
+    }
 }
 
 impl Connection {
-    pub(super) fn new(Streams { input: stdin, output: stdout, log: stderr, .. }: Streams, output_limit: u64) -> Self {
+    pub(super) fn new(mut streams: Streams, output_limit: u64, terms: Terms) -> Self {
+        let undelivered = streams.take_undelivered();
+        let Streams { input, output, log, .. } = streams;
         let (outgoing, queued) = mpsc::channel(QUEUED_LINES);
-        let shared = Arc::new(Shared { outgoing, state: Mutex::default() });
-        let reading = tokio::spawn(shared.clone().read_messages(stdout, output_limit + MIN_LINE_BYTES));
-        let diagnostics = Some(AbortOnDropHandle::new(tokio::spawn(shared.clone().read_log(stderr)))).into();
-        let _streams = [reading, tokio::spawn(write_lines(stdin, queued))].map(AbortOnDropHandle::new);
-        Self { shared, _streams, diagnostics }
+        let shared = Arc::new(Shared { terms, outgoing, state: Mutex::default() });
+        let streams = [
+            tokio::spawn(shared.clone().read_messages(output, output_limit + MIN_LINE_BYTES)),
+            tokio::spawn(shared.clone().read_undelivered(undelivered)),
+            tokio::spawn(write_lines(input, queued)),
+        ];
+        let diagnostics = Some(AbortOnDropHandle::new(tokio::spawn(shared.clone().read_log(log)))).into();
+        Self { shared, _streams: streams.map(AbortOnDropHandle::new), diagnostics }
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -88,27 +117,28 @@ impl Connection {
     }
 
     /// `params` gets the request's number, which is also its progress token, and returns one line of JSON. The server's
-    /// progress and log messages go to `listener`. Dropping the future cancels the request.
+    /// progress, log messages and questions go to `call`. Dropping the future cancels the request.
     pub(super) async fn request(
         &self,
         method: &str,
         params: impl FnOnce(u64) -> String,
-        listener: Weak<Call>,
-    ) -> Result<Reply, Broken> {
-        let (sender, reply) = oneshot::channel();
+        call: Weak<Call>,
+    ) -> Result<Reply, NoReply> {
+        let (reply, replied) = oneshot::channel();
         let id = {
             let mut state = self.state();
-            state.broken.map_or(Ok(()), Err)?;
+            state.broken.map_or(Ok(()), |broken| Err(NoReply::Broken(broken)))?;
             state.last_id += 1;
             let id = state.last_id;
-            state.waiting.insert(id, (sender, listener));
+            state.waiting.insert(id, Waiting { reply, call });
             id
         };
         let _cancels = Outstanding { shared: &self.shared, id };
         let line = format!("{{\"jsonrpc\":\"2.0\",\"id\":{id},\"method\":\"{method}\",\"params\":{}}}\n", params(id));
         // If the server has closed its input, its output will close too, and say more.
         let _ = self.shared.outgoing.send(line).await;
-        reply.await.map_err(|_| self.state().broken.unwrap_or(Broken::Closed))
+        let replied = replied.await.map_err(|_| NoReply::Broken(self.state().broken.unwrap_or(Broken::Closed)))?;
+        replied.map_err(NoReply::Undelivered)
     }
 
     pub(super) fn send(&self, message: Value) {
@@ -133,51 +163,24 @@ impl Drop for Outstanding<'_> {
         let mut state = self.shared.state();
         if state.waiting.remove(&self.id).is_some() {
             state.abandoned = true;
-            self.shared.send(json!({ "method": "notifications/cancelled", "params": { "requestId": self.id } }));
+            self.shared.cancel(self.id);
         }
     }
 }
 
-#[derive(Deserialize)]
-struct Message<'a> {
-    jsonrpc: &'a str,
-    id: Option<Id>,
-    method: Option<String>,
-    #[serde(borrow)]
-    params: Option<&'a RawValue>,
-    #[serde(borrow)]
-    result: Option<&'a RawValue>,
-    #[serde(borrow)]
-    error: Option<&'a RawValue>,
-}
-
-#[derive(Deserialize, serde::Serialize)]
-#[serde(untagged)]
-enum Id {
-    Number(u64),
-    Text(String),
-}
-
-impl<'a> Message<'a> {
-    /// Text printed without a newline runs into the next message, so that is looked for where JSON could begin.
-    fn within(line: &'a [u8]) -> Option<(&'a [u8], Self)> {
-        let (stray, json) = line.split_at(line.iter().position(|byte| *byte == b'{')?);
-        serde_json::from_slice::<Self>(json)
-            .ok()
-            .filter(|message| message.jsonrpc == "2.0")
-            .map(|message| (stray, message))
-    }
-}
-
 impl Shared {
-    fn state(&self) -> MutexGuard<'_, State> {
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().expect("no panic holds a server's state")
     }
 
     /// A server that does not read its input loses these.
-    fn send(&self, mut message: Value) {
+    pub(super) fn send(&self, mut message: Value) {
         message["jsonrpc"] = "2.0".into();
         let _ = self.outgoing.try_send(format!("{message}\n"));
+    }
+
+    pub(super) fn cancel(&self, request: u64) {
+        self.send(json!({ "method": "notifications/cancelled", "params": { "requestId": request } }));
     }
 
     async fn read_messages(self: Arc<Self>, stdout: impl AsyncRead + Unpin, max_line: u64) {
@@ -187,13 +190,7 @@ impl Shared {
             match (&mut stdout).take(max_line + 1).read_until(b'\n', &mut line).await {
                 Ok(0) | Err(_) => break Broken::Closed,
                 Ok(read) if read as u64 > max_line => break Broken::LineTooLong,
-                Ok(_) => match Message::within(&line) {
-                    Some((stray, message)) => {
-                        self.state().append_log(stray);
-                        self.take(message);
-                    }
-                    None => self.state().append_log(&line),
-                },
+                Ok(_) => self.take_line(&line),
             }
             // Lines that are already buffered would otherwise keep other calls, and this one's news, waiting.
             tokio::task::yield_now().await;
@@ -203,48 +200,49 @@ impl Shared {
         state.waiting.clear();
     }
 
-    fn take(&self, message: Message) {
+    /// Text printed without a newline runs into the next message, so that is looked for where JSON could begin.
+    fn take_line(self: &Arc<Self>, line: &[u8]) {
+        let (stray, json) = line.split_at(memchr::memchr(b'{', line).unwrap_or(line.len()));
+        let mut mended = Vec::new();
+        let Some(message) = Message::parse(json, &mut mended) else { return self.state().append_log(line) };
+        self.state().append_log(stray);
         match (message.method.as_deref(), message.id) {
-            (Some("ping"), Some(id)) => self.send(json!({ "id": id, "result": {} })),
-            (Some(_), Some(id)) => {
-                let error = json!({ "code": -32601, "message": "Strongroom answers no requests from servers" });
-                self.send(json!({ "id": id, "error": error }));
-            }
-            (Some("notifications/tools/list_changed"), None) => self.state().listing_changed = true,
+            (Some(method), Some(id)) => questions::take(self, id, method, message.params),
             (Some(method), None) => {
-                let params = message.params.filter(|params| params.get().len() <= MAX_NOTIFICATION_BYTES);
-                params.and_then(|params| self.pass_on(method, &serde_json::from_str(params.get()).ok()?));
+                let params = message.params.map_or("{}", |params| params.get());
+                if params.len() <= MAX_NOTIFICATION_BYTES {
+                    self.take_notification(method, &serde_json::from_str(params).unwrap_or_default());
+                }
             }
-            (None, Some(Id::Number(id))) => {
-                let reply = match message.result {
-                    Some(result) if message.error.is_none() => Reply::Result(result.to_owned()),
-                    _ => Reply::Error(message.error.and_then(error_text).unwrap_or("its reply has no result".into())),
-                };
-                let waiting = self.state().waiting.remove(&id);
-                waiting.map(|(sender, _)| sender.send(reply));
+            (None, id) => {
+                if let Some(request) = id.and_then(|id| message::number(id.get())) {
+                    let reply = message.reply();
+                    self.state().settle(request, Ok(reply));
+                }
             }
-            (None, _) => {}
         }
     }
 
-    fn pass_on(&self, method: &str, params: &Value) -> Option<()> {
-        let text = |key| params.get(key).and_then(Value::as_str).map(String::from);
-        let (listener, notice) = match method {
-            "notifications/progress" => {
-                let listener = self.state().waiting.get(&params.get("progressToken")?.as_u64()?)?.1.clone();
-                let (progress, total) =
-                    (params.get("progress")?.as_f64()?, params.get("total").and_then(Value::as_f64));
-                (listener, Notice::Progress { progress, total, message: text("message") })
+    fn take_notification(&self, method: &str, params: &Value) {
+        match method {
+            "notifications/tools/list_changed" => self.state().listing_changed = true,
+            "notifications/cancelled" => self.state().asked.withdraw(&params["requestId"]),
+            // That request gets no other answer while all goes well.
+            "notifications/subscriptions/acknowledged" => {
+                let id = params["_meta"]["io.modelcontextprotocol/subscriptionId"].to_string();
+                let (mut state, request) = (self.state(), message::number(&id));
+                if request.is_some_and(|request| state.settle(request, Ok(Ok(Box::default())))) {
+                    state.listening = request;
+                }
             }
-            // A log message names no request. All of a server's requests come from one caller, so any will do.
-            "notifications/message" => {
-                let listener = self.state().waiting.last_key_value()?.1.1.clone();
-                let level = text("level").filter(|level| LOG_LEVELS.contains(&level.as_str()))?;
-                (listener, Notice::Log { level, logger: text("logger"), data: params.get("data")?.to_string() })
-            }
-            _ => return None,
-        };
-        listener.upgrade().map(|call| call.notify(notice))
+            _ => _ = news::pass_on(self, method, params),
+        }
+    }
+
+    async fn read_undelivered(self: Arc<Self>, mut undelivered: mpsc::UnboundedReceiver<(u64, Undelivered)>) {
+        while let Some((request, why)) = undelivered.recv().await {
+            self.state().settle(request, Err(why));
+        }
     }
 
     async fn read_log(self: Arc<Self>, mut stderr: impl AsyncRead + Unpin) {
@@ -253,20 +251,6 @@ impl Shared {
             self.state().append_log(&chunk[..read]);
         }
     }
-}
-
-fn error_text(error: &RawValue) -> Option<String> {
-    #[derive(Deserialize)]
-    struct Error {
-        message: String,
-    }
-
-    let error: Error = serde_json::from_str(error.get()).ok()?;
-    Some(if error.message.len() > MAX_NOTIFICATION_BYTES {
-        "its message is too long to show".into()
-    } else {
-        error.message
-    })
 }
 
 async fn write_lines(mut stdin: impl AsyncWrite + Unpin, mut queued: mpsc::Receiver<String>) {

@@ -2,19 +2,25 @@
 
 mod client;
 mod connection;
+mod greeting;
+mod listing;
+mod message;
+mod news;
+mod questions;
+mod request;
 mod result;
+mod roots;
 mod sessions;
+mod subscriptions;
 pub(crate) mod transport;
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use serde_json::Value;
 use strongroom_protocol::call::OutputFormat;
-use strongroom_protocol::deployment::{self, Kind, Lifetime};
-use strongroom_protocol::listing::{self, Definition, Offer};
-use strongroom_protocol::{Check, Digest, Failure};
+use strongroom_protocol::deployment::{self, Kind, Lifetime, Role};
+use strongroom_protocol::listing::Offer;
+use strongroom_protocol::{Check, Failure};
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use result::ToolResult;
@@ -22,23 +28,28 @@ pub(crate) use sessions::Sessions;
 
 use super::produced::Produced;
 use crate::call::Call;
+use crate::dialogue::MAX_SUBSCRIPTIONS;
 use crate::factory::InstanceFactory;
 use crate::instance::Instance;
 use crate::peer::Peer;
 use crate::pool::Prepared;
 use client::Client;
+use message::{Reply, ServerError};
+use news::Audience;
 use strongroom_gateway::Scrubber;
 use strongroom_sandbox::Limit;
+use subscriptions::Followed;
 use transport::Streams;
 
 const QUOTED_LOG_BYTES: usize = 2000;
 const MIN_LISTING_TIME: Duration = Duration::from_secs(60);
 
-type Pinned = BTreeMap<String, Digest>;
-
 pub(crate) struct Server {
     instance: Instance,
     client: Client,
+    followed: Followed,
+    /// What a server that is on trial offers, as JSON.
+    offer: Option<Vec<u8>>,
     /// Ends a `session` server when something that it depends on is revoked.
     guard: OnceLock<AbortOnDropHandle<()>>,
 }
@@ -47,10 +58,17 @@ impl Prepared for Server {
     async fn prepare(factory: &InstanceFactory) -> Result<Server, Failure> {
         let keyring = factory.services.lease.keyring(&factory.name)?;
         let (instance, streams) = transport::start(factory, &keyring).await?;
-        let mut server = Server { client: Client::new(instance.peer(), streams), instance, guard: OnceLock::new() };
+        let client = Client::new(instance.peer(), streams, factory.program());
+        let mut server =
+            Server { client, instance, followed: Followed::default(), offer: None, guard: OnceLock::new() };
         let started = async {
-            server.client.greet(server.instance.peer()).await?;
-            server.check_listing(&factory.program().kind).await
+            if settings(&factory.program().kind).trial {
+                let offer = server.client.offer(server.instance.peer()).await?;
+                server.offer = Some(serde_json::to_vec(&offer).expect("an offer can be encoded"));
+                return Ok(());
+            }
+            let _ = server.client.greet(server.instance.peer()).await?;
+            server.client.check_tools(server.instance.peer(), &settings(&factory.program().kind).pinned).await
         };
         match started.await {
             Ok(()) => Ok(server),
@@ -93,44 +111,77 @@ impl Server {
         produced: &mut Produced,
     ) -> Result<(), Failure> {
         let visit = Visit { server: self, lifetime, produced };
-        if self.client.connection.state().listing_changed {
-            self.check_listing(&call.actor.grants().kind).await?;
+        if let Some(offer) = &self.offer {
+            visit.produced.output.clone_from(offer);
+            return Ok(());
         }
-        let name = call.services.deployment.tools[&call.tool].definition.get("name").unwrap_or(&Value::Null);
-        let result = self.client.call_tool(self.instance.peer(), name, input, call).await?;
-        visit.produced.output = result.json;
-        visit.produced.format = OutputFormat::Mcp;
-        if result.is_error { Err(Failure::tool(Check::ToolError, "the tool reported an error")) } else { Ok(()) }
+        self.client.connection.state().audience = Some(Audience::of(call, self.instance.outdated()).into());
+        let reply = match call.role() {
+            Role::Subscribe | Role::Unsubscribe => self.follow(call, &request::uri(call, input)?).await?.map(Err),
+            _ => Some(self.request(call, &request::members(call, input)?).await?),
+        };
+        visit.produced.output = match (call.role(), reply) {
+            (_, None) => "{}".into(),
+            (Role::Tool, Some(reply)) => {
+                let result = ToolResult::parse(&reply?)?;
+                (visit.produced.output, visit.produced.format) = (result.json, OutputFormat::Mcp);
+                let failure = result.is_error.then(|| Failure::tool(Check::ToolError, "the tool reported an error"));
+                return failure.map_or(Ok(()), Err);
+            }
+            (role, Some(Ok(result))) => result::of_role(role, &result)?,
+            // Clients act on the code, which a failure has no place for.
+            (_, Some(Err(error))) => {
+                visit.produced.output = serde_json::to_vec(&error).expect("an error can be encoded");
+                return Err(error.into());
+            }
+        };
+        Ok(())
     }
 
-    async fn check_listing(&self, kind: &Kind) -> Result<(), Failure> {
-        let Kind::Server(deployment::Server { pinned, .. }) = kind else {
-            unreachable!("only a server's pool holds servers")
-        };
-        let listed = self.client.list_tools(self.instance.peer()).await;
-        let checked = listed.and_then(|listed| match difference(listed, pinned) {
-            None => Ok(()),
-            Some(what) => {
-                Err(Failure::refused(Check::Listing, format!("{what}; review its tools with `strongroom lock`")))
+    async fn request(&self, call: &Arc<Call>, members: &str) -> Result<Reply, Failure> {
+        let (client, peer) = (&self.client, self.instance.peer());
+        for _ in 0..2 {
+            if client.connection.state().listing_changed {
+                client.check_tools(peer, &settings(&call.actor.grants().kind).pinned).await?;
             }
-        });
-        self.client.connection.state().listing_changed |= checked.is_err();
-        checked
+            if call.role() == Role::Prompt {
+                client.check_prompt(peer, &call.services.deployment.tools[&call.tool].definition).await?;
+            }
+            if call.role().is_deliberate() {
+                client.renew_roots(peer, call).await;
+                self.followed.renew((client, peer), call, None).await?;
+            }
+            if let Some(reply) = client.exchange(peer, call, members).await? {
+                return Ok(reply);
+            }
+            sessions::tell_of_fresh_start(call);
+            client.connection.state().listing_changed = true;
+            self.followed.forget().await;
+        }
+        Err(client::forgetful())
+    }
+
+    /// Begins or ends a subscription, and returns the server's refusal.
+    async fn follow(&self, call: &Call, uri: &str) -> Result<Option<ServerError>, Failure> {
+        let (dialogue, server) = (&call.session.dialogue, &call.actor.program);
+        let newest = (call.role() == Role::Subscribe).then_some(uri);
+        if newest.is_none() {
+            dialogue.unsubscribe(server, uri);
+        } else if !dialogue.subscribe(server, uri) {
+            let message = format!("a connection may follow {MAX_SUBSCRIPTIONS} resources of a server; give one up");
+            return Err(Failure::usage(Check::Input, message));
+        }
+        let renewed = self.followed.renew((&self.client, self.instance.peer()), call, newest).await;
+        if !matches!(renewed, Ok(None)) {
+            dialogue.unsubscribe(server, uri);
+        }
+        renewed
     }
 }
 
-/// Names no tool that is not pinned: the agent reads this, and a name can carry instructions too.
-fn difference(listed: Vec<Definition>, pinned: &Pinned) -> Option<String> {
-    let Ok(listed) = listing::by_name(listed) else { return Some("the server's list of tools is malformed".into()) };
-    let changed = pinned.iter().find_map(|(name, digest)| match listed.get(name) {
-        None => Some(format!("the server no longer lists `{name}`")),
-        Some(tool) if listing::digest(tool) != *digest => {
-            Some(format!("the server describes `{name}` otherwise than the lock pins"))
-        }
-        Some(_) => None,
-    });
-    changed
-        .or_else(|| (listed.len() > pinned.len()).then(|| "the server lists a tool that the lock does not pin".into()))
+fn settings(kind: &Kind) -> &deployment::Server {
+    let Kind::Server(server) = kind else { unreachable!("only a server's pool holds servers") };
+    server
 }
 
 /// A server that cannot start has usually said why.
@@ -144,13 +195,11 @@ fn with_log(failure: Failure, client: &Client, scrubber: &Scrubber) -> Failure {
 
 /// What a server that has just been started lists.
 pub(crate) async fn list_tools(peer: &dyn Peer, streams: Streams) -> Result<Offer, Failure> {
-    let mut client = Client::new(peer, streams);
-    let listing = async {
-        client.greet(peer).await?;
-        Ok(Offer { tools: client.list_tools(peer).await? })
-    };
+    let kind = Kind::Server(deployment::Server { interactive: true, ..Default::default() });
+    let mut client = Client::new(peer, streams, &deployment::Program::new(kind, deployment::Root::Empty));
     let limits = peer.limits();
     let time_limit = Duration::from_millis(limits.time_ms).max(MIN_LISTING_TIME);
-    let listed = tokio::time::timeout(time_limit, listing).await.unwrap_or_else(|_| Err(Limit::Time.failure(limits)));
-    listed.map_err(|failure| with_log(failure, &client, &Scrubber::default()))
+    let offered = tokio::time::timeout(time_limit, client.offer(peer)).await;
+    let offered = offered.unwrap_or_else(|_| Err(Limit::Time.failure(limits)));
+    offered.map_err(|failure| with_log(failure, &client, &Scrubber::default()))
 }

@@ -1,9 +1,11 @@
 //! A server's answer to a call, checked without building a tree of it, which could take 80 times its size.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use strongroom_protocol::deployment::Role;
 use strongroom_protocol::{Check, Failure};
 
 use super::client::malformed;
@@ -62,7 +64,7 @@ impl ToolResult {
         let malformed = || malformed("a tool's result");
         let members: Members = object(result).map_err(|_| malformed())?;
         if members.result_type.as_ref().is_some_and(|kind| kind != "complete") {
-            let message = "the server asked for more input, which cannot be passed to the agent";
+            let message = "the result is of a kind, such as a task, that cannot be passed to the agent";
             return Err(Failure::tool(Check::Server, message));
         }
         let is_well_formed = match members.content {
@@ -72,12 +74,41 @@ impl ToolResult {
         if !is_well_formed {
             return Err(malformed());
         }
-        // The scrubber knows one way of escaping a secret in JSON, so the server's own way is not kept.
-        let mut json = Vec::new();
-        let kept = serde_json::to_string(&members).map_err(|_| malformed())?;
-        json::rewrite(kept.as_bytes(), &mut json).map_err(|_| malformed())?;
-        Ok(Self { json, is_error: members.is_error == Some(true) })
+        Ok(Self { json: rewritten(&members).map_err(|_| malformed())?, is_error: members.is_error == Some(true) })
     }
+}
+
+/// The result of a request that is not for a tool, with only the members that MCP gives such results.
+pub(super) fn of_role(role: Role, result: &RawValue) -> Result<Vec<u8>, Failure> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Any<'a> {
+        #[serde(borrow)]
+        description: Option<&'a RawValue>,
+        messages: Option<&'a RawValue>,
+        resources: Option<&'a RawValue>,
+        next_cursor: Option<&'a RawValue>,
+        contents: Option<&'a RawValue>,
+        completion: Option<&'a RawValue>,
+    }
+
+    let malformed = || malformed(&format!("a result of {}", role.method()));
+    let any: Any = object(result).map_err(|_| malformed())?;
+    let (required, optional) = match role {
+        Role::Prompt => (("messages", any.messages), ("description", any.description)),
+        Role::List => (("resources", any.resources), ("nextCursor", any.next_cursor)),
+        Role::Complete => (("completion", any.completion), ("", None)),
+        _ => (("contents", any.contents), ("", None)),
+    };
+    required.1.ok_or_else(malformed)?;
+    let members = [required, optional].into_iter().filter_map(|(name, value)| Some((name, value?)));
+    rewritten(&BTreeMap::from_iter(members)).map_err(|_| malformed())
+}
+
+/// The scrubber knows one way of escaping a secret in JSON, so the server's own way is not kept.
+fn rewritten(members: &impl Serialize) -> serde_json::Result<Vec<u8>> {
+    let mut json = Vec::new();
+    json::rewrite(&serde_json::to_vec(members)?, &mut json).map(|()| json)
 }
 
 #[cfg(test)]

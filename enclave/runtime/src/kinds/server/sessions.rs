@@ -56,15 +56,7 @@ impl Sessions {
                 call.report(EventKind::CallStarted);
                 return Ok(server.clone());
             }
-            let data = serde_json::Value::from(format!(
-                "server `{}` is started afresh, without its state",
-                call.actor.program
-            ));
-            call.notify(Notice::Log {
-                level: "warning".into(),
-                logger: Some("strongroom".into()),
-                data: data.to_string(),
-            });
+            tell_of_fresh_start(call);
             *held = None;
         }
         let server = Arc::new(pool.take(call).await?);
@@ -84,6 +76,11 @@ impl Sessions {
         *held = Some(Held { server: server.clone(), tenure, _eviction });
         Ok(server)
     }
+}
+
+pub(super) fn tell_of_fresh_start(call: &Call) {
+    let data = serde_json::Value::from(format!("server `{}` is started afresh, without its state", call.actor.program));
+    call.notify(Notice::Log { level: "warning".into(), logger: Some("strongroom".into()), data: data.to_string() });
 }
 
 /// A real value must not outlast its rotation in a server that nobody calls.
