@@ -73,6 +73,7 @@ enum Command {
     Approve(commands::settle::Args),
     /// Refuse a request that waits for approval
     Deny(commands::settle::Args),
+    Volumes(commands::volumes::Args),
     Audit(commands::audit::Args),
     Exec(commands::exec::Args),
     Verify(commands::verify::Args),
@@ -133,6 +134,7 @@ fn dispatch(command: Command, global: &Global) -> CommandResult {
         Command::Resume(args) => block_on(commands::resume::run(args, global)),
         Command::Approve(args) => block_on(commands::settle::run(args, true, global)),
         Command::Deny(args) => block_on(commands::settle::run(args, false, global)),
+        Command::Volumes(args) => block_on(commands::volumes::run(args, global)),
         Command::Audit(args) => block_on(commands::audit::run(args, global)),
         Command::Exec(args) => block_on(commands::exec::run(args, global)),
         Command::WriteManuals { share } => crate::manuals::write(Cli::command(), &share),

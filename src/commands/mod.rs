@@ -24,3 +24,4 @@ pub(crate) mod settle;
 pub(crate) mod status;
 pub(crate) mod up;
 pub(crate) mod verify;
+pub(crate) mod volumes;
