@@ -59,6 +59,9 @@ pub struct Activity {
     /// How often each secret was masked, in responses and in what the tool wrote.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub masked: BTreeMap<String, u64>,
+    /// The output is an MCP tool result although the tool's name has no `__`, as a notebook's is.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_blocks: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

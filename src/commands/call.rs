@@ -6,6 +6,7 @@ use strongroom_local::note;
 use strongroom_project::project::Project;
 use strongroom_protocol::boot::Mode;
 use strongroom_protocol::call::MAX_INPUT_BYTES;
+use strongroom_protocol::listing::may_be_made_to_fit;
 use strongroom_protocol::{Check, Failure};
 
 use crate::cli::Global;
@@ -85,7 +86,7 @@ fn read_input(argument: String) -> Result<String, Failure> {
 fn check_known(project: &Project, tool: &str) -> Result<(), Failure> {
     let programs = &project.manifest.programs;
     let program = tool.split_once("__").map_or(tool, |(server, _)| server);
-    if programs.contains_key(program) {
+    if programs.contains_key(program) || may_be_made_to_fit(tool) {
         return Ok(());
     }
     Err(Failure::usage(Check::Tool, strongroom_image::unknown_name("tool", program, programs.keys())))
