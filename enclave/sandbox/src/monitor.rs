@@ -25,6 +25,8 @@ use crate::{sys, syscalls};
 /// Without cgroups this bounds how far a tool can overshoot its memory. Most calls end before the first look.
 const BUSY_WITHOUT_CGROUPS: Duration = Duration::from_millis(15);
 const BUSY: Duration = Duration::from_millis(100);
+/// A look at many processes that share pages, as a browser's do, is slow. The next waits this many times as long.
+const REST_PER_LOOK: u32 = 10;
 const IDLE: Duration = Duration::from_secs(1);
 
 /// What a sandbox's handle and its monitor share.
@@ -79,10 +81,12 @@ impl Monitor {
                 name = self.next_blocked_call() => self.observer.blocked(name),
                 _ = busy.changed() => next_look = next_look.min(Instant::now() + self.interval(*busy.borrow())),
                 () = tokio::time::sleep_until(next_look) => {
+                    let began = Instant::now();
                     if let Some(ending) = self.inspect(0) {
                         break ending;
                     }
-                    next_look = Instant::now() + self.interval(*busy.borrow());
+                    let rest = BUSY.min(began.elapsed() * REST_PER_LOOK);
+                    next_look = Instant::now() + rest.max(self.interval(*busy.borrow()));
                 }
             }
         };

@@ -12,10 +12,11 @@ const CHROME: &str = "/opt/google/chrome/chrome";
 const FLAGS_FILE: &str = "/etc/chromium.d/zz-strongroom";
 const POLICY_FOLDERS: [&str; 3] = ["/etc/chromium", "/etc/opt/chrome", "/etc/opt/chrome_for_testing"];
 
-/// The browser's own sandbox needs user namespaces, and ours takes its place. The services that no policy turns off
-/// are sent to a port that the browser refuses to connect to.
+/// The browser's own sandbox needs user namespaces, and ours takes its place. The updater, which no policy
+/// silences, is sent to a port that the browser refuses to connect to.
 const FLAGS: &str = r#"unset GOOGLE_API_KEY GOOGLE_DEFAULT_CLIENT_ID GOOGLE_DEFAULT_CLIENT_SECRET
 CHROMIUM_FLAGS="$CHROMIUM_FLAGS --no-sandbox --no-first-run --disable-background-networking"
+CHROMIUM_FLAGS="$CHROMIUM_FLAGS --component-updater=url-source=http://127.0.0.1:1"
 [ -n "$DISPLAY$WAYLAND_DISPLAY" ] || CHROMIUM_FLAGS="$CHROMIUM_FLAGS --headless"
 "#;
 
