@@ -132,17 +132,18 @@ impl Monitor {
         }
         let Shared { window, cpu_spent_before, .. } = &*self.shared;
         let census = window.census().ok()?;
-        if let Some(what) = census.drift {
-            return Some(Ending::Drift(what));
-        }
-        if self.cgroup.is_some() {
-            return None;
+        if let Some(what) = &census.drift {
+            return Some(Ending::Drift(what.clone()));
         }
         let Limits { memory, processes, time_ms, cpu_millis, .. } = self.limits;
+        let is_too_large = || census.resident > memory && window.exact_memory(&census) > memory;
+        if let Some(cgroup) = &self.cgroup {
+            return (cgroup.is_roomy && is_too_large()).then_some(Ending::Limit(Limit::Memory));
+        }
         let cpu = (census.cpu.as_millis() as u64).saturating_sub(cpu_spent_before.load(Ordering::Relaxed));
         let limit = if census.tasks + uncounted_tasks > processes {
             Limit::Processes
-        } else if census.resident > memory && window.exact_memory(&census) > memory {
+        } else if is_too_large() {
             Limit::Memory
         } else if cpu > time_ms.saturating_mul(cpu_millis.into()) / 1000 + BUSY.as_millis() as u64 {
             // Nothing can slow a tool down here, so it gets what its rate would add up to in its time.

@@ -70,9 +70,9 @@ macro_rules! named {
 /// Refused and recorded: what the spawner needs, and what suggests an attempt to get out.
 #[rustfmt::skip]
 const BLOCKED: &[(c_long, &str)] = named![
-    SYS_mount, SYS_umount2, SYS_mount_setattr, SYS_pivot_root, SYS_chroot, SYS_fsopen, SYS_open_tree, SYS_unshare,
-    SYS_setns, SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev, SYS_pidfd_getfd, SYS_bpf, SYS_perf_event_open,
-    SYS_userfaultfd, SYS_keyctl, SYS_add_key, SYS_request_key, SYS_open_by_handle_at, SYS_init_module,
+    SYS_mount, SYS_umount2, SYS_mount_setattr, SYS_pivot_root, SYS_chroot, SYS_fsopen, SYS_open_tree, SYS_move_mount,
+    SYS_unshare, SYS_setns, SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev, SYS_pidfd_getfd, SYS_bpf,
+    SYS_perf_event_open, SYS_userfaultfd, SYS_keyctl, SYS_add_key, SYS_request_key, SYS_open_by_handle_at, SYS_init_module,
     SYS_finit_module, SYS_kexec_load, SYS_reboot, SYS_iopl, SYS_ioperm, SYS_syslog,
 ];
 

@@ -131,7 +131,7 @@ impl Store {
     }
 }
 
-fn unpacked(digest: &Digest) -> PathBuf {
+pub(super) fn unpacked(digest: &Digest) -> PathBuf {
     Path::new(STORE).join(digest.to_string())
 }
 
