@@ -7,6 +7,7 @@ use strongroom_protocol::Failure;
 use strongroom_protocol::deployment::Program;
 use strongroom_sandbox::{BlueprintId, Observer, Sandbox, Sockets, Spawner};
 
+use crate::instance::DeniedAtStart;
 use crate::services::Services;
 
 /// Makes the instances of one program.
@@ -16,6 +17,7 @@ pub(crate) struct InstanceFactory {
     pub(crate) spawner: Arc<Spawner>,
     pub(crate) blueprint: BlueprintId,
     pub(crate) routes: Arc<Routes>,
+    pub(crate) denied_at_start: Arc<DeniedAtStart>,
 }
 
 impl InstanceFactory {

@@ -83,10 +83,11 @@ impl<P: Prepared> Pool<P> {
 
     /// An instance that no call has used, admitted to this one. It is made on the spot if none is ready.
     pub(crate) async fn take(&self, call: &Arc<Call>) -> Result<P, Failure> {
-        let prepared = match self.take_ready()? {
-            Some(prepared) => prepared,
-            None => self.prepare().await?,
+        let prepared = match self.take_ready().transpose() {
+            Some(ready) => ready,
+            None => self.prepare().await,
         };
+        let prepared = prepared.inspect_err(|_| self.factory.denied_at_start.tell(call))?;
         prepared.instance().admit(call);
         call.report(EventKind::SandboxStarted);
         Ok(prepared)
@@ -141,6 +142,11 @@ impl<P: Prepared> Pool<P> {
         let time_limit = Duration::from_millis(limits.time_ms).max(MIN_START_TIME);
         let prepared =
             timeout(time_limit, P::prepare(&self.factory)).await.unwrap_or_else(|_| Err(Limit::Time.failure(limits)));
+        let prepared = prepared.map_err(|failure| self.factory.denied_at_start.explain(failure, &self.factory));
+        let finishing = prepared.as_ref().ok().map(|prepared| prepared.instance().finish_starting());
+        if let Some(finishing) = finishing {
+            finishing.await;
+        }
         let mut state = self.state();
         state.failing = prepared.as_ref().err().map(|failure| {
             let back_off = state.failing.as_ref().map_or(FIRST_BACK_OFF, |last| (last.back_off * 2).min(LAST_BACK_OFF));

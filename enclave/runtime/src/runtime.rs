@@ -192,7 +192,14 @@ async fn boot(settings: BootSettings, machine: Arc<dyn Machine>) -> Result<Boote
     let budget = pool::memory_budget();
     let mut pools = BTreeMap::new();
     for (name, blueprint, routes) in defined {
-        let factory = InstanceFactory { name, services: services.clone(), spawner: spawner.clone(), blueprint, routes };
+        let factory = InstanceFactory {
+            name,
+            services: services.clone(),
+            spawner: spawner.clone(),
+            blueprint,
+            routes,
+            denied_at_start: Arc::default(),
+        };
         pools.insert(factory.name.clone(), Arc::new(AnyPool::new(factory, budget.clone())));
     }
     let validation = Validation::new(&services.deployment, services.machine.validator());
