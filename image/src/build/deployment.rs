@@ -47,9 +47,9 @@ impl Builder<'_> {
                 one_tool(definition)
             }
             Runs::Server(server) => self.server(name, (declared, server), &pinned, &mut program)?,
-            Runs::Python { packages, deny_imports, definition, .. } => {
+            Runs::Python { packages, lifetime, deny_imports, definition } => {
                 let interpreter = self.install_python_packages(declared, packages, &pinned, &mut program)?.into();
-                program.kind = Kind::Python { interpreter, deny_imports: deny_imports.clone() };
+                program.kind = Kind::python(interpreter, *lifetime, deny_imports);
                 one_tool(definition)
             }
             Runs::Postgres { kind, definition } => {

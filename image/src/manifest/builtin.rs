@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 use strongroom_protocol::deployment::{Database, Kind, Lifetime, Limits, Service};
 use strongroom_protocol::listing::Definition;
 
+use super::Runs;
 use super::node::{Node, Read, Table};
-use super::program::{self, Declared};
-use super::{Runs, server};
+use super::program::{self, Declared, short_set};
 
-pub(super) const KEYS: &[&str] = &["packages", "deny_imports", "lifetime", "max_rows"];
+pub(super) const KEYS: &[&str] = &["deny_imports", "lifetime", "max_rows"];
 /// A notebook holds its data from call to call, and its results carry figures.
 pub(super) const NOTEBOOK_LIMITS: Limits = Limits {
     time_ms: 120_000,
@@ -21,7 +21,6 @@ pub(super) const NOTEBOOK_LIMITS: Limits = Limits {
     scratch: 256 << 20,
     output: 16 << 20,
 };
-const MAX_LISTED: usize = 256;
 const MAX_MODULE_NAME_BYTES: usize = 256;
 const DEFAULT_ROWS: u32 = 1000;
 const MAX_ROWS: u32 = 1_000_000;
@@ -39,7 +38,7 @@ pub(super) fn read(which: &Node, table: &Table, definition: Definition, declared
 
 fn python(table: &Table, definition: Definition, uses: &BTreeSet<String>, declared: &Declared) -> Read<Runs> {
     table.without(&["max_rows"], "`max_rows` belongs to builtin = \"postgres\"")?;
-    let packages = short_set(table, "packages", server::requirement)?;
+    let packages = short_set(table, "packages", program::requirement)?;
     let deny_imports = short_set(table, "deny_imports", module_name)?;
     let lifetime = table.optional("lifetime", Node::deserialize)?.unwrap_or_default();
     let reachable: BTreeSet<_> = uses.iter().map(|name| declared.upstreams[name].origin.to_string()).collect();
@@ -64,7 +63,7 @@ fn python(table: &Table, definition: Definition, uses: &BTreeSet<String>, declar
 }
 
 fn postgres(table: &Table, definition: Definition, uses: &BTreeSet<String>, declared: &Declared) -> Read<Runs> {
-    table.without(&["packages", "deny_imports", "lifetime"], "this key belongs to builtin = \"python\"")?;
+    table.without(&["deny_imports", "lifetime"], "this key belongs to builtin = \"python\"")?;
     let only = uses.first().filter(|_| uses.len() == 1).map(|name| &declared.upstreams[name]);
     let Some((origin, Service::Postgres(Database { user, database, .. }))) =
         only.map(|only| (&only.origin, &only.service))
@@ -94,13 +93,6 @@ fn complete(mut definition: Definition, description: String, properties: Value, 
         json!({ "type": "object", "properties": properties, "required": [required], "additionalProperties": false });
     definition.insert("inputSchema".into(), schema);
     definition
-}
-
-fn short_set(table: &Table, key: &str, read: fn(&Node) -> Read<String>) -> Read<BTreeSet<String>> {
-    match table.list(key, read)? {
-        items if items.len() <= MAX_LISTED => Ok(items.into_iter().collect()),
-        _ => Err(table.required(key)?.error(format!("there are more than the limit of {MAX_LISTED}"))),
-    }
 }
 
 fn module_name(node: &Node) -> Read<String> {

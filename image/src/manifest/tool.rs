@@ -16,14 +16,15 @@ const MAX_SCHEMA_BYTES: u64 = 1 << 20;
 
 pub(super) fn read(name: &str, node: &Node, declared: &Declared) -> Read<Program> {
     let table = node.table(&[KINDS, KEYS, builtin::KEYS, program::KEYS].concat())?;
-    let (kind, value) = table.one_of(KINDS)?;
+    let (kind, value) =
+        if program::runs_entry_point(&table, KINDS)? { ("image", node) } else { table.one_of(KINDS)? };
     if kind != "builtin" {
         table.without(builtin::KEYS, "this key belongs to a `builtin` tool")?;
     }
-    if kind != "wasm" {
-        table.without(&["args"], "`args` belongs to a `wasm` tool")?;
+    if !matches!(kind, "wasm" | "image") {
+        table.without(&["args"], "`args` belongs to a `wasm` tool, or to an image's entry point")?;
     }
-    if kind != "command" {
+    if !matches!(kind, "command" | "image") {
         table.without(&["result"], "`result` belongs to a `command` tool")?;
     }
     let blocks = table.optional("result", |node| node.among("result", ["bytes", "mcp"]))?.is_some_and(|it| it == "mcp");
@@ -31,6 +32,7 @@ pub(super) fn read(name: &str, node: &Node, declared: &Declared) -> Read<Program
     let runs = match kind {
         "builtin" => builtin::read(value, &table, definition, declared)?,
         "wasm" => Runs::Wasm { path: value.path()?, args: table.list("args", program::argument)?, definition },
+        "image" => Runs::Command { argv: Vec::new(), blocks, definition },
         _ => Runs::Command { argv: program::command(value)?, blocks, definition },
     };
     let is_notebook = matches!(runs, Runs::Python { lifetime: Lifetime::Session, .. });
