@@ -1,10 +1,13 @@
 //! Secrets that the broker mints: what an owner pushes for one. None of it reaches an enclave.
 
+mod challenge;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::challenge::{Challenge, is_scope};
 use crate::{Blob, Failure, Secret};
 
 /// A recipe, with the lasting credentials that it needs.
@@ -54,8 +57,10 @@ pub struct Endpoint {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OAuth {
+    /// For a grant that [is discovered](OAuthGrant::is_discovered), the resource.
     pub endpoint: Endpoint,
     pub grant: OAuthGrant,
+    /// Empty if the client is to be registered at each login.
     pub client_id: String,
     pub client_auth: ClientAuth,
     pub scopes: Vec<String>,
@@ -63,6 +68,9 @@ pub struct OAuth {
     pub params: BTreeMap<String, String>,
     /// The `kid` of what its key signs.
     pub key_id: Option<String>,
+    /// The only provider that discovery may lead to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub issuer: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,6 +82,43 @@ pub enum OAuthGrant {
     JwtBearer {
         subject: Option<String>,
     },
+    /// From `login`, at the provider that the resource names.
+    DiscoveredLogin {
+        /// Until someone logs in, the token is empty, and requests go without it.
+        optional: bool,
+    },
+    DiscoveredClientCredentials,
+}
+
+impl OAuthGrant {
+    pub fn is_discovered(&self) -> bool {
+        matches!(self, Self::DiscoveredLogin { .. } | Self::DiscoveredClientCredentials)
+    }
+
+    /// Whether its tokens come of a refresh token or a login.
+    pub fn is_refreshed(&self) -> bool {
+        matches!(self, Self::Refresh | Self::DiscoveredLogin { .. })
+    }
+}
+
+/// The provider that discovery led to, and who we are to it. A login keeps this, and is refreshed nowhere else.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Binding {
+    pub issuer: String,
+    pub token_url: String,
+    /// RFC 8707.
+    pub resource: String,
+    pub scopes: Vec<String>,
+    pub client_auth: ClientAuth,
+    /// In place of the recipe's client.
+    pub registration: Option<Registration>,
+}
+
+/// A client that a provider made for one login (RFC 7591).
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Registration {
+    pub client_id: String,
+    pub client_secret: Option<Arc<Secret>>,
 }
 
 /// How the client proves itself at the token endpoint.
@@ -151,11 +196,14 @@ pub struct Authorization {
     /// RFC 7636's `code_verifier`.
     pub verifier: Secret,
     pub redirect_url: String,
+    /// What the owner's side has discovered. The broker looks for itself before it sends anything there.
+    #[serde(default)]
+    pub binding: Option<Binding>,
 }
 
 impl Authorization {
     pub fn new(code: Secret, verifier: Secret, redirect_url: String) -> Self {
-        Self { code, verifier, redirect_url }
+        Self { code, verifier, redirect_url, binding: None }
     }
 }
 
@@ -167,4 +215,7 @@ pub struct MintedStatus {
     pub expires: Option<String>,
     /// Why there is no newer one.
     pub failure: Option<Failure>,
+    /// What its login asked for, if its provider was discovered.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub scopes: Vec<String>,
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use strongroom_protocol::minting::{Exchange, Federated, Lasting, Minted, OAuth, OAuthGrant, Recipe};
+use strongroom_protocol::minting::{Exchange, Federated, Lasting, Minted, Recipe};
 use strongroom_protocol::{Digest, Secret, random, wire};
 
 use super::fingerprint::Fingerprint;
@@ -39,7 +39,7 @@ impl Source {
 
     /// Finds its refresh token in the store. A pushed one is found by its value, so under any name and in any deployment.
     pub(crate) fn login_key(&self) -> Option<Digest> {
-        matches!(self.recipe(), Recipe::OAuth(OAuth { grant: OAuthGrant::Refresh, .. })).then(|| self.fingerprint.0)
+        matches!(self.recipe(), Recipe::OAuth(oauth) if oauth.grant.is_refreshed()).then(|| self.fingerprint.0)
     }
 
     pub(super) fn is(&self, other: &Minted) -> bool {
@@ -53,7 +53,7 @@ impl Source {
 /// The pushed credential that the tokens come of, if there is one.
 pub(super) fn credential(minted: &Minted) -> Option<&Secret> {
     let kinds: &[Lasting] = match &minted.recipe {
-        Recipe::OAuth(OAuth { grant: OAuthGrant::Refresh, .. }) => &[Lasting::RefreshToken],
+        Recipe::OAuth(oauth) if oauth.grant.is_refreshed() => &[Lasting::RefreshToken],
         Recipe::OAuth(_) | Recipe::GitHubApp(_) => &[Lasting::Key, Lasting::ClientSecret],
         Recipe::Federated(_) => &[],
     };

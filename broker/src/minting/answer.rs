@@ -59,6 +59,11 @@ impl Answer {
         NoToken::Refused { status: self.status, code: code.filter(is_code).map(String::from) }
     }
 
+    /// For an answer that lacks what was asked for.
+    pub(super) fn refusal(&self) -> NoToken {
+        self.refused(self.json()["error"].as_str())
+    }
+
     fn is_success(&self) -> bool {
         (200..300).contains(&self.status)
     }

@@ -5,11 +5,12 @@
 
 use std::sync::Arc;
 
-use strongroom_protocol::minting::{Lasting, OAuth, Recipe};
+use strongroom_protocol::minting::{Binding, Lasting, OAuth, OAuthGrant, Recipe};
 use strongroom_protocol::{Check, Digest, Failure, Secret, wire};
 
+use super::discovery::{self, is_same_issuer};
 use super::order::Order;
-use crate::store::{Claim, Login, Loss};
+use crate::store::{Claim, Login, Logins, Loss};
 use crate::token::Token;
 
 /// How long a claim lasts without a sign of life.
@@ -44,6 +45,19 @@ impl Refreshed {
         let client = Digest::of(&wire::encode(&(&oauth.endpoint, &oauth.client_id)));
         let asked = Digest::of(&wire::encode(&(&oauth.scopes, &oauth.params)));
         Some(Self { order: order.clone(), oauth: oauth.clone(), key, client, asked })
+    }
+
+    /// What a request for a token is made from: its own table, or one with the provider of `binding`.
+    pub(super) fn at(&self, binding: Option<&Binding>) -> Self {
+        let Some(binding) = binding else { return self.clone() };
+        let (order, oauth) = discovery::bound(&self.order, &self.oauth, binding);
+        Self { order, oauth, ..self.clone() }
+    }
+
+    /// What its last login asked for, if that was with a discovered provider.
+    pub(super) fn scopes_in(&self, logins: &Logins) -> Vec<String> {
+        let own = logins.get(&self.key).filter(|login| login.owner == self.order.owner);
+        own.and_then(|login| Some(login.binding.as_ref()?.scopes.clone())).unwrap_or_default()
     }
 
     pub(super) fn begin(&self, refresh_token: Option<Arc<Secret>>) -> Login {
@@ -83,10 +97,22 @@ impl Refreshed {
             let cause = "the login was made with another `token_url`, `ca`, `dial` or `client_id`";
             return Err(Failure::refused(Check::Login, format!("{cause}; put those back, or {}", self.remedy())));
         }
+        let is_its_issuer =
+            |binding: &Binding| self.oauth.issuer.as_ref().is_none_or(|issuer| is_same_issuer(issuer, &binding.issuer));
+        let is_discovered = self.oauth.grant.is_discovered();
+        if !login.binding.as_ref().map_or(!is_discovered, |binding| is_discovered && is_its_issuer(binding)) {
+            let cause = "the login was made with another `resource` or `issuer`";
+            return Err(Failure::refused(Check::Login, format!("{cause}; put that back, or {}", self.remedy())));
+        }
         Ok(login.clone())
     }
 
     pub(super) fn next_step(&self, stored: Option<&Login>, now_ms: u64) -> Result<Step, Failure> {
+        if stored.is_none() && self.oauth.grant == (OAuthGrant::DiscoveredLogin { optional: true }) {
+            // It has an id of its own, so that it is news only once.
+            let blank = Token::new(Secret::new(Vec::new()), now_ms, Some(u64::MAX));
+            return Ok(Step::Serve(Token { id: "none".into(), ..blank }.into()));
+        }
         let mut login = self.login(stored)?;
         let token = login.tokens.get(&self.asked).cloned();
         if let Some(token) = token.as_ref().filter(|token| now_ms < token.renew_ms) {
@@ -128,7 +154,7 @@ impl Refreshed {
 
 #[cfg(test)]
 mod tests {
-    use strongroom_protocol::minting::{ClientAuth, Endpoint, Minted, OAuthGrant};
+    use strongroom_protocol::minting::{ClientAuth, Endpoint, Minted};
 
     use super::*;
     use crate::grants::Source;
@@ -147,6 +173,7 @@ mod tests {
             scopes: Vec::new(),
             params: Default::default(),
             key_id: None,
+            issuer: None,
         });
         let minted = Minted { recipe, credentials: [(Lasting::RefreshToken, secret("first"))].into() };
         let source = Source::new(deployment, "crm", minted).into();
@@ -178,6 +205,27 @@ mod tests {
         for rotation in [Rotation::Never, Rotation::Seen] {
             assert_eq!(refusal(&corrected, &Login { rotation, ..tried.clone() }), Some(Check::Login));
         }
+    }
+
+    #[test]
+    fn a_discovered_login_serves_only_a_table_that_discovers_that_issuer() {
+        let plain = wanted("alice", "acme");
+        let discovering = |issuer: Option<&str>| {
+            let (grant, issuer) = (OAuthGrant::DiscoveredLogin { optional: false }, issuer.map(String::from));
+            Refreshed { oauth: OAuth { grant, issuer, ..plain.oauth.clone() }, ..plain.clone() }
+        };
+        let binding = Some(Binding {
+            issuer: "https://id.test".into(),
+            token_url: "https://id.test/token".into(),
+            resource: "https://login.test/".into(),
+            scopes: Vec::new(),
+            client_auth: ClientAuth::None,
+            registration: None,
+        });
+        let login = Login { binding, login_ms: Some(1), ..plain.begin(Some(secret("second"))) };
+        let refusal = |who: &Refreshed| who.next_step(Some(&login), 0).err().map(|failure| failure.check);
+        assert_eq!([None, Some("https://id.test/")].map(|issuer| refusal(&discovering(issuer))), [None; 2]);
+        assert_eq!([refusal(&discovering(Some("https://other.test"))), refusal(&plain)], [Some(Check::Login); 2]);
     }
 
     #[test]

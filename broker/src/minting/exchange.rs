@@ -1,9 +1,10 @@
 //! Minting that spends nothing, and that each broker so does on its own.
 
 use strongroom_protocol::minting::{Endpoint, Exchange, Federated, OAuth, OAuthGrant, Recipe};
-use strongroom_protocol::{Failure, Secret};
+use strongroom_protocol::{Check, Failure, Secret};
 
 use super::answer::{Issued, NoToken};
+use super::discovery::{self, Provider};
 use super::https::{Answer, Connection, Post};
 use super::issuer::Attested;
 use super::order::{Minting, Order};
@@ -26,7 +27,16 @@ impl Asker<'_> {
         post: Post,
         read: impl FnOnce(&Answer, u64) -> Result<Issued, NoToken>,
     ) -> Result<Token, Failure> {
-        let connection = Connection::open(endpoint, &self.minting.reach).await?;
+        self.ask_on(Connection::open(endpoint, &self.minting.reach).await?, endpoint, post, read).await
+    }
+
+    async fn ask_on(
+        &self,
+        connection: Connection,
+        endpoint: &Endpoint,
+        post: Post,
+        read: impl FnOnce(&Answer, u64) -> Result<Issued, NoToken>,
+    ) -> Result<Token, Failure> {
         let asked_ms = now_ms();
         let answer = connection.post(post).await?;
         let Issued { value, life_ms } = self.order.screen(endpoint, read(&answer, asked_ms), &[])?;
@@ -35,6 +45,21 @@ impl Asker<'_> {
 
     async fn oauth(&self, endpoint: &Endpoint, post: Post) -> Result<Token, Failure> {
         self.ask(endpoint, post, |answer, _| answer.oauth()).await
+    }
+
+    /// No login records which provider the client belongs to, so the owner must have named it.
+    async fn discover(&self, declared: &OAuth) -> Result<Token, Failure> {
+        let reach = &self.minting.reach;
+        let provider = Provider::find(declared, reach).await?;
+        if declared.issuer.is_none() {
+            let remedy = format!("if that is where the client belongs, add issuer = \"{}\"", provider.issuer());
+            return Err(Failure::refused(Check::Mint, format!("the resource has named its provider; {remedy}")));
+        }
+        let binding = provider.binding(declared, provider.scopes_for(declared));
+        let (order, oauth) = discovery::bound(self.order, declared, &binding);
+        let post = requests::client_credentials(&order.source, &oauth)?;
+        let connection = discovery::connect(declared, Some(&binding), reach).await?;
+        self.ask_on(connection, &oauth.endpoint, post, |answer, _| answer.oauth()).await
     }
 
     async fn federate(
@@ -74,6 +99,7 @@ pub(super) async fn mint(order: &Order, attested: &Attested, minting: &Minting) 
         Recipe::OAuth(oauth @ OAuth { endpoint, grant: OAuthGrant::JwtBearer { subject }, .. }) => {
             asker.oauth(endpoint, requests::jwt_bearer(source, oauth, subject.as_ref())?).await
         }
+        Recipe::OAuth(oauth) if oauth.grant.is_discovered() => asker.discover(oauth).await,
         Recipe::OAuth(oauth) => asker.oauth(&oauth.endpoint, requests::client_credentials(source, oauth)?).await,
         Recipe::GitHubApp(app) => {
             let post = requests::github_app(source, app)?;

@@ -10,6 +10,7 @@ use strongroom_protocol::owner::LoggedIn;
 use strongroom_protocol::{Check, Failure};
 use zeroize::Zeroizing;
 
+use super::claim::Refreshed;
 use super::login;
 use super::order::Order;
 use super::reach::{Network, Reach};
@@ -40,10 +41,16 @@ impl LocalLogins {
         minted: Minted,
         authorization: &Authorization,
     ) -> Result<LoggedIn, Failure> {
-        let source = Source::new(deployment, secret, minted).into();
-        let order =
-            Order { deployment: deployment.into(), owner: Some(Self::OWNER.into()), secret: secret.into(), source };
+        let order = order(deployment, secret, minted);
         login::redeem(&order, Self::OWNER.into(), authorization, &self.open().await?, &Self::reach()).await
+    }
+
+    /// What the secret's last login asked a discovered provider for.
+    pub async fn scopes(&self, deployment: &str, secret: &str, minted: Minted) -> Result<Vec<String>, Failure> {
+        let logins = self.open().await?.read(|transaction| Ok(transaction.logins())).await?;
+        Ok(Refreshed::of(&order(deployment, secret, minted))
+            .map(|wanted| wanted.scopes_in(&logins))
+            .unwrap_or_default())
     }
 
     pub(super) async fn open(&self) -> Result<Store, Failure> {
@@ -54,6 +61,11 @@ impl LocalLogins {
         let (settings, _lock) = made.map_err(|error| Failure::unavailable(Check::Store, error))??;
         Ok(Store::open(settings, true).await?)
     }
+}
+
+fn order(deployment: &str, secret: &str, minted: Minted) -> Order {
+    let (owner, source) = (Some(LocalLogins::OWNER.into()), Source::new(deployment, secret, minted).into());
+    Order { deployment: deployment.into(), owner, secret: secret.into(), source }
 }
 
 /// Under a lock, as SQLite does not wait for another process that is setting up the same file.

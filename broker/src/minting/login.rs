@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use strongroom_protocol::minting::Authorization;
+use strongroom_protocol::minting::{Authorization, Binding, ClientAuth};
 use strongroom_protocol::owner::LoggedIn;
 use strongroom_protocol::{Check, Failure};
 
 use super::claim::Refreshed;
-use super::https::Connection;
+use super::discovery::{self, Provider, is_same_issuer};
 use super::order::Order;
 use super::reach::Reach;
 use super::requests;
@@ -29,14 +29,18 @@ pub(super) async fn redeem(
 ) -> Result<LoggedIn, Failure> {
     let takes_none = || Failure::usage(Check::Login, format!("secret `{}` takes no login", order.secret));
     let wanted = Refreshed::of(order).ok_or_else(takes_none)?;
-    let redeemed = exchange(&wanted, authorization, reach).await;
-    let login = redeemed.map_err(|failure| match failure.check {
+    let redeemed = async {
+        let binding = confirmed_binding(&wanted, authorization, store, reach).await?;
+        exchange(&wanted, binding, authorization, reach).await
+    };
+    let login = redeemed.await.map_err(|failure| match failure.check {
         Check::Mint => Failure { check: Check::Login, ..failure },
         _ => failure,
     })?;
     let last =
         login.tokens.values().find(|token| login.refresh_token.is_none() && token.expires_ms < now_ms() + YEAR_MS);
     let ends = last.map(|token| rfc3339(token.usable_ms));
+    let wanted = wanted.at(login.binding.as_ref());
     let stored = store.write(move |transaction| {
         let logins = transaction.logins();
         let earlier = logins.get(&wanted.key);
@@ -51,10 +55,46 @@ pub(super) async fn redeem(
     stored.await?.map(|()| LoggedIn { ends })
 }
 
-async fn exchange(wanted: &Refreshed, authorization: &Authorization, reach: &Reach) -> Result<Login, Failure> {
-    let Refreshed { order, oauth, .. } = wanted;
+/// The broker finds the provider for itself, or an owner could have a pushed credential sent anywhere.
+async fn confirmed_binding<'a>(
+    wanted: &Refreshed,
+    authorization: &'a Authorization,
+    store: &Store,
+    reach: &Reach,
+) -> Result<Option<&'a Binding>, Failure> {
+    let declared = &wanted.oauth;
+    if !declared.grant.is_discovered() {
+        return Ok(None);
+    }
+    let found = Provider::find(declared, reach).await?.binding(declared, Vec::new());
+    let is_found = |given: &&Binding| given.issuer == found.issuer && given.token_url == found.token_url;
+    let binding = authorization.binding.as_ref().filter(is_found).ok_or_else(|| {
+        let message =
+            format!("the resource now leads to {}, and the browser was sent elsewhere; log in again", found.token_url);
+        Failure::refused(Check::Login, message)
+    })?;
+    if declared.client_auth != ClientAuth::None && declared.issuer.is_none() {
+        let logins = store.read(|transaction| Ok(transaction.logins())).await?;
+        let of_client =
+            logins.iter().filter(|login| login.client == wanted.client && login.owner == wanted.order.owner);
+        let mut issuers = of_client.filter_map(|login| Some(&login.binding.as_ref()?.issuer));
+        if let Some(earlier) = issuers.find(|earlier| !is_same_issuer(earlier, &found.issuer)) {
+            let cause = format!("this client belongs to {earlier}, and the resource now names {}", found.issuer);
+            return Err(Failure::refused(Check::Login, format!("{cause}; if you trust that, name it as `issuer`")));
+        }
+    }
+    Ok(Some(binding))
+}
+
+async fn exchange(
+    wanted: &Refreshed,
+    binding: Option<&Binding>,
+    authorization: &Authorization,
+    reach: &Reach,
+) -> Result<Login, Failure> {
+    let Refreshed { order, oauth, .. } = &wanted.at(binding);
     let post = requests::authorization_code(&order.source, oauth, authorization)?;
-    let connection = Connection::open(&oauth.endpoint, reach).await?;
+    let connection = discovery::connect(&wanted.oauth, binding, reach).await?;
     let asked_ms = now_ms();
     let answer = connection.post(post).await?;
     let refresh_token = answer.refresh_token();
@@ -67,5 +107,10 @@ async fn exchange(wanted: &Refreshed, authorization: &Authorization, reach: &Rea
         token.renew_ms = token.usable_ms;
     }
     let tokens = [(wanted.asked, Arc::new(token))].into();
-    Ok(Login { tokens, login_ms: Some(asked_ms), ..wanted.begin(refresh_token.map(Arc::new)) })
+    Ok(Login {
+        tokens,
+        binding: binding.cloned(),
+        login_ms: Some(asked_ms),
+        ..wanted.begin(refresh_token.map(Arc::new))
+    })
 }

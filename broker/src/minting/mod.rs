@@ -4,6 +4,7 @@
 
 mod answer;
 mod claim;
+mod discovery;
 mod exchange;
 mod feed;
 mod https;
@@ -29,6 +30,7 @@ use tokio_util::task::TaskTracker;
 
 pub use self::answer::exercise_answers;
 use self::claim::{Refreshed, Step};
+pub use self::discovery::Provider;
 use self::feed::Feed;
 pub(crate) use self::feed::Supply;
 pub(crate) use self::issuer::Attested;
@@ -118,9 +120,11 @@ impl Minter {
             .filter(|(key, _)| key.0 == series)
             .map(|(_, feed)| feed.clone());
         let Supply { mut token, mut failure } = own.map(|feed| feed.supply.borrow().clone()).unwrap_or_default();
+        let mut scopes = Vec::new();
         if let Some(wanted) = Refreshed::of(order) {
             let stored = async {
                 let logins = self.logins().await?.read(|transaction| Ok(transaction.logins())).await?;
+                scopes = wanted.scopes_in(&logins);
                 wanted.next_step(logins.get(&wanted.key), clock::now_ms())
             };
             match stored.await {
@@ -129,8 +133,9 @@ impl Minter {
                 Err(reason) => failure = Some(reason),
             }
         }
-        let expires = token.map(|token| clock::rfc3339(token.expires_ms));
-        MintedStatus { kind: order.source.recipe().kind().into(), expires, failure }
+        let expires =
+            token.filter(|token| !token.value.expose().is_empty()).map(|token| clock::rfc3339(token.expires_ms));
+        MintedStatus { kind: order.source.recipe().kind().into(), expires, failure, scopes }
     }
 
     /// Begins nothing more, and waits for refreshes that are under way, as their answers cannot be had again.

@@ -48,7 +48,7 @@ impl FromStr for Network {
 }
 
 impl Network {
-    fn contains(self, address: IpAddr) -> bool {
+    pub(super) fn contains(self, address: IpAddr) -> bool {
         let starts_alike = |one: u128, other: u128, unused: u32| (one ^ other).checked_shr(unused).unwrap_or(0) == 0;
         // An IPv4 address in IPv6's spelling leads to the same place.
         match (self, address.to_canonical()) {
@@ -82,10 +82,11 @@ impl Reach {
     pub(super) fn target(&self, endpoint: &Endpoint) -> Result<Target, Failure> {
         let malformed =
             || Failure::usage(Check::Push, "a token service needs an https:// URL, and `dial` a host and a port");
-        let url = Url::parse(&endpoint.url).ok().filter(|url| url.scheme() == "https").ok_or_else(malformed)?;
+        let is_safe = |url: &Url| url.scheme() == "https" || (url.scheme() == "http" && names_loopback(url));
+        let url = Url::parse(&endpoint.url).ok().filter(is_safe).ok_or_else(malformed)?;
         let named = url.host().ok_or_else(malformed)?.to_owned();
         let (dialled, port) = match &endpoint.dial {
-            None => (named.clone(), url.port().unwrap_or(443)),
+            None => (named.clone(), url.port_or_known_default().ok_or_else(malformed)?),
             Some(dial) => {
                 let (host, port) = dial.rsplit_once(':').ok_or_else(malformed)?;
                 (Host::parse(host).map_err(|_| malformed())?, port.parse().map_err(|_| malformed())?)
@@ -119,6 +120,13 @@ pub(super) fn literal(host: &Host) -> Option<IpAddr> {
         Host::Ipv6(address) => Some(address.into()),
         Host::Domain(_) => None,
     }
+}
+
+pub(super) fn names_loopback(url: &Url) -> bool {
+    url.host().map(|host| host.to_owned()).is_some_and(|host| match literal(&host) {
+        Some(address) => Network::Loopback.contains(address),
+        None => host.to_string().trim_end_matches('.') == "localhost",
+    })
 }
 
 /// Leaves out what a name resolved to, which would tell an owner about the broker's network.

@@ -8,6 +8,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::claim::{CLAIM_MS, Refreshed, Step};
+use super::discovery;
 use super::https::{Answer, Connection, failed};
 use super::reach::Reach;
 use super::requests;
@@ -54,15 +55,19 @@ pub(super) async fn advance(
 ) -> Result<Progress, Failure> {
     let known = store.logins.borrow().clone();
     // Connected before it is claimed, so that the claim is short, and a service that is down costs none.
-    let connection = match wanted.next_step(known.get(&wanted.key), now_ms())? {
+    let (wanted_there, login_ms, connection) = match wanted.next_step(known.get(&wanted.key), now_ms())? {
         Step::Serve(token) => return Ok(Progress::Found(token)),
         Step::Wait(token) => return Ok(Progress::Waiting(token)),
-        Step::GiveLastChance(_) => None,
-        Step::Refresh(..) => {
-            stopping.run_until_cancelled(Connection::open(&wanted.oauth.endpoint, reach)).await.transpose()?
+        Step::GiveLastChance(_) => (wanted.clone(), None, None),
+        Step::Refresh(Login { binding, login_ms, .. }, _) => {
+            let connecting = discovery::connect(&wanted.oauth, binding.as_ref(), reach);
+            (wanted.at(binding.as_ref()), login_ms, stopping.run_until_cancelled(connecting).await.transpose()?)
         }
     };
-    let (own, can_send) = (wanted.clone(), connection.is_some());
+    // A login that has replaced this one meanwhile may have another provider.
+    let (own, is_connected) = (wanted.clone(), connection.is_some());
+    let can_send = move |login: &Login| is_connected && login.login_ms == login_ms;
+    let wanted = &wanted_there;
     let (claimed, connection) = match (store.write(move |all| claim(all, &own, can_send)).await??, connection) {
         (Ok(claimed), Some(connection)) => (claimed, connection),
         (other, _) => return Ok(other.err().unwrap_or(Progress::Waiting(None))),
@@ -84,7 +89,7 @@ pub(super) async fn advance(
 fn claim(
     transaction: &mut Transaction<'_>,
     wanted: &Refreshed,
-    can_send: bool,
+    can_send: impl Fn(&Login) -> bool,
 ) -> Result<Result<Result<Claimed, Progress>, Failure>, StoreError> {
     let (id, since_ms) = (u64::from_le_bytes(random()), transaction.now_ms);
     Ok(Ok(match wanted.next_step(transaction.logins().get(&wanted.key), since_ms) {
@@ -92,7 +97,7 @@ fn claim(
         Ok(Step::Serve(token)) => Err(Progress::Found(token)),
         Ok(Step::Wait(token)) => Err(Progress::Waiting(token)),
         Ok(Step::GiveLastChance(login)) => transaction.put_login(login).map(|()| Err(Progress::Waiting(None)))?,
-        Ok(Step::Refresh(..)) if !can_send => Err(Progress::Waiting(None)),
+        Ok(Step::Refresh(login, _)) if !can_send(&login) => Err(Progress::Waiting(None)),
         Ok(Step::Refresh(login, refresh_token)) => {
             let (login_ms, in_doubt) = (login.login_ms, login.is_in_doubt);
             transaction.put_login(Login { claim: Some(claim_from(id, since_ms)), ..login })?;

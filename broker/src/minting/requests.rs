@@ -8,7 +8,7 @@ use strongroom_protocol::{Check, Failure, Secret, random};
 use zeroize::Zeroizing;
 
 use super::https::Post;
-use super::jwt::{self, RsaKey};
+use super::jwt::{self, Key};
 use crate::clock;
 use crate::grants::Source;
 
@@ -57,9 +57,9 @@ fn credential(source: &Source, kind: Lasting) -> Result<&Secret, Failure> {
     source.credential(kind).map(AsRef::as_ref).ok_or_else(missing)
 }
 
-pub(super) fn key(source: &Source) -> Result<RsaKey, Failure> {
+pub(super) fn key(source: &Source) -> Result<Key, Failure> {
     let unreadable = || Failure::usage(Check::Secret, format!("`key`: {}", jwt::UNREADABLE));
-    RsaKey::read(credential(source, Lasting::Key)?.expose()).ok_or_else(unreadable)
+    Key::read(credential(source, Lasting::Key)?.expose()).ok_or_else(unreadable)
 }
 
 /// Adds the times to `claims`.
@@ -69,11 +69,9 @@ fn signed(
     mut claims: Value,
     seconds: u64,
 ) -> Result<Zeroizing<String>, Failure> {
-    let mut key = key(source)?;
-    key.id = key_id.cloned().or(key.id);
     let issued = (clock::now_ms() / 1000).saturating_sub(BACKDATED_SECONDS);
     (claims["iat"], claims["exp"]) = (issued.into(), (issued + seconds).into());
-    Ok(key.sign(&claims))
+    Ok(key(source)?.sign(key_id, &claims))
 }
 
 /// Completes a grant's form with the owner's own fields, and the client's proof.
@@ -90,7 +88,9 @@ fn of_client(source: &Source, oauth: &OAuth, form: Form) -> Result<Post, Failure
             Post { authorization: Some(format!("Basic {}", *pair).into()), ..form.post() }
         }
         ClientAuth::Key => {
-            let claims = json!({ "iss": id, "sub": id, "aud": oauth.endpoint.url, "jti": hex::encode(random::<16>()) });
+            // A provider that was discovered could give another's token URL as its own, but not another's name.
+            let audience = oauth.issuer.as_ref().unwrap_or(&oauth.endpoint.url);
+            let claims = json!({ "iss": id, "sub": id, "aud": audience, "jti": hex::encode(random::<16>()) });
             let assertion = signed(source, oauth.key_id.as_ref(), claims, 300)?;
             form.with("client_id", id)
                 .with("client_assertion_type", JWT_CLIENT)

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use strongroom_protocol::minting::Lasting;
+use strongroom_protocol::minting::{Binding, Lasting};
 use strongroom_protocol::{Digest, Secret, random, wire};
 
 use super::{StoreError, Transaction};
@@ -23,6 +23,9 @@ pub(crate) struct Login {
     /// The clients that the provider has refused its first refresh token to. None of them sends it again.
     #[serde(default)]
     pub(crate) refused_to: BTreeSet<Digest>,
+    /// Set if its provider was discovered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) binding: Option<Binding>,
     /// Absent if the provider gave none, or once the login is lost.
     pub(crate) refresh_token: Option<Arc<Secret>>,
     /// By a digest of what was asked for.
@@ -91,6 +94,7 @@ impl Login {
             owner,
             client,
             refused_to: BTreeSet::new(),
+            binding: None,
             refresh_token,
             tokens: BTreeMap::new(),
             login_ms: None,
@@ -112,7 +116,8 @@ impl Login {
     /// The row stays, so that no push starts over from the first refresh token.
     pub(crate) fn lost_by(self, loss: Loss) -> Self {
         let (tokens, edition) = (BTreeMap::new(), self.edition + 1);
-        Self { refresh_token: None, tokens, claim: None, lost: Some(loss), edition, ..self }
+        let binding = self.binding.map(|binding| Binding { registration: None, ..binding });
+        Self { binding, refresh_token: None, tokens, claim: None, lost: Some(loss), edition, ..self }
     }
 }
 
@@ -130,7 +135,7 @@ impl Logins {
         self.by_key.get(key).map(|(_, login)| &**login)
     }
 
-    fn iter(&self) -> impl Iterator<Item = &Login> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Login> {
         self.by_key.values().map(|(_, login)| &**login)
     }
 

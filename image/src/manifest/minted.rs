@@ -9,7 +9,7 @@ use super::endpoint::{self, word, words};
 use super::node::{Node, Read, Table};
 use super::secret::{self, LoginPage, MintedSource, SecretSource};
 
-const OAUTH_KEYS: &[&str] = &[
+pub(super) const OAUTH_KEYS: &[&str] = &[
     "token_url",
     "ca",
     "dial",
@@ -46,11 +46,15 @@ const OWN_FIELDS: &[&str] = &[
     "state",
 ];
 
-pub(super) fn oauth(node: &Node) -> Read<MintedSource> {
-    let table = node.table(OAUTH_KEYS)?;
-    let credentials = credentials(&table)?;
+pub(super) fn oauth(table: &Table) -> Read<MintedSource> {
+    let node = &table.node;
+    let credentials = credentials(table)?;
     let has = |lasting| credentials.contains_key(&lasting);
-    let (client_auth, login) = (client_auth(&table)?, login_page(&table)?);
+    let client_auth = client_auth(table)?;
+    let login = table.optional("authorize_url", |url| login_page(table, Some(endpoint::https(url)?)))?;
+    if login.is_none() {
+        table.without(&["authorize_params", "redirect_url", "issuer"], "this needs `authorize_url`")?;
+    }
     let has_grant_key = has(Lasting::Key) && client_auth != ClientAuth::Key;
     let grant = match (has(Lasting::RefreshToken) || login.is_some(), has_grant_key) {
         (true, true) => {
@@ -73,31 +77,34 @@ pub(super) fn oauth(node: &Node) -> Read<MintedSource> {
     if !has(Lasting::Key) {
         table.without(&["key_id"], "`key_id` needs `key`")?;
     }
-    let scopes = endpoint::scopes(&table)?;
-    if scopes.is_empty() {
-        table.without(
-            &["scopes"],
-            "a provider may take an empty one for all that it allows; fill it, or leave it out",
-        )?;
-    }
     let recipe = Recipe::OAuth(OAuth {
-        endpoint: endpoint::read(&table, endpoint::https(table.required("token_url")?)?)?,
+        endpoint: endpoint::read(table, endpoint::https(table.required("token_url")?)?)?,
         grant,
         client_id: word(table.required("client_id")?)?,
         client_auth,
-        scopes,
-        params: params(&table, "params")?,
+        scopes: scopes(table)?,
+        params: params(table, "params")?,
         key_id: table.optional("key_id", word)?,
+        issuer: None,
     });
     Ok(MintedSource { recipe, credentials, login })
 }
 
-fn credentials(table: &Table) -> Read<BTreeMap<Lasting, SecretSource>> {
+pub(super) fn scopes(table: &Table) -> Read<Vec<String>> {
+    let scopes = endpoint::scopes(table)?;
+    if scopes.is_empty() {
+        let reason = "a provider may take an empty one for all that it allows; fill it, or leave it out";
+        table.without(&["scopes"], reason)?;
+    }
+    Ok(scopes)
+}
+
+pub(super) fn credentials(table: &Table) -> Read<BTreeMap<Lasting, SecretSource>> {
     let given = [Lasting::ClientSecret, Lasting::RefreshToken, Lasting::Key].into_iter();
     given.filter_map(|lasting| Some(secret::place(table.get(lasting.name())?).map(|place| (lasting, place)))).collect()
 }
 
-fn client_auth(table: &Table) -> Read<ClientAuth> {
+pub(super) fn client_auth(table: &Table) -> Read<ClientAuth> {
     let Some(node) = table.get("client_auth") else {
         return Ok(if table.get("client_secret").is_some() { ClientAuth::Basic } else { ClientAuth::None });
     };
@@ -111,7 +118,7 @@ fn client_auth(table: &Table) -> Read<ClientAuth> {
     }
 }
 
-fn params(table: &Table, key: &str) -> Read<BTreeMap<String, String>> {
+pub(super) fn params(table: &Table, key: &str) -> Read<BTreeMap<String, String>> {
     let members = table.optional(key, Node::members)?.unwrap_or_default();
     let param = |(name, value): (&str, Node)| match OWN_FIELDS.contains(&name) {
         true => Err(value.error("Strongroom sets this field itself")),
@@ -120,18 +127,13 @@ fn params(table: &Table, key: &str) -> Read<BTreeMap<String, String>> {
     members.into_iter().map(param).collect()
 }
 
-fn login_page(table: &Table) -> Read<Option<LoginPage>> {
-    let Some(url) = table.optional("authorize_url", endpoint::https)? else {
-        return table
-            .without(&["authorize_params", "redirect_url", "issuer"], "this needs `authorize_url`")
-            .map(|()| None);
-    };
-    Ok(Some(LoginPage {
+pub(super) fn login_page(table: &Table, url: Option<Url>) -> Read<LoginPage> {
+    Ok(LoginPage {
         url,
         params: params(table, "authorize_params")?,
         redirect_url: table.optional("redirect_url", redirect_url)?,
         issuer: table.optional("issuer", word)?,
-    }))
+    })
 }
 
 fn redirect_url(node: &Node) -> Read<Url> {

@@ -3,6 +3,7 @@
 mod broker;
 mod builtin;
 mod caller;
+mod discovered;
 mod endpoint;
 mod federate;
 mod machine;
@@ -10,6 +11,7 @@ mod minted;
 mod node;
 mod pattern;
 mod program;
+mod remote;
 mod runs;
 mod secret;
 mod secret_table;
@@ -126,14 +128,15 @@ impl Manifest {
         let name = table.required("name")?;
         name.check_name(name.text()?)?;
         let secrets = table.named("secrets", |_, node| secret_table::read(node))?;
-        let upstreams = table.named("upstreams", |_, node| upstream::read(node, &secrets))?;
+        let mut upstreams = table.named("upstreams", |_, node| upstream::read(node, &secrets))?;
         let volumes = table.named("volumes", |_, node| volume::read(node))?;
         let declared = program::Declared { secrets: &secrets, upstreams: &upstreams, volumes: &volumes };
         let mut programs = table.named("tools", |name, node| tool::read(name, node, &declared))?;
-        for (name, server) in table.named("servers", |name, node| server::read(name, node, &declared))? {
+        for (name, (server, upstream)) in table.named("servers", |name, node| server::read(name, node, &declared))? {
             if programs.contains_key(&name) {
                 return Err(server.place.error("a tool has this name too; rename one of them"));
             }
+            upstreams.extend(upstream.map(|upstream| (name.clone(), upstream)));
             programs.insert(name, server);
         }
         Ok(Self {

@@ -29,7 +29,8 @@ pub struct MintedSource {
 /// Where `login` sends a browser.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LoginPage {
-    pub url: Url,
+    /// Without one, it is discovered.
+    pub url: Option<Url>,
     pub params: BTreeMap<String, String>,
     /// On loopback. Without one, any free port will do.
     pub redirect_url: Option<Url>,
@@ -48,11 +49,16 @@ impl SecretSource {
     /// Where a client library would ask for this token itself.
     pub fn token_url(&self) -> Option<Url> {
         match self.recipe()? {
+            Recipe::OAuth(oauth) if oauth.grant.is_discovered() => None,
             Recipe::OAuth(OAuth { endpoint, .. }) | Recipe::GitHubApp(GitHubApp { endpoint, .. }) => {
                 endpoint.url.parse().ok()
             }
             Recipe::Federated(_) => None,
         }
+    }
+
+    pub(super) fn takes_login(&self) -> bool {
+        matches!(self, Self::Minted(minted) if minted.login.is_some())
     }
 
     /// Whether its value is an access key's id, the secret key and a session token, with tabs between them.

@@ -1,14 +1,16 @@
-//! `[servers]`: unmodified MCP servers that speak over standard input and output.
+//! `[servers]`: unmodified MCP servers, in a sandbox or remote.
 
-use strongroom_protocol::deployment::{Lifetime, Limits, Transport};
+use strongroom_protocol::deployment::{Lifetime, Limits, Transport, Upstream};
 
 use super::Runs;
-use super::node::{Node, Read};
+use super::node::{Node, Read, Table};
 use super::pattern::Pattern;
 use super::program::{self, Declared, Program};
+use super::remote::{self, HTTP_KEYS, REMOTE_KEYS};
 
-const SOURCES: &[&str] = &["pypi", "npm", "command"];
-const KEYS: &[&str] = &["bin", "args", "lifetime", "expose", "ask", "sampling"];
+const SOURCES: &[&str] = &["pypi", "npm", "command", "url"];
+const KEYS: &[&str] = &["lifetime", "expose", "ask", "sampling"];
+const LOCAL_KEYS: &[&str] = &["bin", "args", "listen"];
 /// A server brings a whole interpreter and its libraries, and its results carry files and images.
 const DEFAULT_LIMITS: Limits = Limits {
     time_ms: 60_000,
@@ -37,6 +39,9 @@ pub struct Server {
 impl Server {
     /// What the lock records as the source of its listing. A server from another source is asked afresh.
     pub(crate) fn origin(&self) -> String {
+        if let Transport::Remote { endpoint, .. } = &self.transport {
+            return format!("url: {}{}", endpoint.authority, endpoint.target);
+        }
         match &self.source {
             ServerSource::Pypi(package) => format!("pypi: {package}"),
             ServerSource::Npm(package) => format!("npm: {package}"),
@@ -48,17 +53,19 @@ impl Server {
 pub enum ServerSource {
     Pypi(String),
     Npm(String),
-    /// Empty for an image's own entry point.
+    /// Empty for an image's own entry point, and for a remote server.
     Command(Vec<String>),
 }
 
-pub(super) fn read(name: &str, node: &Node, declared: &Declared) -> Read<Program> {
-    let table = node.table(&[SOURCES, KEYS, program::KEYS].concat())?;
+/// A remote server comes with the upstream that it stands for.
+pub(super) fn read(name: &str, node: &Node, declared: &Declared) -> Read<(Program, Option<Upstream>)> {
+    let table = node.table(&[SOURCES, KEYS, LOCAL_KEYS, HTTP_KEYS, REMOTE_KEYS, program::KEYS].concat())?;
     if name.ends_with('_') {
         return Err(node.error("a server's name cannot end with `_`, as `__` follows it in its tools' names"));
     }
     let written = if program::runs_entry_point(&table, SOURCES)? { None } else { Some(table.one_of(SOURCES)?) };
     let source = match written {
+        Some(("url", _)) => return read_remote(name, &table, declared),
         Some(("pypi", value)) => ServerSource::Pypi(program::requirement(value)?),
         Some(("npm", value)) => ServerSource::Npm(program::npm_package(value)?),
         _ => {
@@ -66,17 +73,41 @@ pub(super) fn read(name: &str, node: &Node, declared: &Declared) -> Read<Program
             ServerSource::Command(table.optional("command", program::command)?.unwrap_or_default())
         }
     };
-    let server = Server {
+    table.without(REMOTE_KEYS, "this belongs to a server with a `url`; one in a sandbox `uses` upstreams")?;
+    let transport = match table.get("listen") {
+        Some(at) => remote::listening(&table, at)?,
+        None => {
+            table.without(HTTP_KEYS, "this belongs to a server with `url` or `listen`").map(|()| Transport::Stdio)?
+        }
+    };
+    let server = server(&table, source, transport, Lifetime::Call)?;
+    Ok((program::read(name, &table, Runs::Server(server), DEFAULT_LIMITS, declared)?, None))
+}
+
+/// Unless its table says otherwise, the service hears nothing until a call needs it, and then has one session.
+fn read_remote(name: &str, table: &Table, declared: &Declared) -> Read<(Program, Option<Upstream>)> {
+    let of_sandbox = program::KEYS.iter().chain(LOCAL_KEYS).filter(|key| !["limits", "warm"].contains(key));
+    table.without(&Vec::from_iter(of_sandbox.copied()), "a server with a `url` runs elsewhere, and has no sandbox")?;
+    if declared.upstreams.contains_key(name) {
+        return Err(table.node.error("it makes an upstream with its own name, which [upstreams] has too; rename one"));
+    }
+    let (transport, upstream) = remote::remote(table, declared.secrets)?;
+    let server = server(table, ServerSource::Command(Vec::new()), transport, Lifetime::Session)?;
+    let program = program::read(name, table, Runs::Server(server), DEFAULT_LIMITS, declared)?;
+    Ok((Program { uses: [name.into()].into(), warm: program.warm.or(Some(0)), ..program }, Some(upstream)))
+}
+
+fn server(table: &Table, source: ServerSource, transport: Transport, usual: Lifetime) -> Read<Server> {
+    Ok(Server {
         source,
         bin: table.optional("bin", Node::string)?,
         args: table.list("args", program::argument)?,
-        lifetime: table.optional("lifetime", Node::deserialize)?.unwrap_or_default(),
+        lifetime: table.optional("lifetime", Node::deserialize)?.unwrap_or(usual),
         expose: table.optional("expose", |list| list.each(Pattern::read))?,
         ask: table.list("ask", Pattern::read)?,
         sampling: table.optional("sampling", Node::deserialize)?.unwrap_or(false),
-        transport: Transport::Stdio,
-    };
-    program::read(name, &table, Runs::Server(server), DEFAULT_LIMITS, declared)
+        transport,
+    })
 }
 
 pub(super) use program::requirement;

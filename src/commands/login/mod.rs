@@ -6,6 +6,7 @@ use std::io::IsTerminal;
 use std::process::Stdio;
 
 use serde_json::json;
+use strongroom_broker::minting::{LocalLogins, Provider};
 use strongroom_client::owner::{LoggedIn, Login};
 use strongroom_image::Manifest;
 use strongroom_image::manifest::{LoginPage, MintedSource, SecretSource};
@@ -13,11 +14,11 @@ use strongroom_local::note;
 use strongroom_project::owner::secrets;
 use strongroom_project::stack::minting::local_logins;
 use strongroom_protocol::admission::Subject;
-use strongroom_protocol::minting::{Authorization, OAuth, Recipe};
+use strongroom_protocol::minting::{Authorization, OAuth, Recipe, is_scope};
 use strongroom_protocol::{Check, Failure};
 use url::Url;
 
-use self::redirect::Attempt;
+use self::redirect::{Attempt, Issuer};
 use crate::broker_options::BrokerOptions;
 use crate::cli::Global;
 use crate::outcome::{CommandResult, Outcome};
@@ -31,8 +32,11 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
-    /// One under [secrets] whose `oauth` has an `authorize_url`
+    /// One under [secrets] whose `oauth` has a `resource` or an `authorize_url`
     secret: String,
+    /// With `resource`: a scope to ask for, beside those that the resource names and those of the last login
+    #[arg(long, value_name = "SCOPE", value_delimiter = ' ', value_parser = scope)]
+    scope: Vec<String>,
     /// Only print the address to visit
     #[arg(long)]
     no_browser: bool,
@@ -43,22 +47,36 @@ pub(crate) struct Args {
     broker: BrokerOptions,
 }
 
+fn scope(text: &str) -> Result<String, &'static str> {
+    is_scope(text).then(|| text.into()).ok_or("a scope has up to 256 printable ASCII characters, and no `\"` or `\\`")
+}
+
 pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
     let manifest = Manifest::read(&global.manifest)?;
     let (deployment, secret) = (&manifest.name, &args.secret);
     let (source, oauth, page) = declared(&manifest, secret)?;
+    if let Some(scope) = args.scope.iter().find(|scope| !oauth.scopes.contains(scope))
+        && !(oauth.grant.is_discovered() && oauth.scopes.is_empty())
+    {
+        let message = format!("the manifest says what secret `{secret}` may ask for; add `{scope}` to its `scopes`");
+        return Err(Failure::usage(Check::Login, message));
+    }
     // Whatever can go wrong without the browser does so first.
     let LoggedIn { ends } = if args.broker.is_local() {
-        let minted = secrets::read_minted(secret, source).await?;
-        local_logins().login(deployment, secret, minted, &authorize(&args, oauth, page).await?).await?
+        let (logins, minted) = (local_logins(), secrets::read_minted(secret, source).await?);
+        let earlier = logins.scopes(deployment, secret, minted.clone()).await?;
+        logins.login(deployment, secret, minted, &authorize(&args, oauth, page, earlier).await?).await?
     } else {
-        check_pushed(&args, deployment, global).await?;
-        let authorization = authorize(&args, oauth, page).await?;
+        let earlier = check_pushed(&args, deployment, global).await?;
+        let authorization = authorize(&args, oauth, page, earlier).await?;
         let (deployment, secret, recipe) = (deployment.clone(), secret.clone(), source.recipe.clone());
         args.broker.connect(global).await?.login(Login { deployment, secret, recipe, authorization }).await?
     };
     if let Some(time) = &ends {
-        let remedy = "most providers give one for the scope `offline_access`";
+        let remedy = match oauth.grant.is_discovered() && oauth.scopes.is_empty() {
+            true => "log in again then",
+            false => "most providers give one for the scope `offline_access`",
+        };
         note(format_args!("warning: no refresh token came, so this login ends at {time}; {remedy}"));
     }
     let json = json!({ "deployment": deployment, "secret": secret, "ends": ends });
@@ -73,26 +91,65 @@ fn declared<'a>(manifest: &'a Manifest, name: &str) -> Result<(&'a MintedSource,
     }
     Err(Failure::usage(
         Check::Login,
-        format!("the manifest has no secret `{name}` whose `oauth` has an `authorize_url`"),
+        format!(
+            "the manifest has no secret `{name}` whose `oauth` has a `resource` or an `authorize_url` to log in with"
+        ),
     ))
 }
 
-async fn check_pushed(args: &Args, deployment: &str, global: &Global) -> Result<(), Failure> {
-    let (status, secret) = (args.broker.connect(global).await?.status(deployment).await?, &args.secret);
-    if !status.minted.contains_key(secret) {
+/// Returns the scopes of the last login.
+async fn check_pushed(args: &Args, deployment: &str, global: &Global) -> Result<Vec<String>, Failure> {
+    let (mut status, secret) = (args.broker.connect(global).await?.status(deployment).await?, &args.secret);
+    let Some(minted) = status.minted.remove(secret) else {
         return Err(Failure::usage(Check::Login, format!("the broker does not mint secret `{secret}`; push first")));
-    }
+    };
     if status.revoked.contains(&Subject::Secret(secret.clone())) {
         note(format_args!(
             "warning: secret `{secret}` stays revoked; after this, `strongroom revoke --undo` lifts that"
         ));
     }
-    Ok(())
+    Ok(minted.scopes)
 }
 
-async fn authorize(args: &Args, oauth: &OAuth, page: &LoginPage) -> Result<Authorization, Failure> {
-    let attempt = Attempt::begin(page).await?;
-    let url = attempt.url(oauth, page);
+async fn authorize(
+    args: &Args,
+    oauth: &OAuth,
+    page: &LoginPage,
+    earlier: Vec<String>,
+) -> Result<Authorization, Failure> {
+    let params = |scopes: &[String]| {
+        let mut params = oauth.params.clone();
+        params.extend(page.params.clone());
+        params.extend((!scopes.is_empty()).then(|| ("scope".into(), scopes.join(" "))));
+        params
+    };
+    if let Some(url) = &page.url {
+        let issuer = page.issuer.clone().map(|name| Issuer { name, is_promised: true });
+        let attempt = Attempt::begin(page.redirect_url.as_ref(), issuer).await?;
+        return visit(args, attempt.url(url.clone(), &oauth.client_id, params(&oauth.scopes)), attempt).await;
+    }
+    let reach = LocalLogins::reach();
+    let provider = Provider::find(oauth, &reach).await.map_err(as_login)?;
+    let url = provider.login_page(oauth, &reach).await?;
+    // A plain login starts afresh, so that scopes can also be given up.
+    let more = if args.scope.is_empty() { Vec::new() } else { [earlier, args.scope.clone()].concat() };
+    let issuer = Issuer { name: provider.issuer().into(), is_promised: provider.names_itself() };
+    let attempt = Attempt::begin(page.redirect_url.as_ref(), Some(issuer)).await?;
+    let scopes = provider.scopes_for_login(oauth, &more);
+    let binding = provider.choose_client(oauth, scopes, &attempt.redirect_url, &reach).await.map_err(as_login)?;
+    let mut params = params(&binding.scopes);
+    params.insert("resource".into(), binding.resource.clone());
+    let client_id = binding.registration.as_ref().map_or(&oauth.client_id, |registered| &registered.client_id);
+    note(format_args!("The provider of {} is {}.", binding.resource, binding.issuer));
+    let authorization = visit(args, attempt.url(url, client_id, params), attempt).await?;
+    Ok(Authorization { binding: Some(binding), ..authorization })
+}
+
+fn as_login(failure: Failure) -> Failure {
+    if failure.check == Check::Mint { Failure { check: Check::Login, ..failure } } else { failure }
+}
+
+async fn visit(args: &Args, url: Url, attempt: Attempt) -> Result<Authorization, Failure> {
     note(format_args!("To log in, visit this address in a browser on this machine:\n{url}"));
     if !args.no_browser {
         open_browser(&url);

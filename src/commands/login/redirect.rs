@@ -1,5 +1,6 @@
 //! The address on loopback to which a provider sends the browser back.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex};
@@ -13,8 +14,7 @@ use http_body_util::Full;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use strongroom_image::manifest::LoginPage;
-use strongroom_protocol::minting::{Authorization, OAuth};
+use strongroom_protocol::minting::Authorization;
 use strongroom_protocol::{Check, Digest, Failure, Secret, random};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
@@ -27,7 +27,7 @@ const REQUEST_TIME: Duration = Duration::from_secs(10);
 
 pub(super) struct Attempt {
     listener: TcpListener,
-    redirect_url: Url,
+    pub(super) redirect_url: Url,
     verifier: Secret,
     expected: Arc<Expected>,
 }
@@ -35,7 +35,14 @@ pub(super) struct Attempt {
 struct Expected {
     path: String,
     state: String,
-    issuer: Option<String>,
+    issuer: Option<Issuer>,
+}
+
+/// What the `iss` of the browser's answer must be (RFC 9207).
+pub(super) struct Issuer {
+    pub(super) name: String,
+    /// If not, an answer without one passes.
+    pub(super) is_promised: bool,
 }
 
 fn unguessable() -> String {
@@ -43,8 +50,8 @@ fn unguessable() -> String {
 }
 
 impl Attempt {
-    pub(super) async fn begin(page: &LoginPage) -> Result<Self, Failure> {
-        let mut redirect_url = page.redirect_url.clone().unwrap_or_else(|| USUAL_URL.parse().expect("it is a URL"));
+    pub(super) async fn begin(redirect_url: Option<&Url>, issuer: Option<Issuer>) -> Result<Self, Failure> {
+        let mut redirect_url = redirect_url.cloned().unwrap_or_else(|| USUAL_URL.parse().expect("it is a URL"));
         let port = redirect_url.port().unwrap_or(80);
         let bound = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
         let (address, listener) =
@@ -53,19 +60,15 @@ impl Attempt {
                 Failure::unavailable(Check::Listen, format!("cannot listen on port {port}: {error}; {remedy}"))
             })?;
         redirect_url.set_port(Some(address.port())).expect("it has a host");
-        let expected = Expected { path: redirect_url.path().into(), state: unguessable(), issuer: page.issuer.clone() };
+        let expected = Expected { path: redirect_url.path().into(), state: unguessable(), issuer };
         Ok(Self { listener, redirect_url, verifier: Secret::new(unguessable().into()), expected: expected.into() })
     }
 
     /// Where the browser goes.
-    pub(super) fn url(&self, oauth: &OAuth, page: &LoginPage) -> Url {
-        let mut url = page.url.clone();
-        let mut params = oauth.params.clone();
-        params.extend(page.params.clone());
-        params.extend((!oauth.scopes.is_empty()).then(|| ("scope".into(), oauth.scopes.join(" "))));
+    pub(super) fn url(&self, mut url: Url, client_id: &str, params: BTreeMap<String, String>) -> Url {
         url.query_pairs_mut()
             .append_pair("response_type", "code")
-            .append_pair("client_id", &oauth.client_id)
+            .append_pair("client_id", client_id)
             .append_pair("redirect_uri", self.redirect_url.as_str())
             .append_pair("state", &self.expected.state)
             .append_pair("code_challenge", &URL_SAFE_NO_PAD.encode(Digest::of(self.verifier.expose()).0))
@@ -82,7 +85,7 @@ impl Attempt {
                     visits.spawn(visit(stream, self.expected.clone()));
                 }
                 Some(visited) = visits.join_next() => if let Ok(Some(code)) = visited {
-                    return Ok(Authorization { code: code?, verifier: self.verifier, redirect_url: self.redirect_url.into() });
+                    return Ok(Authorization::new(code?, self.verifier, self.redirect_url.into()));
                 },
                 else => return Err(Failure::unavailable(Check::Listen, "cannot accept the browser's connection")),
             }
@@ -122,10 +125,12 @@ impl Expected {
             return None;
         }
         let refused = |message: String| Some(Err(Failure::refused(Check::Login, message)));
-        if let Some(issuer) = &self.issuer
-            && only("iss").as_ref() != Some(issuer)
+        let has_iss = url::form_urlencoded::parse(target.query()?.as_bytes()).any(|(key, _)| key == "iss");
+        if let Some(Issuer { name, is_promised }) = &self.issuer
+            && (has_iss || *is_promised)
+            && only("iss").as_ref() != Some(name)
         {
-            return refused(format!("the browser's answer is not from {issuer}; check `issuer` and `authorize_url`"));
+            return refused(format!("the browser's answer is not from {name}; check the secret's addresses"));
         }
         match (only("error"), only("code")) {
             (None, Some(code)) if !code.is_empty() => Some(Ok(Secret::new(code.into()))),
@@ -143,13 +148,17 @@ mod tests {
 
     #[test]
     fn only_this_attempts_answer_from_this_issuer_counts() {
-        let expected = Expected { path: "/back".into(), state: "S".into(), issuer: Some("https://id.test".into()) };
-        let read = |from: &str, to: &str| {
+        let read_if = |is_promised, from: &str, to: &str| {
+            let issuer = Some(Issuer { name: "https://id.test".into(), is_promised });
+            let expected = Expected { path: "/back".into(), state: "S".into(), issuer };
             let target = "/back?code=C&state=S&iss=https%3A%2F%2Fid.test".replace(from, to).parse().unwrap();
             expected
                 .code_in(&target)
                 .map(|code| code.map(|code| code.expose().to_vec()).map_err(|failure| failure.check))
         };
+        let read = |from, to| read_if(true, from, to);
+        assert_eq!(read_if(false, "iss=", "x="), Some(Ok(b"C".into())));
+        assert_eq!(read_if(false, "id.test", "other.test"), Some(Err(Check::Login)));
         assert_eq!(read("C", "C"), Some(Ok(b"C".into())));
         for (from, to) in [("state=S", "state=T"), ("state=S", "state=S&state=S"), ("&state=S", ""), ("/back", "/")] {
             assert_eq!(read(from, to), None, "{to}");
