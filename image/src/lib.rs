@@ -9,10 +9,13 @@ pub mod manifest;
 pub mod services;
 
 mod archive;
+mod conda;
+mod container;
 mod debian;
 mod disk;
 mod downloads;
 mod external;
+mod ground;
 mod guest;
 mod interpreter;
 mod lock;

@@ -13,7 +13,7 @@ use strongroom_protocol::{Digest, Failure};
 use crate::disk;
 
 /// Raise this when the same inputs come to give another archive.
-const RECIPE_VERSION: u32 = 2;
+const RECIPE_VERSION: u32 = 3;
 /// File times are coarse, so a file that changed this recently could change again and keep its times.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
 const MAX_NOTE_BYTES: u64 = 16 << 20;
@@ -72,20 +72,33 @@ impl Recipe {
         let mut note = opened.map_err(unwritable)?;
         // Another build that needs the same result waits for ours.
         note.lock().map_err(unwritable)?;
-        // A note is a checksum and then the result, so that damage cannot pass for another result.
-        let checksum = |encoded: &[u8]| Digest::of_parts([&key.0[..], encoded]).0;
-        let written = disk::read_all(&note, MAX_NOTE_BYTES).unwrap_or_default();
-        let intact = written.split_first_chunk().filter(|(stated, encoded)| **stated == checksum(encoded));
-        if let Some(remembered) = intact.and_then(|(_, encoded)| serde_json::from_slice(encoded).ok()).filter(usable) {
+        if let Some(remembered) = read(&key, &note).filter(usable) {
             return Ok(remembered);
         }
         let made = make()?;
         let encoded = serde_json::to_vec(&made).expect("a result can be encoded");
         note.set_len(0)
-            .and_then(|()| note.write_all(&[&checksum(&encoded)[..], &encoded].concat()))
+            .and_then(|()| note.write_all(&[&checksum(&key, &encoded)[..], &encoded].concat()))
             .map_err(unwritable)?;
         Ok(made)
     }
+
+    /// The remembered result, for a caller that makes the missing ones all at once.
+    pub(crate) fn recall<T: DeserializeOwned>(&self) -> Option<T> {
+        let key = self.key()?;
+        read(&key, &File::open(disk::cache("memo").ok()?.join(key.to_string())).ok()?)
+    }
+}
+
+/// A note is a checksum and then the result, so that damage cannot pass for another result.
+fn read<T: DeserializeOwned>(key: &Digest, note: &File) -> Option<T> {
+    let written = disk::read_all(note, MAX_NOTE_BYTES).ok()?;
+    let (_, encoded) = written.split_first_chunk().filter(|(stated, encoded)| **stated == checksum(key, encoded))?;
+    serde_json::from_slice(encoded).ok()
+}
+
+fn checksum(key: &Digest, encoded: &[u8]) -> [u8; 32] {
+    Digest::of_parts([&key.0[..], encoded]).0
 }
 
 pub(crate) fn file_digest(path: &Path) -> Result<Digest, Failure> {

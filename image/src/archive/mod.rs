@@ -1,7 +1,8 @@
 //! Tool file systems as reproducible tar archives, kept in the user's cache under their digests.
 
 mod folder;
-mod oci;
+mod image;
+pub(crate) mod oci;
 mod tree;
 mod unpack;
 
@@ -13,8 +14,8 @@ use std::time::{Duration, SystemTime};
 use strongroom_protocol::{Check, Digest, Failure};
 
 pub(crate) use folder::{Leave, describe_folder, of_folder};
-pub(crate) use oci::image_tree;
-pub(crate) use tree::{Entry, Tree};
+pub(crate) use image::{Start, Unpacked};
+pub(crate) use tree::{Entry, MAX_BYTES, Tree};
 pub(crate) use unpack::{Overlay, decompressed};
 
 use crate::memo::Recipe;
@@ -31,6 +32,11 @@ pub fn path(digest: &Digest) -> Result<PathBuf, Failure> {
 /// The archive of the tree that `make` returns, which is called only if the recipe is new.
 pub(crate) fn cached(recipe: Recipe, make: impl FnOnce() -> Result<Tree, Failure>) -> Result<Digest, Failure> {
     recipe.remember(is_intact, || store(&make()?))
+}
+
+/// A tree with nothing in it.
+pub(crate) fn empty() -> Result<Tree, Failure> {
+    Tree::new().map_err(|error| Failure::unavailable(Check::Cache, error))
 }
 
 /// A stored archive's modification time is set from its size, so that a later write to it shows without a reading.

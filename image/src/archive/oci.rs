@@ -8,33 +8,30 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use strongroom_protocol::Digest;
 
+pub(crate) use super::image::{MAX_LAYERS, assemble};
+use super::image::{Platform, Start};
 use super::{Overlay, Tree, decompressed};
 use crate::disk;
 
-const MAX_JSON_BYTES: u64 = 4 << 20;
-const MAX_INDEX_DEPTH: usize = 4;
-const MAX_LAYERS: usize = 256;
+pub(crate) const MAX_JSON_BYTES: u64 = 4 << 20;
+pub(crate) const MAX_INDEX_DEPTH: usize = 4;
 
 /// An index has `manifests`, and a manifest has the rest.
 #[derive(Deserialize)]
-struct Document {
+pub(crate) struct Document {
     #[serde(default)]
-    manifests: Vec<Descriptor>,
-    config: Option<Descriptor>,
+    pub(crate) manifests: Vec<Descriptor>,
+    pub(crate) config: Option<Descriptor>,
     #[serde(default)]
-    layers: Vec<Descriptor>,
+    pub(crate) layers: Vec<Descriptor>,
 }
 
 #[derive(Deserialize)]
-struct Descriptor {
-    digest: String,
-    platform: Option<Platform>,
-}
-
-#[derive(Deserialize)]
-struct Platform {
-    architecture: String,
-    os: String,
+pub(crate) struct Descriptor {
+    pub(crate) digest: String,
+    #[serde(default)]
+    pub(crate) size: u64,
+    pub(crate) platform: Option<Platform>,
 }
 
 /// Paths in the archive. `docker save` lists them so in its `manifest.json`.
@@ -45,19 +42,17 @@ struct Image {
     layers: Vec<String>,
 }
 
-impl Platform {
-    fn is_ours(&self) -> bool {
-        (self.os.as_str(), self.architecture.as_str()) == ("linux", "amd64")
-    }
-}
-
 impl Descriptor {
+    pub(crate) fn is_ours(&self) -> bool {
+        self.platform.as_ref().is_none_or(Platform::is_ours)
+    }
+
     fn path(&self) -> String {
         format!("blobs/{}", self.digest.replace(':', "/"))
     }
 }
 
-pub(crate) fn image_tree(archive: &Path) -> io::Result<Tree> {
+pub(crate) fn saved(archive: &Path) -> io::Result<(Tree, Start)> {
     let mut blobs = Tree::new()?;
     blobs.unpack(decompressed(File::open(archive)?)?, Overlay::Package)?;
     let image = if blobs.contains(Path::new("manifest.json")) {
@@ -67,20 +62,7 @@ pub(crate) fn image_tree(archive: &Path) -> io::Result<Tree> {
     } else {
         return Err(io::Error::other("it has neither index.json nor manifest.json; make it with `docker save`"));
     };
-    let platform: Platform = json(&blobs, &image.config)?;
-    if !platform.is_ours() {
-        let Platform { os, architecture } = platform;
-        return Err(io::Error::other(format!("it is for {os}/{architecture}; pull it with --platform linux/amd64")));
-    }
-    if image.layers.len() > MAX_LAYERS {
-        return Err(io::Error::other(format!("it has more layers than the limit of {MAX_LAYERS}")));
-    }
-    let mut tree = Tree::new()?;
-    for layer in &image.layers {
-        tree.unpack(decompressed(blob(&blobs, layer)?)?, Overlay::Layer)?;
-    }
-    tree.leave_out(crate::leaks::is_left_out);
-    Ok(tree)
+    assemble(json(&blobs, &image.config)?, image.layers.iter().map(|layer| blob(&blobs, layer)))
 }
 
 fn from_index(blobs: &Tree) -> io::Result<Image> {
@@ -89,7 +71,7 @@ fn from_index(blobs: &Tree) -> io::Result<Image> {
         if let Some(config) = document.config {
             return Ok(Image { config: config.path(), layers: document.layers.iter().map(Descriptor::path).collect() });
         }
-        document.manifests.retain(|manifest| manifest.platform.as_ref().is_none_or(Platform::is_ours));
+        document.manifests.retain(Descriptor::is_ours);
         // One image under two tags is listed twice.
         document.manifests.dedup_by(|a, b| a.digest == b.digest);
         document = json(blobs, &only(document.manifests)?.path())?;

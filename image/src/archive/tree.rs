@@ -150,6 +150,20 @@ impl Tree {
         self.follow(path).is_ok_and(|reached| self.entries.contains_key(&reached))
     }
 
+    /// The names of what a folder holds.
+    pub(crate) fn names_in(&self, folder: &Path) -> Vec<OsString> {
+        let Ok(folder) = self.follow(folder) else { return Vec::new() };
+        let under = self.entries.range(folder.clone()..).map(|(path, _)| path);
+        let inside = under.take_while(|path| path.starts_with(&folder)).filter(|path| path.parent() == Some(&folder));
+        inside.filter_map(|path| Some(path.file_name()?.into())).collect()
+    }
+
+    /// Gives a file other contents, and keeps its mode.
+    pub(crate) fn rewrite(&mut self, path: &Path, contents: impl Read) -> io::Result<()> {
+        let executable = matches!(self.entry(path)?, Some(Entry::File(Contents { executable: true, .. })));
+        self.add_file(path, executable, contents)
+    }
+
     /// One file can be read at a time.
     pub(crate) fn read<'a>(&'a self, path: &Path) -> io::Result<impl Read + use<'a>> {
         match self.entries.get(&self.follow(path)?) {

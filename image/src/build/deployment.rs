@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use strongroom_protocol::deployment::{self, Deployment, Kind, Program, TokenEndpoint, Tool, Upstream};
+use strongroom_protocol::deployment::{self, Deployment, EnvValue, Kind, Program, TokenEndpoint, Tool, Upstream};
 use strongroom_protocol::listing::Definition;
 use strongroom_protocol::{Blob, Failure};
 
 use super::{Builder, Parties};
 use crate::manifest::{self, Caller, LOCAL_CALLER, Manifest, Runs, origin_of};
+use crate::packages::pypi;
 use crate::{archive, leaks};
 
 impl Builder<'_> {
@@ -17,15 +18,17 @@ impl Builder<'_> {
         name: &str,
         declared: &manifest::Program,
     ) -> Result<(Program, BTreeMap<String, Tool>), Failure> {
-        let pinned = self.pin_root(declared)?;
+        let pinned = self.pin(declared)?;
+        let (root, start) = self.root(declared, &pinned.root)?;
+        let of_image = start.env.into_iter().map(|(name, value)| (name, EnvValue::Text(value)));
         let mut program = Program {
             kind: Kind::command(Vec::new()),
-            root: self.root(declared, &pinned)?,
+            root,
             mounts: self.files(declared)?.map(|files| ("tool".into(), files)).into_iter().collect(),
             volumes: declared.volumes.clone(),
-            workdir: declared.workdir.clone(),
+            workdir: declared.workdir.clone().or(start.workdir),
             uses: declared.uses.clone(),
-            env: declared.env.clone(),
+            env: of_image.chain(declared.env.clone()).collect(),
             limits: declared.limits,
             warm: declared.warm,
         };
@@ -41,14 +44,19 @@ impl Builder<'_> {
         let one_tool = |definition: &Definition| {
             [(name.into(), Tool { ask: declared.ask, ..Tool::new(name, definition.clone()) })].into()
         };
+        if !matches!(declared.runs, Runs::Server(_)) {
+            self.install(declared, &pinned, &mut program)?;
+        }
         let tools = match &declared.runs {
             Runs::Command { argv, blocks, definition } => {
-                program.kind = Kind::Command { argv: argv.clone(), blocks: *blocks };
+                let args = &declared.entry_args;
+                let before = if argv.is_empty() { self.entry_point(declared, &pinned, args)? } else { argv.clone() };
+                program.kind = Kind::Command { argv: [&before[..], args].concat(), blocks: *blocks };
                 one_tool(definition)
             }
             Runs::Server(server) => self.server(name, (declared, server), &pinned, &mut program)?,
-            Runs::Python { packages, lifetime, deny_imports, definition } => {
-                let interpreter = self.install_python_packages(declared, packages, &pinned, &mut program)?.into();
+            Runs::Python { lifetime, deny_imports, definition } => {
+                let interpreter = if declared.packages.pypi.is_empty() { "python3" } else { pypi::PYTHON }.into();
                 program.kind = Kind::python(interpreter, *lifetime, deny_imports);
                 one_tool(definition)
             }

@@ -8,7 +8,10 @@ use strongroom_protocol::deployment::Root;
 use strongroom_protocol::{Digest, Failure};
 
 use super::Builder;
-use crate::archive::{self, Leave};
+pub(super) use super::install::Pinned as PinnedRoot;
+use crate::archive::{self, Leave, Start, Tree, Unpacked};
+use crate::container::{self, reference::Reference};
+use crate::interpreter::Interpreter;
 use crate::lock::Pin;
 use crate::manifest::{Program, RootSource, Runs, SecretSource};
 use crate::memo::{self, Recipe};
@@ -17,65 +20,116 @@ use crate::{debian, disk, progress};
 
 /// History, which is not for the host's eyes, and caches, which would change the digest from run to run.
 pub(super) const LEFT_OUT_OF_FILES: &[&str] = &[".git", ".hg", ".svn", ".env", "__pycache__", ".DS_Store"];
+/// Java's versions that Debian's default release does not have, with the release that does.
+const JAVA_SUITES: &[(&str, &str)] = &[("17", "bookworm")];
 
 /// A root that is pinned, and not yet made.
-pub(super) enum PinnedRoot<'a> {
+#[derive(Clone)]
+pub(super) enum RootPin<'a> {
+    Empty,
     Host,
     Debian(Vec<Pin>),
-    Image(&'a Path, Digest),
+    Saved(&'a Path, Digest),
+    Pulled(&'a Reference, Digest),
     Folder(&'a Path),
 }
 
 impl Builder<'_> {
-    pub(super) fn pin_root<'p>(&mut self, program: &'p Program) -> Result<PinnedRoot<'p>, Failure> {
-        let interpreter = program.runs.interpreter();
-        let mut debian = |suite: Option<&str>, packages: &BTreeSet<String>| {
-            let packages = packages.iter().cloned().chain(interpreter.map(|needed| needed.debian_package().into()));
-            let request = debian::root_request(suite.unwrap_or(debian::DEFAULT_SUITE), &packages.collect());
-            debian::pin(&mut self.lock, &request)
-                .map(PinnedRoot::Debian)
-                .map_err(|failure| program.place.blame(failure))
-        };
+    /// A root that should have these interpreters. Unless it `must_be_debian`, `process` mode may lend this machine's.
+    pub(super) fn pin_root<'p>(
+        &mut self,
+        program: &'p Program,
+        interpreters: &[Interpreter],
+        must_be_debian: bool,
+    ) -> Result<RootPin<'p>, Failure> {
+        let blame = |failure| program.place.blame(failure);
+        let has_java = program.packages.java.is_some();
+        if has_java && !program.has_debian_root() && program.root.is_some() {
+            return Err(program
+                .place
+                .error("`java` adds to a Debian root; drop it, and use a root that has its own Java"));
+        }
+        let is_lent = self.mode == Mode::Process
+            && !(must_be_debian || has_java)
+            && interpreters.iter().all(|interpreter| interpreter.on_this_machine().is_some());
+        let is_implied = has_java || !program.interpreters().is_empty() || matches!(program.runs, Runs::Wasm { .. });
         Ok(match &program.root {
-            None if self.mode == Mode::Process
-                && interpreter.is_none_or(|needed| needed.on_this_machine().is_some()) =>
-            {
-                PinnedRoot::Host
-            }
-            None if interpreter.is_some() || matches!(program.runs, Runs::Wasm { .. }) => {
-                debian(None, &BTreeSet::new())?
-            }
-            None => {
+            _ if matches!(&program.runs, Runs::Server(server) if server.transport.is_remote()) => RootPin::Empty,
+            None if is_lent => RootPin::Host,
+            None if !is_implied => {
                 return Err(program.place.error(format!(
                     "`root` is missing, and only process mode can lend this machine's /usr; add {}",
                     "root = { debian = [\"PACKAGE\"] }"
                 )));
             }
-            Some(RootSource::Debian { suite, packages }) => debian(suite.as_deref(), packages)?,
-            Some(RootSource::Oci { path, written }) => {
-                let digest = memo::file_digest(path).map_err(|failure| program.place.blame(failure))?;
-                self.lock.image(written, digest)?;
-                PinnedRoot::Image(path, digest)
+            None | Some(RootSource::Debian { .. }) => {
+                let mut packages =
+                    BTreeSet::from_iter(interpreters.iter().map(|needed| needed.debian_package().into()));
+                packages.extend(program.packages.java.iter().map(|version| format!("openjdk-{version}-jre-headless")));
+                // Debian's own Python brings the time zones, and a runtime looks for them in the root.
+                if program.interpreters().contains(&Interpreter::Python) && !interpreters.contains(&Interpreter::Python)
+                {
+                    packages.insert("tzdata".into());
+                }
+                self.pin_debian(program, packages).map_err(blame)?
             }
-            Some(RootSource::Image(image)) => return Err(program.place.error(format!("cannot pull {image}"))),
-            Some(RootSource::Folder(path)) => PinnedRoot::Folder(path),
+            Some(RootSource::Oci { path, written }) => {
+                let digest = memo::file_digest(path).map_err(blame)?;
+                self.lock.image(written, digest)?;
+                RootPin::Saved(path, digest)
+            }
+            Some(RootSource::Image(image)) => {
+                RootPin::Pulled(image, container::pin(&mut self.lock, image).map_err(blame)?)
+            }
+            Some(RootSource::Folder(path)) => RootPin::Folder(path),
         })
     }
 
-    pub(super) fn root(&self, program: &Program, pinned: &PinnedRoot) -> Result<Root, Failure> {
-        let archive = match pinned {
-            PinnedRoot::Host => return Ok(Root::Host),
-            PinnedRoot::Debian(pins) if Python::of_debian(pins).is_some() => {
-                pypi::root_with_bytecode(self.sandboxes, pins, || debian::root_tree(pins))
+    /// The Debian root that the program names, if it names one, with these packages too.
+    pub(super) fn pin_debian(
+        &mut self,
+        program: &Program,
+        mut packages: BTreeSet<String>,
+    ) -> Result<RootPin<'static>, Failure> {
+        let for_java = JAVA_SUITES.iter().find(|(version, _)| program.packages.java.as_deref() == Some(version));
+        let mut suite = for_java.map_or(debian::DEFAULT_SUITE, |(_, suite)| suite);
+        if let Some(RootSource::Debian { suite: named, packages: own }) = &program.root {
+            suite = named.as_deref().unwrap_or(suite);
+            packages.extend(own.iter().cloned());
+        }
+        debian::pin(&mut self.lock, &debian::root_request(suite, &packages)).map(RootPin::Debian)
+    }
+
+    /// Also what an image says of how to start in it.
+    pub(super) fn root(&self, program: &Program, pinned: &RootPin) -> Result<(Root, Start), Failure> {
+        let bare = |archive| Unpacked { archive, start: Start::default() };
+        let unpacked = match pinned {
+            RootPin::Empty => return Ok((Root::Empty, Start::default())),
+            RootPin::Host => return Ok((Root::Host, Start::default())),
+            RootPin::Debian(pins) => {
+                archive::cached(Recipe::new(("debian", pins)), || self.debian_tree(pins)).map(bare)
             }
-            PinnedRoot::Debian(pins) => archive::cached(Recipe::new(("debian", pins)), || debian::root_tree(pins)),
-            PinnedRoot::Image(path, digest) => archive::cached(Recipe::new(("image", digest)), || {
-                let _progress = progress::begin(format!("unpacking {}", path.display()), 0);
-                archive::image_tree(path).map_err(|error| disk::unreadable(path, error))
-            }),
-            PinnedRoot::Folder(path) => self.folder(path, &[]),
+            RootPin::Saved(path, digest) => {
+                let unpacked = Unpacked::cached(Recipe::new(("image", digest)), || {
+                    let _progress = progress::begin(format!("unpacking {}", path.display()), 0);
+                    archive::oci::saved(path).map_err(|error| disk::unreadable(path, error))
+                });
+                // With a command of the manifest's, a saved image is only files.
+                unpacked.map(|unpacked| if program.runs.is_entry_point() { unpacked } else { bare(unpacked.archive) })
+            }
+            RootPin::Pulled(image, digest) => container::unpack(image, *digest),
+            RootPin::Folder(path) => self.folder(path, &[]).map(bare),
         };
-        archive.map(Root::Archive).map_err(|failure| program.place.blame(failure))
+        let Unpacked { archive, start } = unpacked.map_err(|failure| program.place.blame(failure))?;
+        Ok((Root::Archive(archive), start))
+    }
+
+    fn debian_tree(&self, pins: &[Pin]) -> Result<Tree, Failure> {
+        let mut tree = debian::root_tree(pins)?;
+        if Python::of_debian(pins).is_some() {
+            pypi::bytecode::for_root(&mut tree, self.sandboxes)?;
+        }
+        Ok(tree)
     }
 
     pub(super) fn files(&self, program: &Program) -> Result<Option<Digest>, Failure> {

@@ -6,7 +6,6 @@ mod inputs;
 mod install;
 mod pinning;
 mod process;
-mod python;
 mod servers;
 mod staleness;
 mod trial;

@@ -38,15 +38,10 @@ fn lock_once(manifest: &Manifest, sandboxes: &dyn Sandboxes, changes: Changes) -
 impl Builder<'_> {
     fn pin_programs(&mut self) -> Result<(), Failure> {
         for (name, declared) in &self.manifest.programs {
-            let pinned = self.pin_root(declared)?;
             match &declared.runs {
-                Runs::Python { packages, .. } if !packages.is_empty() => {
-                    _ = self.pin_python_packages(declared, packages, &pinned)?;
-                }
-                Runs::Command { .. } | Runs::Python { .. } | Runs::Postgres { .. } | Runs::Wasm { .. } => {}
                 // Only a server that runs can be asked for its tools, and once is enough.
                 Runs::Server(_) if self.mode == Mode::Process => _ = self.program(name, declared)?,
-                Runs::Server(server) => self.pin_server(declared, server, &pinned)?,
+                _ => _ = self.pin(declared)?,
             }
         }
         Ok(())

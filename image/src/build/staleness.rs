@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use strongroom_protocol::boot::Reference;
-use strongroom_protocol::deployment::{self, Deployment, Kind};
+use strongroom_protocol::deployment::{self, Deployment, EnvValue, Kind};
 use strongroom_protocol::listing::Definition;
 use strongroom_protocol::{Digest, Failure};
 
-use crate::manifest::{self, LOCAL_CALLER, Runs};
+use crate::manifest::{self, LOCAL_CALLER, RootSource, Runs};
 use crate::{Manifest, disk};
 
 /// In a build's folder: a digest of each table of the manifest that the deployment shows only in part, since packages and
@@ -83,7 +83,7 @@ fn first_difference<'a, A, B>(
 fn is_same_program(declared: &manifest::Program, built: &deployment::Program, tool: Option<&Definition>) -> bool {
     let runs_the_same = match (&declared.runs, &built.kind) {
         (Runs::Command { argv, definition, .. }, Kind::Command { argv: built, .. }) => {
-            argv == built && tool == Some(definition)
+            (argv == built || argv.is_empty() && built.ends_with(&declared.entry_args)) && tool == Some(definition)
         }
         (Runs::Server(server), Kind::Server(deployment::Server { argv, lifetime, .. })) => {
             server.lifetime == *lifetime && argv.ends_with(&server.args)
@@ -94,7 +94,25 @@ fn is_same_program(declared: &manifest::Program, built: &deployment::Program, to
         (Runs::Wasm { args, .. }, Kind::Wasm { args: built }) => args == built,
         _ => false,
     };
-    runs_the_same && declared.uses == built.uses && declared.env == built.env && declared.limits == built.limits
+    runs_the_same && declared.uses == built.uses && is_same_env(declared, built) && declared.limits == built.limits
+}
+
+/// An image adds its own variables, and packages and runtimes put their folders first on the `PATH`.
+fn is_same_env(declared: &manifest::Program, built: &deployment::Program) -> bool {
+    let has_image = matches!(declared.root, Some(RootSource::Image(_))) || declared.runs.is_entry_point();
+    let has_java = declared.packages.java.is_some();
+    let adds_to_path = has_java || !declared.interpreters().is_empty();
+    let is_kept = |(name, value): (&String, &EnvValue)| match (value, built.env.get(name)) {
+        (EnvValue::Text(own), Some(EnvValue::Text(whole))) if name == "PATH" && adds_to_path => whole.ends_with(own),
+        (_, built) => built == Some(value),
+    };
+    let is_explained = |name: &String| {
+        declared.env.contains_key(name)
+            || has_image
+            || name == "PATH" && adds_to_path
+            || name == "JAVA_HOME" && has_java
+    };
+    declared.env.iter().all(is_kept) && built.env.keys().all(is_explained)
 }
 
 fn program_table(manifest: &Manifest, built: &Deployment, name: &str) -> String {

@@ -2,6 +2,7 @@
 
 use strongroom_protocol::{Check, Failure};
 
+use crate::downloads::Mirror;
 use crate::external;
 
 const MAIN_VARIABLE: &str = "STRONGROOM_DEBIAN_MIRROR";
@@ -43,18 +44,23 @@ impl Mirrors {
         Ok(Self { main, security: variable(SECURITY_VARIABLE).or(security), settings })
     }
 
-    pub(super) fn proxy(&self) -> Option<&str> {
-        let proxy = |line| str::strip_prefix(line, "Acquire::http::Proxy \"")?.strip_suffix("\";");
-        self.settings.iter().find_map(|line| proxy(line)).filter(|proxy| proxy.starts_with("http"))
-    }
-
     /// A pin's `file` for this address. apt may have taken credentials out of it, so only the paths are compared.
     pub(super) fn file_of(address: &str) -> Option<String> {
         let pool = &address[address.rfind("/pool/")? + 1..];
         Some(format!("{}{pool}", if pool.starts_with("pool/updates/") { SECURITY } else { MAIN }))
     }
+}
 
-    pub(super) fn address_of(&self, file: &str) -> Result<String, Failure> {
+impl Mirror for Mirrors {
+    const HOLDS: &str = "Debian packages";
+    const IF_GONE: &str = "set STRONGROOM_DEBIAN_MIRROR to a snapshot from the lock's date";
+
+    fn proxy(&self) -> Option<&str> {
+        let proxy = |line| str::strip_prefix(line, "Acquire::http::Proxy \"")?.strip_suffix("\";");
+        self.settings.iter().find_map(|line| proxy(line)).filter(|proxy| proxy.starts_with("http"))
+    }
+
+    fn address_of(&self, file: &str) -> Result<String, Failure> {
         match (file.strip_prefix(MAIN), file.strip_prefix(SECURITY), &self.security) {
             (Some(path), _, _) => Ok(format!("{}{path}", self.main)),
             (_, Some(path), Some(security)) => Ok(format!("{security}{path}")),

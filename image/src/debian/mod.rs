@@ -1,19 +1,21 @@
 //! Debian packages: resolved by apt against Debian's signed indexes, pinned in the lock, and fetched without root.
 
 mod apt;
+mod configure;
 mod deb;
-mod fetch;
 mod mirrors;
 mod root;
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use strongroom_protocol::Failure;
 
+pub(crate) use configure::java_home;
 pub(crate) use deb::{Part, read};
-pub(crate) use fetch::fetch;
 pub(crate) use root::{DEFAULT_SUITE, root_request, root_tree};
 
+use crate::downloads;
 use crate::lock::{Changes, Lock, Pin};
 
 pub(crate) struct Request {
@@ -31,6 +33,17 @@ pub(crate) enum Take {
     Named,
     /// Those of the closure whose names start so, such as the kernel that a metapackage stands for.
     StartingWith(&'static str),
+}
+
+/// The packages' files, in the pins' order. The digest is all that is trusted, so apt is not needed.
+pub(crate) fn fetch(pins: &[Pin]) -> Result<Vec<PathBuf>, Failure> {
+    downloads::fetch(pins, mirrors::Mirrors::of_this_machine)
+}
+
+/// The first numbers of a package's version, such as `3.13`.
+pub(crate) fn version_of(pins: &[Pin], name: &str, parts: usize) -> Option<String> {
+    let version = &pins.iter().find(|pin| pin.name == name)?.version;
+    Some(version.split(|c: char| !c.is_ascii_digit()).take(parts).collect::<Vec<_>>().join("."))
 }
 
 /// The lock's pins for this request, which are added if they are missing and the lock may change.

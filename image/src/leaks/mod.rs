@@ -37,6 +37,14 @@ enum Leak {
     Value(String),
 }
 
+/// Where an archive comes from, which decides what in it counts as the owner's own.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+enum Origin {
+    Files,
+    Root,
+    Registry,
+}
+
 impl Leak {
     fn of(&self, what: impl std::fmt::Display) -> String {
         let instead = "take it out; a tool gets a credential through [secrets], with an upstream's `auth` or `reveal`";
@@ -83,14 +91,20 @@ pub(crate) fn check_program(
         (Some(RootSource::Folder(path) | RootSource::Oci { path, .. }), Root::Archive(digest)) => Some((path, digest)),
         _ => None,
     };
+    // A registry's image has test keys wherever its maker put them, but may also be the owner's own.
+    if let (Some(RootSource::Image(image)), Root::Archive(digest)) = (&declared.root, &built.root)
+        && let Some((name, leak)) = search(&path_of(digest)?, digest, Origin::Registry, values)?
+    {
+        return Err(declared.place.error(leak.of(format_args!("/{name} of {image}"))));
+    }
     let program = if let Runs::Wasm { path, .. } = &declared.runs { Some(path) } else { None };
     let own = [
-        (root, true),
-        (declared.files.as_ref().zip(built.mounts.get("tool")), false),
-        (program.zip(built.mounts.get(wasm::PROGRAM.0)), false),
+        (root, Origin::Root),
+        (declared.files.as_ref().zip(built.mounts.get("tool")), Origin::Files),
+        (program.zip(built.mounts.get(wasm::PROGRAM.0)), Origin::Files),
     ];
-    for (source, digest, is_root) in own.into_iter().filter_map(|(pair, is_root)| Some((pair?.0, pair?.1, is_root))) {
-        if let Some((name, leak)) = search(&path_of(digest)?, digest, is_root, values)? {
+    for (source, digest, origin) in own.into_iter().filter_map(|(pair, origin)| Some((pair?.0, pair?.1, origin))) {
+        if let Some((name, leak)) = search(&path_of(digest)?, digest, origin, values)? {
             archive::discard(digest);
             return Err(declared.place.error(leak.of(source.join(name).display())));
         }
@@ -116,19 +130,19 @@ pub fn check_build(manifest: &Manifest, folder: &Path, values: &Values) -> Resul
     Ok(())
 }
 
-fn search(path: &Path, digest: &Digest, is_root: bool, values: &Values) -> Result<Option<(String, Leak)>, Failure> {
+fn search(path: &Path, digest: &Digest, origin: Origin, values: &Values) -> Result<Option<(String, Leak)>, Failure> {
     let Ok(file) = path.metadata() else { return Ok(None) };
     let search = || {
         let archive = BufReader::new(archive::open_checked(path, digest)?);
-        search_archive(archive, is_root, values).map_err(|error| disk::unreadable(path, error))
+        search_archive(archive, origin, values).map_err(|error| disk::unreadable(path, error))
     };
     if file.len() < REMEMBERED_FROM_BYTES {
         return search();
     }
-    Recipe::new(("leaks", digest, is_root, values.digest)).remember(Option::is_none, search)
+    Recipe::new(("leaks", digest, origin, values.digest)).remember(Option::is_none, search)
 }
 
-fn search_archive(archive: impl Read, is_root: bool, values: &Values) -> io::Result<Option<(String, Leak)>> {
+fn search_archive(archive: impl Read, origin: Origin, values: &Values) -> io::Result<Option<(String, Leak)>> {
     let (mut suspects, mut installed) = (Vec::new(), BTreeSet::new());
     for entry in tar::Archive::new(archive).entries()? {
         let mut entry = entry?;
@@ -141,7 +155,7 @@ fn search_archive(archive: impl Read, is_root: bool, values: &Values) -> io::Res
         if !entry.header().entry_type().is_file() {
             continue;
         }
-        let is_own = !names::is_of_a_package(&path, is_root);
+        let is_own = origin != Origin::Registry && !names::is_of_a_package(&path, origin == Origin::Root);
         let mut chunk = Vec::new();
         entry.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk)?;
         if is_own {

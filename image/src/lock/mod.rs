@@ -22,7 +22,8 @@ const MAX_BYTES: u64 = 32 << 20;
 pub(crate) struct Pin {
     pub(crate) name: String,
     pub(crate) version: String,
-    /// Debian: its path on a mirror. PyPI: the wheel's name. npm: its folder under `node_modules`.
+    /// Debian and conda-forge: its path on a mirror. npm: its folder under `node_modules`. PyPI: the file's name,
+    /// behind `SOURCE/` for a wheel that only builds that source distribution.
     pub(crate) file: String,
     pub(crate) sha256: Digest,
 }
@@ -34,7 +35,10 @@ struct Stored {
     /// By request, written as `registry target: what was asked for`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     packages: BTreeMap<String, Vec<Pin>>,
-    /// Container images, by their paths in the manifest.
+    /// The version that serves a request which the interpreter of its target does not fit.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    runtimes: BTreeMap<String, String>,
+    /// Container images: a saved one by its path in the manifest, and a registry's as `image NAME`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     images: BTreeMap<String, Digest>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -53,6 +57,7 @@ pub(crate) enum Changes {
     Update,
 }
 
+#[derive(Clone)]
 pub(crate) struct Lock {
     path: PathBuf,
     pub(crate) changes: Changes,
@@ -82,10 +87,13 @@ impl Lock {
         Ok(Self { path, changes, before, now, asked: Stored::default() })
     }
 
-    /// The pins for this request that this run would keep.
+    /// What this run would keep.
+    fn standing(&self) -> &Stored {
+        if self.changes == Changes::Update { &self.asked } else { &self.now }
+    }
+
     pub(crate) fn pinned(&self, request: &str) -> Option<&Vec<Pin>> {
-        let standing = if self.changes == Changes::Update { &self.asked } else { &self.now };
-        standing.packages.get(request)
+        self.standing().packages.get(request)
     }
 
     pub(crate) fn packages(
@@ -107,13 +115,33 @@ impl Lock {
 
     /// The pins of the same request for another interpreter, if there are any.
     pub(crate) fn for_another_target(&self, request: &str) -> Vec<Pin> {
-        let standing = if self.changes == Changes::Update { &self.asked } else { &self.now };
-        standing
+        self.standing()
             .packages
             .iter()
             .find(|(key, _)| same_request(key, request))
             .map(|(_, pins)| pins.clone())
             .unwrap_or_default()
+    }
+
+    pub(crate) fn runtime_for(&self, request: &str) -> Option<&String> {
+        self.standing().runtimes.get(request)
+    }
+
+    pub(crate) fn set_runtime(&mut self, request: &str, version: &str) {
+        self.now.runtimes.insert(request.into(), version.into());
+        self.asked.runtimes.insert(request.into(), version.into());
+    }
+
+    /// The digest that an image's name stood for when it was pinned. As with packages, only an update asks again.
+    pub(crate) fn tag(&mut self, name: &str, ask: impl FnOnce() -> Result<Digest, Failure>) -> Result<Digest, Failure> {
+        let key = format!("image {name}");
+        let digest = match self.standing().images.get(&key) {
+            Some(digest) => *digest,
+            None => self.may_add(&key).and_then(|()| ask())?,
+        };
+        self.now.images.insert(key.clone(), digest);
+        self.asked.images.insert(key, digest);
+        Ok(digest)
     }
 
     pub(crate) fn image(&mut self, name: &str, actual: Digest) -> Result<(), Failure> {
@@ -143,13 +171,18 @@ impl Lock {
     }
 
     /// Drops what the manifest no longer names. Pins of the same request for another target, such as a colleague's
-    /// Python, stay. So do Debian's, unless this run has asked for all that guests need.
+    /// Python, stay. So do Debian's and the runtimes, unless this run has asked for all that guests need.
     pub(crate) fn prune(&mut self, covered_guests: bool) {
-        let wanted = |key: &str| {
-            let for_others =
-                || self.changes < Changes::Update && self.asked.packages.keys().any(|asked| same_request(key, asked));
-            self.asked.packages.contains_key(key)
-                || if key.starts_with("debian") { !covered_guests } else { for_others() }
+        let for_others = |key: &str| {
+            self.changes < Changes::Update && self.asked.packages.keys().any(|asked| same_request(key, asked))
+        };
+        self.now.runtimes.retain(|key, _| self.asked.runtimes.contains_key(key) || for_others(key));
+        let is_chosen = |key: &str| self.now.runtimes.values().any(|chosen| key == runtime_request("python", chosen));
+        let wanted = |key: &str| match key.split([' ', ':']).next() {
+            _ if self.asked.packages.contains_key(key) => true,
+            Some("debian") => !covered_guests,
+            Some("conda-forge") => !covered_guests || is_chosen(key),
+            _ => for_others(key),
         };
         self.now.packages.retain(|key, _| wanted(key));
         self.now.images.retain(|key, _| self.asked.images.contains_key(key));
@@ -173,6 +206,11 @@ impl Lock {
         let text = serde_json::to_string_pretty(&self.now).expect("a lock can be encoded") + "\n";
         disk::replace_durably(&self.path, text.as_bytes())
     }
+}
+
+/// The key of an interpreter's pins.
+pub(crate) fn runtime_request(package: &str, version: &str) -> String {
+    format!("conda-forge: {package} {version}")
 }
 
 /// Whether two keys ask one registry for the same, whatever their targets.

@@ -59,7 +59,7 @@ fn python(table: &Table, definition: Definition, uses: &BTreeSet<String>, declar
     }
     let properties = json!({ "code": { "type": "string", "description": "The program. Use print() to see a value." } });
     let definition = complete(definition, description, properties, "code");
-    Ok(Runs::Python { packages: packages.into_iter().collect(), lifetime, deny_imports, definition })
+    Ok(Runs::Python { lifetime, deny_imports, definition })
 }
 
 fn postgres(table: &Table, definition: Definition, uses: &BTreeSet<String>, declared: &Declared) -> Read<Runs> {

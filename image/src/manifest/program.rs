@@ -62,6 +62,10 @@ impl Program {
     pub(crate) fn root_folder(&self) -> Option<&PathBuf> {
         if let Some(RootSource::Folder(path)) = &self.root { Some(path) } else { None }
     }
+
+    pub(crate) fn has_debian_root(&self) -> bool {
+        matches!(self.root, Some(RootSource::Debian { .. }))
+    }
 }
 
 /// What a program may refer to.

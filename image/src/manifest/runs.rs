@@ -9,7 +9,7 @@ use crate::interpreter::Interpreter;
 
 /// One variant for each kind of tool.
 pub enum Runs {
-    /// `definition` is MCP's description of the tool.
+    /// `argv` is empty for an image's own entry point. `definition` is MCP's description of the tool.
     Command {
         argv: Vec<String>,
         blocks: bool,
@@ -17,8 +17,6 @@ pub enum Runs {
     },
     Server(Server),
     Python {
-        /// Requirements for PyPI.
-        packages: Vec<String>,
         lifetime: Lifetime,
         deny_imports: BTreeSet<String>,
         definition: Map<String, Value>,
@@ -35,8 +33,17 @@ pub enum Runs {
 }
 
 impl Runs {
-    /// What the root must have. A Debian root is given it, and without a `root` the program gets one that has it.
-    pub(crate) fn interpreter(&self) -> Option<Interpreter> {
+    pub(crate) fn is_entry_point(&self) -> bool {
+        match self {
+            Self::Command { argv, .. } | Self::Server(Server { source: ServerSource::Command(argv), .. }) => {
+                argv.is_empty()
+            }
+            _ => false,
+        }
+    }
+
+    /// What this kind of program needs, whatever else the manifest gives it.
+    pub(super) fn interpreter(&self) -> Option<Interpreter> {
         match self {
             Self::Server(Server { source: ServerSource::Pypi(_), .. }) => Some(Interpreter::Python),
             Self::Server(Server { source: ServerSource::Npm(_), .. }) => Some(Interpreter::Node),

@@ -1,19 +1,25 @@
 use std::collections::BTreeMap;
+use std::io::BufReader;
 
 use serde::{Deserialize, Serialize};
-use strongroom_protocol::{Digest, Failure};
+use strongroom_protocol::{Check, Digest, Failure};
 
+use super::npm::names::unscoped;
 use super::pypi::names::normalised;
+use crate::archive::{self, Overlay, Tree};
 use crate::memo::Recipe;
-use crate::{archive, unknown_name};
+use crate::unknown_name;
 
 pub(crate) const MOUNT: &str = "packages";
+
+/// The command for each program, by its name.
+pub(super) type Programs = BTreeMap<String, Vec<String>>;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Installed {
     pub(crate) archive: Digest,
-    /// The command for each program of the packages that were asked for, by its name.
-    pub(super) programs: BTreeMap<String, Vec<String>>,
+    /// By package.
+    pub(super) programs: BTreeMap<String, Programs>,
 }
 
 impl Installed {
@@ -21,21 +27,42 @@ impl Installed {
         recipe.remember(|installed: &Self| archive::is_intact(&installed.archive), make)
     }
 
-    /// The program named `bin`, or else the one named as the package is, or else the only one.
-    pub(crate) fn command(&self, package: &str, bin: Option<&str>) -> Result<Vec<String>, String> {
-        if let Some(bin) = bin {
-            return self.programs.get(bin).cloned().ok_or_else(|| unknown_name("`bin`", bin, self.programs.keys()));
+    /// Both in one archive. PyPI's packages and npm's keep to different folders.
+    pub(crate) fn and(self, mut other: Self) -> Result<Self, Failure> {
+        let both = [self.archive, other.archive];
+        let archive = archive::cached(Recipe::new(("both", both)), || {
+            let mut tree = archive::empty()?;
+            both.iter().try_for_each(|archive| lay_over(&mut tree, archive)).map(|()| tree)
+        })?;
+        for (package, programs) in self.programs {
+            other.programs.entry(package).or_default().extend(programs);
         }
-        let namesake = self.programs.iter().find(|(name, _)| normalised(name) == normalised(package));
-        match namesake.or(self.programs.first_key_value()) {
-            Some((_, command)) if namesake.is_some() || self.programs.values().all(|other| other == command) => {
+        Ok(Self { archive, ..other })
+    }
+
+    /// The program named `bin`, which may be another package's. Without `bin`, the package's only one or its namesake.
+    pub(crate) fn command(&self, package: &str, bin: Option<&str>) -> Result<Vec<String>, String> {
+        let none = Programs::new();
+        let own = self.programs.get(package).unwrap_or(&none);
+        if let Some(bin) = bin {
+            let found = [own].into_iter().chain(self.programs.values()).find_map(|programs| programs.get(bin));
+            return found.cloned().ok_or_else(|| unknown_name("`bin`", bin, own.keys()));
+        }
+        let namesake = own.iter().find(|(name, _)| normalised(name) == normalised(unscoped(package)));
+        match namesake.or(own.first_key_value()) {
+            Some((_, command)) if namesake.is_some() || own.values().all(|other| other == command) => {
                 Ok(command.clone())
             }
             Some(_) => {
-                let names = self.programs.keys().cloned().collect::<Vec<_>>().join(", ");
+                let names = own.keys().cloned().collect::<Vec<_>>().join(", ");
                 Err(format!("{package} has several programs; choose one with `bin` ({names})"))
             }
             None => Err(format!("{package} has no program to run; check that it is an MCP server")),
         }
     }
+}
+
+fn lay_over(tree: &mut Tree, digest: &Digest) -> Result<(), Failure> {
+    let file = archive::open_checked(&archive::path(digest)?, digest)?;
+    tree.unpack(BufReader::new(file), Overlay::Package).map_err(|error| Failure::usage(Check::Package, error))
 }

@@ -2,7 +2,6 @@
 //!
 //! pip and npm only resolve and download. We unpack, and a package's own code runs nowhere but in a sandbox.
 
-pub(crate) mod container;
 mod fetching;
 pub(crate) mod installed;
 pub(crate) mod npm;

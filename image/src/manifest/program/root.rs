@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use crate::container::reference::Reference;
 use crate::manifest::node::{Node, Read, Table};
-use crate::packages::container::reference::Reference;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RootSource {

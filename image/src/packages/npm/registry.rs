@@ -10,6 +10,7 @@ use strongroom_protocol::{Check, Digest, Failure};
 
 use super::names::{is_name, split};
 use crate::lock::Pin;
+use crate::memo::Recipe;
 use crate::packages::fetching::{outside_the_registry, scratch_folder, take_downloads};
 use crate::{disk, downloads, external, progress};
 
@@ -72,7 +73,7 @@ impl Resolved {
         let admits = |list: &[String], ours: &str| {
             let (refused, named): (Vec<_>, Vec<_>) = list.iter().partition(|item| item.starts_with('!'));
             !refused.iter().any(|item| &item[1..] == ours)
-                && (named.is_empty() || named.iter().any(|item| *item == ours))
+                && (named.is_empty() || named.iter().any(|item| *item == ours || *item == "any"))
         };
         admits(&self.os, "linux") && admits(&self.cpu, "x64")
     }
@@ -105,18 +106,23 @@ fn npm(folder: &Path, dependencies: Value) -> Result<Command, Failure> {
     let mut npm = external::command("npm", |name| name.to_lowercase().starts_with("npm_config_") || is_named(name));
     npm.current_dir(folder).env("NODE_OPTIONS", "--require=./no-programs.cjs");
     npm.args(["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier", "--loglevel=error"]);
+    // The Node that counts is the sandbox's.
+    npm.arg("--no-engine-strict");
     Ok(npm)
 }
 
-pub(super) fn resolve(package: &str) -> Result<Vec<Pin>, Failure> {
+pub(super) fn resolve(wanted: &[String]) -> Result<Vec<Pin>, Failure> {
+    let package = &wanted.join(", ");
     let _progress = progress::begin(format!("resolving {package}"), 0);
     let folder = scratch_folder()?;
-    let (name, versions) = split(package);
-    let versions = if versions.is_empty() { "latest" } else { versions };
-    if !is_from_registry(versions) {
-        return Err(outside_the_registry("the manifest", name));
+    let mut dependencies = BTreeMap::new();
+    for (name, versions) in wanted.iter().map(|package| split(package)) {
+        if !is_from_registry(versions) {
+            return Err(outside_the_registry("the manifest", name));
+        }
+        dependencies.entry(name).or_insert(if versions.is_empty() { "latest" } else { versions });
     }
-    let mut npm = npm(folder.path(), json!({ name: versions }))?;
+    let mut npm = npm(folder.path(), json!(dependencies))?;
     let options =
         ["install", "--package-lock-only", "--package-lock", "--lockfile-version=3", "--install-strategy=hoisted"];
     external::output(npm.args(options), &format!("resolve {package}")).map_err(|failure| {
@@ -143,31 +149,48 @@ pub(super) fn resolve(package: &str) -> Result<Vec<Pin>, Failure> {
         }
         resolved.push((Pin { name, version: entry.version, file, sha256: Digest::ZERO }, entry.integrity));
     }
-    let downloaded = download(resolved.iter().map(|(pin, _)| pin))?;
-    let pins = resolved.into_iter().map(|(pin, integrity)| {
+    with_digests(package, resolved)
+}
+
+/// Each pin comes with the hash that the registry states. Servers share most of their packages, so what a hash has
+/// been seen to stand for is not downloaded again.
+fn with_digests(package: &str, mut resolved: Vec<(Pin, String)>) -> Result<Vec<Pin>, Failure> {
+    let seen = |pin: &Pin, integrity: &str| Recipe::new(("npm tarball", &pin.name, &pin.version, integrity));
+    for (pin, integrity) in &mut resolved {
+        pin.sha256 = seen(pin, integrity).recall().unwrap_or(Digest::ZERO);
+    }
+    let (known, new): (Vec<_>, Vec<_>) = resolved.into_iter().partition(|(pin, _)| pin.sha256 != Digest::ZERO);
+    let downloaded = download(new.iter().map(|(pin, _)| pin))?;
+    let pins = new.into_iter().map(|(pin, integrity)| {
         let missing = || Failure::unavailable(Check::PackageManager, format!("npm did not download {}", pin.name));
         let tarball = downloaded.get(&(pin.name.clone(), pin.version.clone())).ok_or_else(missing)?;
-        // A package's shrinkwrap can name any tarball, which the registry's namesake must not stand in for.
-        if integrity.contains("sha512-") && !integrity.contains(&tarball.integrity) {
-            return Err(outside_the_registry(package, &pin.name));
+        if integrity.contains("sha512-") {
+            // A package's shrinkwrap can name any tarball, which the registry's namesake must not stand in for.
+            if tarball.integrity.is_empty() || !integrity.contains(&tarball.integrity) {
+                return Err(outside_the_registry(package, &pin.name));
+            }
+            seen(&pin, &integrity).remember(|_| false, || Ok(tarball.sha256))?;
         }
         Ok(Pin { sha256: tarball.sha256, ..pin })
     });
-    pins.collect()
+    pins.chain(known.into_iter().map(|(pin, _)| Ok(pin))).collect()
 }
 
 pub(super) fn fetch(pins: &[Pin]) -> Result<(), Failure> {
     let missing = downloads::missing(pins);
     if !missing.is_empty() {
         let _progress = progress::begin(format!("fetching {} npm packages", missing.len()), 0);
-        download(missing.into_iter())?;
+        download(missing.iter().copied())?;
     }
-    downloads::missing(pins).first().map_or(Ok(()), |pin| Err(downloads::mismatch(pin)))
+    missing.iter().find(|pin| !downloads::has(&pin.sha256)).map_or(Ok(()), |pin| Err(downloads::mismatch(pin)))
 }
 
 /// Brings the tarballs into the cache, and returns them by name and version.
 fn download<'a>(pins: impl Iterator<Item = &'a Pin>) -> Result<BTreeMap<(String, String), Downloaded>, Failure> {
     let wanted = pins.map(exactly).collect::<Result<BTreeSet<_>, _>>()?;
+    if wanted.is_empty() {
+        return Ok(BTreeMap::new());
+    }
     let folder = scratch_folder()?;
     let tarballs = folder.path().join("tarballs");
     std::fs::create_dir(&tarballs).map_err(|error| disk::unwritable(&tarballs, error))?;

@@ -1,5 +1,8 @@
 //! Pinned files, kept in the user's cache under their digests.
 
+mod mirror;
+mod workers;
+
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::PathBuf;
@@ -8,6 +11,8 @@ use strongroom_protocol::{Check, Digest, Failure};
 
 use crate::disk;
 use crate::lock::Pin;
+pub(crate) use mirror::{Mirror, cause_of, client, fetch};
+pub(crate) use workers::{apart, side_by_side};
 
 const MAX_BYTES: u64 = 4 << 30;
 
@@ -15,13 +20,14 @@ pub(crate) fn path(digest: &Digest) -> Result<PathBuf, Failure> {
     Ok(disk::cache("downloads")?.join(digest.to_string()))
 }
 
-/// Those that the cache lacks, or holds damaged.
+/// Whether the cache holds it undamaged.
+pub(crate) fn has(digest: &Digest) -> bool {
+    let file = path(digest).ok().and_then(|path| File::open(path).ok());
+    file.and_then(|file| Digest::of_reader(file).ok()) == Some(*digest)
+}
+
 pub(crate) fn missing(pins: &[Pin]) -> Vec<&Pin> {
-    let is_here = |pin: &Pin| {
-        let file = path(&pin.sha256).ok().and_then(|path| File::open(path).ok());
-        file.and_then(|file| Digest::of_reader(file).ok()) == Some(pin.sha256)
-    };
-    pins.iter().filter(|pin| !is_here(pin)).collect()
+    pins.iter().filter(|pin| !has(&pin.sha256)).collect()
 }
 
 pub(crate) fn store(contents: impl Read) -> io::Result<Digest> {

@@ -1,3 +1,0 @@
-//! Container images from a registry.
-
-pub(crate) mod reference;
