@@ -6,6 +6,7 @@ use strongroom_protocol::deployment::{self, Deployment, EnvValue, Kind, Program,
 use strongroom_protocol::listing::Definition;
 use strongroom_protocol::{Blob, Failure};
 
+use super::servers::LeftOut;
 use super::{Builder, Parties};
 use crate::manifest::{self, Caller, LOCAL_CALLER, Manifest, Runs, origin_of};
 use crate::packages::pypi;
@@ -78,14 +79,16 @@ impl Builder<'_> {
 
 pub(super) fn assemble(builder: &mut Builder, parties: &Parties) -> Result<Deployment, Failure> {
     let manifest = builder.manifest;
-    let (mut programs, mut tools) = (BTreeMap::new(), BTreeMap::new());
+    let (mut programs, mut tools, mut left_out) = (BTreeMap::new(), BTreeMap::new(), LeftOut::default());
     for (name, declared) in &manifest.programs {
-        let (program, its_tools) = builder.program(name, declared)?;
+        let built = left_out.attempt((name, declared), || builder.program(name, declared))?;
+        let Some((program, its_tools)) = built else { continue };
         programs.insert(name.clone(), program);
         tools.extend(its_tools);
     }
     let names: BTreeSet<String> = tools.keys().cloned().collect();
-    let callers = manifest.callers.iter().map(|(name, caller)| Ok((name.clone(), caller.grant(&names)?)));
+    let grantable = left_out.beside(&names);
+    let callers = manifest.callers.iter().map(|(name, caller)| Ok((name.clone(), caller.grant(&grantable)?)));
     let mut callers = callers.collect::<Result<BTreeMap<_, _>, Failure>>()?;
     // Where the manifest names the local key itself, its own grant stands.
     if let Some(key) = parties.local_caller.filter(|key| callers.values().all(|caller| caller.key != *key)) {
@@ -106,13 +109,17 @@ pub(super) fn assemble(builder: &mut Builder, parties: &Parties) -> Result<Deplo
         programs,
         tools,
         callers,
+        left_out: left_out.0,
         ..Deployment::default()
     };
     builder.add_volumes(&mut deployment)?;
     Ok(deployment)
 }
 
-fn token_endpoints(manifest: &Manifest, upstreams: &BTreeMap<String, Upstream>) -> BTreeMap<String, TokenEndpoint> {
+pub(super) fn token_endpoints(
+    manifest: &Manifest,
+    upstreams: &BTreeMap<String, Upstream>,
+) -> BTreeMap<String, TokenEndpoint> {
     let endpoint = |secret: &str| {
         let url = manifest.secrets[secret].token_url()?;
         Some((secret.into(), TokenEndpoint { origin: origin_of(&url).ok()?, path: url.path().into() }))
@@ -120,6 +127,6 @@ fn token_endpoints(manifest: &Manifest, upstreams: &BTreeMap<String, Upstream>) 
     upstreams.values().flat_map(|upstream| upstream.service.secrets()).filter_map(endpoint).collect()
 }
 
-fn mozilla_roots() -> Vec<Blob> {
+pub(super) fn mozilla_roots() -> Vec<Blob> {
     webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().map(|der| Blob::from(&der[..])).collect()
 }

@@ -8,7 +8,7 @@ mod pinning;
 mod process;
 mod servers;
 mod staleness;
-mod trial;
+pub mod trial;
 mod volumes;
 mod wasm;
 
@@ -31,7 +31,8 @@ pub struct Request<'a> {
     pub sandboxes: &'a dyn Sandboxes,
     /// Refuse, where the lock would have to change.
     pub locked: bool,
-    /// Nobody edits or ships the folder, so its archives may be hard links into the cache.
+    /// Nobody edits or ships the folder, so its archives may be hard links into the cache, and a server that
+    /// fails may be left out.
     pub private: bool,
 }
 
@@ -79,6 +80,7 @@ fn build_once(manifest: &Manifest, request: &Request) -> Result<Reference, Failu
     let builder = Builder::new(manifest, request.sandboxes, if request.locked { Changes::None } else { Changes::Add })?;
     let mut builder = Builder { mode: request.mode, out: Some(request.out), ..builder };
     let deployment = deployment::assemble(&mut builder, &request.parties)?;
+    servers::LeftOut::check(&deployment.left_out, request.private)?;
     let bytes = deployment.to_bytes();
     if bytes.len() > strongroom_protocol::deployment::MAX_BYTES {
         let limit = strongroom_protocol::deployment::MAX_BYTES;

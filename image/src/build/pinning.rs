@@ -1,11 +1,14 @@
 //! `strongroom lock`: pins all that a build in any mode will ask for.
 
+use std::collections::BTreeMap;
+
 use strongroom_protocol::boot::Mode;
 use strongroom_protocol::{Check, Failure};
 
 use super::Builder;
+use super::servers::LeftOut;
 use crate::lock::Changes;
-use crate::manifest::Runs;
+use crate::manifest::{Program, Runs};
 use crate::{Manifest, Sandboxes};
 
 pub struct Locked {
@@ -14,6 +17,8 @@ pub struct Locked {
     pub changes: Vec<String>,
     /// Why `vm` and `hardware` builds are not covered, if they are not.
     pub process_only: Option<Failure>,
+    /// The servers that could not be pinned, and why.
+    pub left_out: BTreeMap<String, Failure>,
 }
 
 pub fn lock(manifest: &Manifest, sandboxes: &dyn Sandboxes, update: bool) -> Result<Locked, Failure> {
@@ -22,28 +27,37 @@ pub fn lock(manifest: &Manifest, sandboxes: &dyn Sandboxes, update: bool) -> Res
 
 fn lock_once(manifest: &Manifest, sandboxes: &dyn Sandboxes, changes: Changes) -> Result<Locked, Failure> {
     let mut builder = Builder::new(manifest, sandboxes, changes)?;
-    builder.pin_programs()?;
+    let mut left_out = LeftOut::default();
+    for (name, declared) in &manifest.programs {
+        left_out.attempt((name, declared), || builder.pin_program(name, declared))?;
+    }
     builder.mode = Mode::Vm;
     // A project that runs only in `process` mode, or on a machine without Debian's archive, still gets its lock.
-    let process_only =
-        match builder.pin_programs().and_then(|()| crate::guest::pin(&manifest.machine, &mut builder.lock).map(drop)) {
-            Err(failure) if matches!(failure.check, Check::Manifest | Check::Mirror) => Some(failure),
-            other => other.map(|()| None)?,
-        };
-    builder.lock.prune(process_only.is_none());
+    let mut rest = manifest.programs.iter().filter(|(name, _)| !left_out.0.contains_key(*name));
+    let pinned = rest.try_for_each(|(name, declared)| builder.pin_program(name, declared));
+    let process_only = match pinned.and_then(|()| crate::guest::pin(&manifest.machine, &mut builder.lock).map(drop)) {
+        Err(failure) if matches!(failure.check, Check::Manifest | Check::Mirror) => Some(failure),
+        other => other.map(|()| None)?,
+    };
+    // A server that failed has not asked for its pins, and keeps them.
+    if left_out.0.is_empty() {
+        builder.lock.prune(process_only.is_none());
+    }
     builder.lock.save()?;
-    Ok(Locked { path: builder.lock.path().into(), changes: builder.lock.differences(), process_only })
+    Ok(Locked {
+        path: builder.lock.path().into(),
+        changes: builder.lock.differences(),
+        process_only,
+        left_out: left_out.0,
+    })
 }
 
 impl Builder<'_> {
-    fn pin_programs(&mut self) -> Result<(), Failure> {
-        for (name, declared) in &self.manifest.programs {
-            match &declared.runs {
-                // Only a server that runs can be asked for its tools, and once is enough.
-                Runs::Server(_) if self.mode == Mode::Process => _ = self.program(name, declared)?,
-                _ => _ = self.pin(declared)?,
-            }
+    fn pin_program(&mut self, name: &str, declared: &Program) -> Result<(), Failure> {
+        match &declared.runs {
+            // Only a server that runs can be asked for its tools, and once is enough.
+            Runs::Server(_) if self.mode == Mode::Process => self.program(name, declared).map(drop),
+            _ => self.pin(declared).map(drop),
         }
-        Ok(())
     }
 }

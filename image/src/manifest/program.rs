@@ -189,6 +189,15 @@ fn environment(node: &Node, declared: &Declared) -> Read<BTreeMap<String, EnvVal
     variables.collect()
 }
 
+impl super::Manifest {
+    /// What `{ placeholder = secret }` puts in this variable.
+    pub(crate) fn placeholder(&self, variable: &str, secret: &str) -> EnvValue {
+        let declared = Declared { secrets: &self.secrets, upstreams: &self.upstreams, volumes: &self.volumes };
+        let shaped = known_shape(variable, secret, &declared).map(|shape| shape.fill(secret));
+        shaped.map_or_else(|| EnvValue::Placeholder(secret.into()), EnvValue::Text)
+    }
+}
+
 /// The shape that a known service's clients expect in this variable. The secret's value has no part in it.
 fn known_shape(variable: &str, secret: &str, declared: &Declared) -> Option<&'static Shape> {
     let sent_to = declared.upstreams.values().filter(|upstream| upstream.service.secrets().contains(&secret));

@@ -27,7 +27,10 @@ pub(super) struct Pinned<'a> {
 
 impl Builder<'_> {
     pub(super) fn pin<'p>(&mut self, declared: &'p Program) -> Result<Pinned<'p>, Failure> {
-        let blame = |failure| declared.place.blame(failure);
+        let blame = |failure: Failure| match failure.check {
+            Check::Package => Failure { message: format!("{}: {failure}", declared.place), ..failure },
+            _ => failure,
+        };
         let mut in_root = declared.interpreters_from_root();
         let mut root = self.pin_root(declared, &in_root, false)?;
         let node = self.pin_node(declared, &root).map_err(blame)?;
