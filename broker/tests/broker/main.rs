@@ -12,3 +12,4 @@ mod pushes;
 mod receipts;
 mod rig;
 mod storage;
+mod volumes;
