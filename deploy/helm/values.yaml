@@ -91,6 +91,9 @@ launcherDefaults:
   image: ""
   # A volume source that holds the build's folder, such as  persistentVolumeClaim: { claimName: acme }
   volume: {}
+  # Where lasting volumes are stored: `s3` (s3://BUCKET/PREFIX) with the `secret` that holds AWS_ACCESS_KEY_ID and the
+  # other variables, or the name of a `claim` that all of this launcher's pods can write at once.
+  lastingVolumes: {}
   replicas: 2
   # HOST:PORT. Empty, this release's broker, or without one the build's [broker] urls.
   brokers: []

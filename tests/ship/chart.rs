@@ -91,12 +91,20 @@ fn the_chart_passes_a_strict_dry_run_and_a_broker_starts_from_its_configuration(
         "acme": { "image": "registry.example/acme:7", "callersFrom": [{ "podSelector": {} }] },
         "shop": { "image": "registry.example/launcher", "volume": { "persistentVolumeClaim": { "claimName": "shop" } } },
     });
+    values["launchers"]["acme"]["lastingVolumes"] = json!({ "s3": "s3://acme/volumes", "secret": "s3" });
+    values["launchers"]["shop"]["lastingVolumes"] = json!({ "claim": "lasting" });
     let rendered = cluster.render(&values).ok();
     let objects = cluster.dry_run(&rendered).succeeded().json()["items"].take();
     let of_kind =
         |kind: &str| Vec::from_iter(objects.as_array().unwrap().iter().filter(|object| object["kind"] == kind));
     let kinds = ["Deployment", "PodDisruptionBudget", "Job", "NetworkPolicy"];
     assert_eq!(kinds.map(|kind| of_kind(kind).len()), [3, 3, 1, 4]);
+    let [acme, shop] = [1, 2].map(|index| &of_kind("Deployment")[index]["spec"]["template"]["spec"]["containers"][0]);
+    assert_eq!(
+        (&acme["args"][7], &acme["envFrom"][0]["secretRef"]["name"]),
+        (&json!("s3://acme/volumes"), &json!("s3"))
+    );
+    assert_eq!(shop["args"][7], shop["volumeMounts"][1]["mountPath"]);
     assert!(!cluster.render_with(&values, "--is-upgrade").ok().contains("kind: Job"));
     assert!(
         cluster.dry_run(&rendered.replace("readOnlyRootFilesystem", "readonlyRoot")).stderr.contains("unknown field")

@@ -4,7 +4,7 @@
 {{- $launcher := deepCopy $.Values.launcherDefaults }}
 {{- /* Helm's own merge would pass over an empty list and a zero. */}}
 {{- range $key, $value := $given }}
-{{- $isMerged := and (kindIs "map" $value) (not (has $key (list "volume" "seccompProfile"))) }}
+{{- $isMerged := and (kindIs "map" $value) (not (has $key (list "volume" "lastingVolumes" "seccompProfile"))) }}
 {{- if $isMerged }}{{ $value = mergeOverwrite (get $launcher $key) $value }}{{ end }}
 {{- $_ := set $launcher $key $value }}
 {{- end }}
@@ -13,6 +13,7 @@
 {{- if and $broker.enabled (not $brokers) }}
 {{- $brokers = list (include "strongroom.address" (list (include "strongroom.name" $ourBroker) $broker.ports.admission)) }}
 {{- end }}
+{{- $lasting := $launcher.lastingVolumes }}
 {{- $devices := dict }}
 {{- range $launcher.devices }}{{ $_ := set $devices . 1 }}{{ end }}
 ---
@@ -35,6 +36,10 @@ spec:
       {{- include "strongroom.pod" $this | nindent 6 }}
       securityContext:
         supplementalGroups: {{ toJson $launcher.groups }}
+        {{- if $lasting.claim }}
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
+        {{- end }}
         seccompProfile: {{ toJson $launcher.seccompProfile }}
       containers:
         - name: launcher
@@ -46,10 +51,17 @@ spec:
             - {{ include "strongroom.address" (list $launcher.listenAddress $launcher.port) | quote }}
             - --ready-file
             - /strongroom/scratch/ready
+            {{- if $lasting }}
+            - --volumes
+            - {{ $lasting.s3 | default "/strongroom/volumes" | quote }}
+            {{- end }}
             {{- range $brokers }}
             - --broker
             - {{ quote . }}
             {{- end }}
+          {{- with $lasting.secret }}
+          envFrom: [{ secretRef: { name: {{ quote . }} } }]
+          {{- end }}
           env:
             - { name: TMPDIR, value: /strongroom/scratch }
             - { name: STRONGROOM_CACHE, value: /strongroom/scratch/cache }
@@ -72,12 +84,18 @@ spec:
           resources: {{ mergeOverwrite (dict "limits" $devices) $launcher.resources | toJson }}
           volumeMounts:
             - { name: scratch, mountPath: /strongroom/scratch }
+            {{- if $lasting.claim }}
+            - { name: lasting, mountPath: /strongroom/volumes }
+            {{- end }}
             {{- if $launcher.volume }}
             - { name: build, mountPath: /strongroom/build, readOnly: true }
             {{- end }}
       volumes:
         - name: scratch
           emptyDir: { sizeLimit: 1Gi }
+        {{- with $lasting.claim }}
+        - { name: lasting, persistentVolumeClaim: { claimName: {{ quote . }} } }
+        {{- end }}
         {{- with $launcher.volume }}
         - {{ merge (dict "name" "build") . | toJson }}
         {{- end }}
@@ -87,6 +105,9 @@ kind: Service
 {{ include "strongroom.metadata" (merge (dict "annotations" $launcher.service.annotations) $this) }}
 spec:
   type: {{ $launcher.service.type }}
+  {{- if $lasting }}
+  sessionAffinity: ClientIP
+  {{- end }}
   selector:
     {{- include "strongroom.selector" $this | nindent 4 }}
   ports:
