@@ -143,9 +143,9 @@ impl<P: Prepared> Pool<P> {
         let prepared =
             timeout(time_limit, P::prepare(&self.factory)).await.unwrap_or_else(|_| Err(Limit::Time.failure(limits)));
         let prepared = prepared.map_err(|failure| self.factory.denied_at_start.explain(failure, &self.factory));
-        let finishing = prepared.as_ref().ok().map(|prepared| prepared.instance().finish_starting());
-        if let Some(finishing) = finishing {
-            finishing.await;
+        let started = prepared.as_ref().ok().map(P::instance);
+        if let Some(instance) = started {
+            instance.finish_starting().await;
         }
         let mut state = self.state();
         state.failing = prepared.as_ref().err().map(|failure| {

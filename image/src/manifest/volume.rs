@@ -5,11 +5,12 @@ use std::path::PathBuf;
 
 use strongroom_protocol::deployment::Keeping;
 
-use super::node::{Node, Read};
+use super::node::{Node, Place, Read};
 
 const DEFAULT_SIZE: u64 = 256 << 20;
 
 pub struct Volume {
+    pub place: Place,
     pub keeping: Keeping,
     pub size: u64,
     pub from: Option<PathBuf>,
@@ -24,7 +25,7 @@ pub(super) fn read(node: &Node) -> Read<Volume> {
         None => Keeping::Session,
     };
     let size = table.optional("size", |node| node.size(4 << 10..=1 << 40))?.unwrap_or(DEFAULT_SIZE);
-    Ok(Volume { keeping, size, from: table.optional("from", Node::path)? })
+    Ok(Volume { place: node.place(), keeping, size, from: table.optional("from", Node::path)? })
 }
 
 pub(super) fn mounts(node: &Node, volumes: &BTreeMap<String, Volume>) -> Read<BTreeMap<String, String>> {
