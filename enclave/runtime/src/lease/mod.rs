@@ -160,6 +160,10 @@ impl Leasehold {
         if self.state().held()?.revoked.contains(&subject) { Err(revoked(&subject)) } else { Ok(()) }
     }
 
+    pub(crate) fn is_revoked(&self, subject: &Subject) -> bool {
+        self.state().held().is_ok_and(|held| held.revoked.contains(subject))
+    }
+
     pub(crate) fn is_closed(&self) -> bool {
         self.state().is_closed
     }
