@@ -77,6 +77,11 @@ impl Destination {
         Client::connect(&self.connection, &self.key).await
     }
 
+    /// Whether the enclave ends with this command.
+    pub(crate) fn is_for_this_command(&self) -> bool {
+        self.stack.is_some()
+    }
+
     pub(crate) fn notes(&self) -> Vec<String> {
         self.stack.as_ref().map(|stack| stack.notes().to_vec()).unwrap_or_default()
     }

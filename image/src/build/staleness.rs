@@ -32,7 +32,7 @@ fn tables(manifest: &Manifest) -> Result<Tables, Failure> {
         Digest::of(json.to_string().as_bytes())
     };
     let mut tables = Tables::from_iter(root.get("machine").map(|table| ("machine".into(), digest(table))));
-    for kind in ["tools", "servers"] {
+    for kind in ["tools", "servers", "volumes"] {
         let programs = root.get(kind).and_then(toml::Value::as_table).into_iter().flatten();
         tables.extend(programs.map(|(name, table)| (format!("{kind}.{name}"), digest(table))));
     }
@@ -48,6 +48,7 @@ pub fn changed_since(
     reference: &Reference,
     built: &Deployment,
 ) -> Result<Option<String>, Failure> {
+    let built = &super::volumes::without_file_tools(built);
     let mut upstreams = manifest.upstreams.clone();
     upstreams.retain(|name, _| manifest.programs.values().any(|program| program.uses.contains(name)));
     let mut callers = built.callers.clone();

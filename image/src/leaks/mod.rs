@@ -7,6 +7,7 @@ mod keys;
 mod names;
 pub(crate) mod spotting;
 mod values;
+mod volumes;
 
 use std::collections::BTreeSet;
 use std::io::{self, BufReader, Read};
@@ -21,6 +22,7 @@ pub use beside::files_with_secrets;
 pub(crate) use names::is_left_out;
 pub use values::Values;
 pub(crate) use values::is_distinctive;
+pub(crate) use volumes::{check_seeds, credentials_in};
 
 use crate::manifest::{self, Program, RootSource, Runs};
 use crate::memo::Recipe;
@@ -127,7 +129,7 @@ pub fn check_build(manifest: &Manifest, folder: &Path, values: &Values) -> Resul
     for (name, built) in &deployment.programs {
         manifest.programs.get(name).map_or(Ok(()), |declared| check_program(declared, built, values, path_of))?;
     }
-    Ok(())
+    check_seeds(manifest, &deployment, values, path_of)
 }
 
 fn search(path: &Path, digest: &Digest, origin: Origin, values: &Values) -> Result<Option<(String, Leak)>, Failure> {

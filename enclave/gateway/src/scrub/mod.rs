@@ -69,7 +69,7 @@ impl Scrubber {
     }
 
     /// How far a match can reach past any one of its bytes.
-    pub(crate) fn reach(&self) -> usize {
+    pub fn reach(&self) -> usize {
         reach(&self.matchers())
     }
 
