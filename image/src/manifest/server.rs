@@ -109,5 +109,3 @@ fn server(table: &Table, source: ServerSource, transport: Transport, usual: Life
         transport,
     })
 }
-
-pub(super) use program::requirement;
