@@ -22,7 +22,7 @@ pub(crate) fn check_seeds(
     for (name, declared) in &manifest.volumes {
         let built = deployment.volumes.get(name).and_then(|volume| volume.from.as_ref());
         let Some((source, digest)) = declared.from.as_ref().zip(built) else { continue };
-        if let Some((name, leak)) = search(&path_of(digest)?, digest, false, values)? {
+        if let Some((name, leak)) = search(&path_of(digest)?, digest, super::Origin::Files, values)? {
             archive::discard(digest);
             let file = if source.is_dir() { source.join(name) } else { source.clone() };
             return Err(declared.place.error(leak.of(file.display())));
@@ -33,7 +33,8 @@ pub(crate) fn check_seeds(
 
 /// What stands at the top of this folder and holds a login or a declared secret's value.
 pub(crate) fn credentials_in(folder: &Path, values: &Values) -> Vec<PathBuf> {
-    let folders = [folder.to_owned()].into_iter().chain(EDITORS.iter().chain(&[".config"]).map(|name| folder.join(name)));
+    let folders =
+        [folder.to_owned()].into_iter().chain(EDITORS.iter().chain(&[".config"]).map(|name| folder.join(name)));
     let paths = folders.flat_map(|folder| folder.read_dir().into_iter().flatten().flatten()).map(|entry| entry.path());
     let holds_one = |path: &PathBuf| {
         let Ok(kind) = path.symlink_metadata().map(|file| file.file_type()) else { return false };
