@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use strongroom_protocol::admission::EventKind;
-use strongroom_protocol::call::{CallReceipt, CallResult};
+use strongroom_protocol::call::{CallReceipt, CallResult, OutputFormat};
 use strongroom_protocol::receipt::{self, Activity, Receipt, salted_digest};
 use strongroom_protocol::{Check, Digest, Failure, FailureKind, random};
 use strongroom_sandbox::Limit;
@@ -19,6 +19,7 @@ use crate::kinds::{AnyPool, Produced};
 use crate::lease::Dependant;
 use crate::schema::Validation;
 use crate::services::Services;
+use crate::volumes::Volumes;
 
 const KEPT_DIAGNOSTICS_BYTES: usize = 64 << 10;
 const MAX_TOOL_NAME_BYTES: usize = 256;
@@ -27,6 +28,7 @@ pub(crate) struct Dispatcher {
     pub(crate) services: Arc<Services>,
     /// By program.
     pub(crate) pools: BTreeMap<String, Arc<AnyPool>>,
+    pub(crate) volumes: Arc<Volumes>,
     pub(crate) validation: Validation,
 }
 
@@ -92,14 +94,23 @@ impl Dispatcher {
     async fn run(&self, call: &Arc<Call>, request: &Request) -> (CallResult, Activity) {
         let pool = &self.pools[&call.actor.program];
         let (caller, limits) = (&call.actor.caller, &call.actor.grants().limits);
+        let cancelled = || Failure::tool(Check::Cancelled, "the caller cancelled the call");
+        // Restoring a lasting volume is not the tool's time.
+        let mounted = tokio::select! {
+            biased;
+            mounted = self.volumes.mounted_for(call) => mounted,
+            failure = call.aborted() => Err(failure),
+            () = request.cancelled.cancelled() => Err(cancelled()),
+        };
         let mut interrupted = pin!(async {
             tokio::select! {
-                () = request.cancelled.cancelled() => Failure::tool(Check::Cancelled, "the caller cancelled the call"),
+                () = request.cancelled.cancelled() => cancelled(),
                 () = call.out_of_time(Duration::from_millis(limits.time_ms)) => Limit::Time.failure(limits),
             }
         });
         let (mut produced, mut has_started) = (Produced::default(), false);
         let work = async {
+            mounted.as_ref().map_err(Failure::clone)?;
             self.validation.check_input(caller, &call.tool, &request.input).await?;
             asking::await_approval(call, &request.input).await?;
             has_started = true;
@@ -119,8 +130,11 @@ impl Dispatcher {
         pool.call_ended();
 
         let Produced { mut output, format, mut diagnostics } = produced;
-        call.scrub(&mut output);
-        call.scrub(&mut diagnostics);
+        let mounted = mounted.ok().filter(|_| has_started).unwrap_or_default();
+        for written in [&mut output, &mut diagnostics] {
+            call.scrub(written);
+            mounted.scrub(call, written);
+        }
         diagnostics.drain(..diagnostics.len().saturating_sub(KEPT_DIAGNOSTICS_BYTES));
         if ran.is_ok() {
             ran = tokio::select! {
@@ -129,7 +143,7 @@ impl Dispatcher {
                 failure = interrupted => Err(failure),
             };
         }
-        let failure = ran.err().map(|failure| account_for(call, failure, &mut output));
+        let failure = mounted.conclude(ran).await.err().map(|failure| account_for(call, failure, &mut output));
         let result = CallResult {
             output: output.into(),
             format,
@@ -138,6 +152,7 @@ impl Dispatcher {
             ..Default::default()
         };
         let Record { mut activity, .. } = std::mem::take(&mut *call.record());
+        activity.has_blocks = format == OutputFormat::Mcp && !call.tool.contains("__");
         if !has_started {
             activity.secrets.clear();
         }

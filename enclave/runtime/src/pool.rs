@@ -1,4 +1,7 @@
 //! Keeps fresh instances of one program ready: as many as its demand has lately needed, within a shared memory budget.
+//!
+//! A program that mounts volumes has none ready. Each instance is one caller's, and a server that started early would have
+//! read files that may since have changed.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -68,7 +71,8 @@ struct Failing {
 impl<P: Prepared> Pool<P> {
     pub(crate) fn new(factory: InstanceFactory, budget: Arc<Semaphore>) -> Self {
         factory.services.outbox.set_status(&factory.name, ToolStatus::Starting);
-        let wanted = factory.program().warm.map_or(1, |warm| warm as usize);
+        let program = factory.program();
+        let wanted = if program.volumes.is_empty() { program.warm.map_or(1, |warm| warm as usize) } else { 0 };
         let state = State { ready: VecDeque::new(), wanted, fewest: 0, failing: None, is_starting: wanted > 0 }.into();
         Self { factory, budget, state, taken: Notify::new(), call_ended: Notify::new() }
     }
@@ -78,16 +82,26 @@ impl<P: Prepared> Pool<P> {
     }
 
     fn is_pinned(&self) -> bool {
-        self.factory.program().warm.is_some()
+        self.factory.program().warm.is_some() || self.has_volumes()
+    }
+
+    fn has_volumes(&self) -> bool {
+        !self.factory.program().volumes.is_empty()
     }
 
     /// An instance that no call has used, admitted to this one. It is made on the spot if none is ready.
     pub(crate) async fn take(&self, call: &Arc<Call>) -> Result<P, Failure> {
-        let prepared = match self.take_ready().transpose() {
-            Some(ready) => ready,
-            None => self.prepare().await,
+        let prepared: P = if self.has_volumes() {
+            // A failure may come of this caller's files, so no other caller hears of it or waits for it.
+            let factory = self.factory.for_call(call).await?;
+            start(&factory).await.inspect_err(|_| factory.denied_at_start.tell(call))?
+        } else {
+            let prepared = match self.take_ready().transpose() {
+                Some(ready) => ready,
+                None => self.prepare().await,
+            };
+            prepared.inspect_err(|_| self.factory.denied_at_start.tell(call))?
         };
-        let prepared = prepared.inspect_err(|_| self.factory.denied_at_start.tell(call))?;
         prepared.instance().admit(call);
         call.report(EventKind::SandboxStarted);
         Ok(prepared)
@@ -138,15 +152,7 @@ impl<P: Prepared> Pool<P> {
     }
 
     async fn prepare(&self) -> Result<P, Failure> {
-        let limits = &self.factory.program().limits;
-        let time_limit = Duration::from_millis(limits.time_ms).max(MIN_START_TIME);
-        let prepared =
-            timeout(time_limit, P::prepare(&self.factory)).await.unwrap_or_else(|_| Err(Limit::Time.failure(limits)));
-        let prepared = prepared.map_err(|failure| self.factory.denied_at_start.explain(failure, &self.factory));
-        let started = prepared.as_ref().ok().map(P::instance);
-        if let Some(instance) = started {
-            instance.finish_starting().await;
-        }
+        let prepared = start(&self.factory).await;
         let mut state = self.state();
         state.failing = prepared.as_ref().err().map(|failure| {
             let back_off = state.failing.as_ref().map_or(FIRST_BACK_OFF, |last| (last.back_off * 2).min(LAST_BACK_OFF));
@@ -213,4 +219,16 @@ impl<P: Prepared> Pool<P> {
         }
         state.fewest = state.ready.len();
     }
+}
+
+async fn start<P: Prepared>(factory: &InstanceFactory) -> Result<P, Failure> {
+    let limits = &factory.program().limits;
+    let time_limit = Duration::from_millis(limits.time_ms).max(MIN_START_TIME);
+    let prepared = timeout(time_limit, P::prepare(factory)).await.unwrap_or_else(|_| Err(Limit::Time.failure(limits)));
+    let prepared = prepared.map_err(|failure| factory.denied_at_start.explain(failure, factory));
+    let started = prepared.as_ref().ok().map(P::instance);
+    if let Some(instance) = started {
+        instance.finish_starting().await;
+    }
+    prepared
 }

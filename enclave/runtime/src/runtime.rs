@@ -26,6 +26,7 @@ use crate::kinds::{self, AnyPool};
 use crate::machine::Machine;
 use crate::schema::Validation;
 use crate::services::Services;
+use crate::volumes::{Mounted, Volumes};
 use crate::{callers, link, pool};
 
 /// How long a stopping enclave waits for a broker to store its last receipts.
@@ -190,6 +191,7 @@ async fn boot(settings: BootSettings, machine: Arc<dyn Machine>) -> Result<Boote
     }
     let spawner = Arc::new(spawner);
     let budget = pool::memory_budget();
+    let volumes = Volumes::new(services.clone(), spawner.clone());
     let mut pools = BTreeMap::new();
     for (name, blueprint, routes) in defined {
         let factory = InstanceFactory {
@@ -199,11 +201,13 @@ async fn boot(settings: BootSettings, machine: Arc<dyn Machine>) -> Result<Boote
             blueprint,
             routes,
             denied_at_start: Arc::default(),
+            volumes: volumes.clone(),
+            mounted: Mounted::default(),
         };
         pools.insert(factory.name.clone(), Arc::new(AnyPool::new(factory, budget.clone())));
     }
     let validation = Validation::new(&services.deployment, services.machine.validator());
-    Ok(Booted { dispatcher: Dispatcher { services, pools, validation }.into(), gateway, spawner })
+    Ok(Booted { dispatcher: Dispatcher { services, pools, volumes, validation }.into(), gateway, spawner })
 }
 
 fn uplink(services: &Services) -> Uplink {

@@ -15,10 +15,13 @@ mod sandbox;
 mod spawner;
 mod sys;
 mod syscalls;
+mod volume;
 
 pub use blueprint::Network;
 pub use ending::{Ending, Limit};
 pub use inside::run as run_spawner;
 pub use messages::{Blueprint, SPAWNER_ARGUMENT};
 pub use sandbox::{Observer, RESULT_TIME, Sandbox, Sockets, Stdio};
-pub use spawner::{BlueprintId, Spawner};
+pub use spawner::{BlueprintId, FILE_OVERHEAD_BYTES, Spawner, memory_of};
+pub use sys::has_no_writer;
+pub use volume::Volume;

@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::OwnedFd;
 
 use serde::{Deserialize, Serialize};
-use strongroom_protocol::deployment::{Limits, Root};
+use strongroom_protocol::deployment::{Limits, LocalFolder, Root};
 use strongroom_protocol::{Digest, Secret};
 
 /// The first argument with which the runtime's executable becomes the spawner.
@@ -45,10 +45,22 @@ pub(crate) enum Order {
     Unpack(Digest),
     /// With a file that holds a [`Blueprint`]. Answered with [`Done`]. Blueprints are numbered as they arrive.
     Define,
-    /// With the `cgroup.procs` to join, if any. Answered with [`Report`]s.
+    /// With the namespace of each volume, and then the `cgroup.procs` to join, if any. Answered with [`Report`]s.
     Spawn { blueprint: usize },
     /// With a network namespace. Answered with [`Done`], and a TCP socket that belongs to it.
     Socket,
+    /// With a file that holds a [`Wanted`], and for a folder perhaps its mount. Answered with [`Done`], and what it names.
+    Volume,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Wanted {
+    /// The volume's mount namespace, and its root.
+    Memory { size: u64, files: u64, seed: Option<Digest> },
+    /// Likewise.
+    Folder(LocalFolder),
+    /// A user namespace in which sandboxes' owner has these ids.
+    Mapping { user: u32, group: u32 },
 }
 
 pub(crate) type Done = Result<(), String>;

@@ -21,6 +21,7 @@ use crate::ending::Ending;
 use crate::messages::{Descriptors, Start};
 use crate::monitor::{Monitor, Shared};
 use crate::sys;
+use crate::volume::Volume;
 
 /// Taking an empty sandbox down, and making the next, wait this long after a call, so that its result leaves first.
 pub const RESULT_TIME: Duration = Duration::from_millis(1);
@@ -59,6 +60,7 @@ impl Sandbox {
         cgroup: Option<Cgroup>,
         limits: Limits,
         observer: Arc<dyn Observer>,
+        volumes: &[&Volume],
     ) -> io::Result<(Self, Sockets)> {
         let passed = Descriptors::from_list(passed)?;
         let nonblocking = |descriptor: OwnedFd| rustix::io::ioctl_fionbio(&descriptor, true).map(|()| descriptor);
@@ -79,11 +81,25 @@ impl Sandbox {
         let names = UdpSocket::from_std(nonblocking(passed.names)?.into())?;
         let listen = |socket| TcpListener::from_std(nonblocking(socket)?.into());
         let listeners = passed.listeners.into_iter().map(listen).collect::<io::Result<_>>()?;
+        // A volume's cgroup is free for another sandbox once nothing else holds it.
+        let kept = cgroup.clone().filter(|_| !volumes.is_empty());
         tokio::spawn(Monitor { shared: shared.clone(), control, held_calls, cgroup, limits, observer }.run());
-        Ok((
-            Self { shared, unstarted: Some((start, stdio)), limits, network: passed.network },
-            Sockets { names, listeners },
-        ))
+        let this = Self { shared, unstarted: Some((start, stdio)), limits, network: passed.network };
+        volumes.iter().for_each(|volume| volume.let_in(&this.shared));
+        if kept.is_some() {
+            this.keep_until_gone(kept)?;
+        }
+        Ok((this, Sockets { names, listeners }))
+    }
+
+    /// Drops `value` once the last process of the sandbox has gone, which is a moment after it has ended.
+    pub fn keep_until_gone(&self, value: impl Send + 'static) -> io::Result<()> {
+        let init = sys::watch_readable(self.shared.init.try_clone()?)?;
+        tokio::spawn(async move {
+            let _ = init.readable().await;
+            drop(value);
+        });
+        Ok(())
     }
 
     /// Executes the program, with `revealed` added to its environment. A sandbox starts once.

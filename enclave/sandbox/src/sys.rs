@@ -4,9 +4,9 @@
 
 use std::ffi::CStr;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
-use rustix::process::Pid;
+use rustix::process::{Gid, Pid, Uid};
 use rustix::thread::UnshareFlags;
 use seccompiler::sock_filter;
 use tokio::io::Interest;
@@ -79,6 +79,38 @@ pub(crate) fn seal_mounts(path: &CStr) -> io::Result<()> {
     // SAFETY: `path` ends in NUL, `attributes` is `size` bytes long, and the kernel only reads them.
     checked(unsafe { libc::syscall(libc::SYS_mount_setattr, libc::AT_FDCWD, path.as_ptr(), flags, &attributes, size) })
         .map(drop)
+}
+
+/// Sets `MOUNT_ATTR_` flags on a mount and all below it, and keeps what is mounted on them from spreading elsewhere.
+pub(crate) fn set_mount_attributes(tree: impl AsFd, set: u64, mapping: Option<BorrowedFd<'_>>) -> io::Result<()> {
+    let userns_fd = mapping.map_or(0, |mapping| mapping.as_raw_fd() as u64);
+    let attributes = libc::mount_attr { attr_set: set, attr_clr: 0, propagation: libc::MS_PRIVATE, userns_fd };
+    let (tree, flags) = (tree.as_fd().as_raw_fd(), libc::AT_RECURSIVE | libc::AT_EMPTY_PATH);
+    let size = size_of_val(&attributes);
+    // SAFETY: the path ends in NUL, `attributes` is `size` bytes long, and the kernel only reads them.
+    checked(unsafe { libc::syscall(libc::SYS_mount_setattr, tree, c"".as_ptr(), flags, &attributes, size) }).map(drop)
+}
+
+/// Whose rights this thread has over files. For root, any other user's come without root's own.
+pub(crate) fn set_thread_file_ids(user: Uid, group: Gid) {
+    // SAFETY: neither call takes a pointer.
+    unsafe {
+        libc::setfsgid(group.as_raw());
+        libc::setfsuid(user.as_raw());
+    }
+}
+
+/// True only if no process has this file open, or mapped, for writing. The kernel grants a read lease only then.
+pub fn has_no_writer(file: impl AsFd) -> bool {
+    /// The libc crate lacks it.
+    const F_SETSIG: libc::c_int = 10;
+    let file = file.as_fd().as_raw_fd();
+    // SAFETY: these commands take integers. A writer that comes meanwhile raises SIGURG, which is ignored by default.
+    unsafe {
+        libc::fcntl(file, F_SETSIG, libc::SIGURG) == 0
+            && libc::fcntl(file, libc::F_SETLEASE, libc::F_RDLCK) == 0
+            && libc::fcntl(file, libc::F_SETLEASE, libc::F_UNLCK) == 0
+    }
 }
 
 /// Installs a seccomp filter, and returns the descriptor on which the calls that it holds up are answered.

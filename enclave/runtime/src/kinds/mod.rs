@@ -14,6 +14,7 @@ use tokio::sync::Semaphore;
 use crate::call::Call;
 use crate::factory::InstanceFactory;
 use crate::pool::Pool;
+use crate::volumes::Files;
 use command::Command;
 pub(crate) use produced::Produced;
 use runner::Runner;
@@ -37,6 +38,7 @@ pub(crate) enum AnyPool {
     Command(Pool<Command>),
     Runner(Pool<Runner>),
     Server(Pool<Server>, Lifetime),
+    Files(Files),
 }
 
 macro_rules! with_pool {
@@ -45,6 +47,7 @@ macro_rules! with_pool {
             AnyPool::Command($pool) => $body,
             AnyPool::Runner($pool) => $body,
             AnyPool::Server($pool, _) => $body,
+            AnyPool::Files(_) => {}
         }
     };
 }
@@ -52,7 +55,8 @@ macro_rules! with_pool {
 impl AnyPool {
     pub(crate) fn new(factory: InstanceFactory, budget: Arc<Semaphore>) -> Self {
         match &factory.program().kind {
-            Kind::Command { .. } | Kind::Files => Self::Command(Pool::new(factory, budget)),
+            Kind::Files => Self::Files(Files::new(factory.volumes)),
+            Kind::Command { .. } => Self::Command(Pool::new(factory, budget)),
             Kind::Python { .. } | Kind::Postgres { .. } | Kind::Wasm { .. } => Self::Runner(Pool::new(factory, budget)),
             &Kind::Server(deployment::Server { lifetime, .. }) => Self::Server(Pool::new(factory, budget), lifetime),
         }
@@ -68,6 +72,7 @@ impl AnyPool {
     ) -> Result<(), Failure> {
         call.services.lease.await_tokens(&call.actor.program).await?;
         match self {
+            Self::Files(files) => files.run(call, input, produced).await,
             Self::Command(pool) => pool.take(call).await?.run(call, input, produced).await,
             Self::Runner(pool) => pool.take(call).await?.run(call, input, produced).await,
             Self::Server(pool, lifetime) => {

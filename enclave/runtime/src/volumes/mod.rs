@@ -1,1 +1,125 @@
-//! Callers' volumes.
+//! Callers' volumes: which are open, and what a call does with them before and after it runs.
+
+mod files;
+mod lasting;
+mod room;
+mod volume;
+mod walk;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use strongroom_protocol::deployment::Keeping;
+use strongroom_protocol::{Check, Failure};
+use strongroom_sandbox::{BlueprintId, Observer, Sandbox, Sockets, Spawner};
+
+use crate::call::Call;
+use crate::services::Services;
+pub(crate) use files::Files;
+pub(crate) use lasting::export;
+use room::Room;
+use volume::Volume;
+
+/// Locked while its volume is being opened, so that calls that come together share one.
+type Slot = tokio::sync::Mutex<Option<Arc<Volume>>>;
+
+pub(crate) struct Volumes {
+    services: Arc<Services>,
+    spawner: Arc<Spawner>,
+    room: Arc<Room>,
+    /// By name and caller. A folder of this machine is one for all callers.
+    slots: Mutex<BTreeMap<(String, Option<String>), Arc<Slot>>>,
+}
+
+impl Volumes {
+    /// Once the tools' archives are in memory.
+    pub(crate) fn new(services: Arc<Services>, spawner: Arc<Spawner>) -> Arc<Self> {
+        Self { services, spawner, room: Room::of_this_machine(), slots: Mutex::default() }.into()
+    }
+
+    /// The caller's volumes that the call's program mounts.
+    pub(crate) async fn mounted_for(self: &Arc<Self>, call: &Call) -> Result<Mounted, Failure> {
+        let mut volumes = Vec::new();
+        for name in call.actor.grants().volumes.values() {
+            let volume = self.open(name, &call.actor.caller).await?;
+            volumes.push((volume.tree.is_full(), volume));
+        }
+        Ok(Mounted(volumes))
+    }
+
+    /// In a task of its own, so that a large volume is restored in the end though calls give up on it.
+    async fn open(self: &Arc<Self>, name: &str, caller: &str) -> Result<Arc<Volume>, Failure> {
+        let is_shared = matches!(self.services.deployment.volumes[name].keeping, Keeping::Folder(_));
+        let key = (name.to_owned(), (!is_shared).then(|| caller.to_owned()));
+        let slot = self.slots.lock().expect("no panic holds the volumes").entry(key).or_default().clone();
+        let mut held = slot.clone().lock_owned().await;
+        if let Some(volume) = held.as_ref().filter(|volume| volume.is_usable()) {
+            return Ok(volume.clone());
+        }
+        held.take().inspect(|stale| stale.tree.close());
+        let (this, name, caller) = (self.clone(), name.to_owned(), caller.to_owned());
+        let opening = tokio::spawn(async move {
+            let volume = Volume::open(&this.services, &this.spawner, &this.room, &name, &caller).await?;
+            if let Some(lost) = volume.lost() {
+                tokio::spawn(discard(slot, lost));
+            }
+            Ok(held.insert(volume).clone())
+        });
+        opening.await.expect("opening a volume does not panic")
+    }
+}
+
+/// Frees a lasting volume's files as soon as they are no longer this enclave's, whether or not a call comes.
+async fn discard(slot: Arc<Slot>, lost: impl Future<Output = ()>) {
+    lost.await;
+    slot.lock().await.take_if(|volume| !volume.is_usable());
+}
+
+/// One caller's volumes, in the order of a program's mounts. Each is with whether it was full at first.
+#[derive(Clone, Default)]
+pub(crate) struct Mounted(Vec<(bool, Arc<Volume>)>);
+
+impl Mounted {
+    pub(crate) async fn spawn(
+        &self,
+        spawner: &Spawner,
+        blueprint: BlueprintId,
+        observer: Arc<dyn Observer>,
+    ) -> Result<(Sandbox, Sockets), Failure> {
+        let mut claims = Vec::new();
+        for (_, volume) in &self.0 {
+            claims.push(volume.claim().await?);
+        }
+        let trees = Vec::from_iter(self.0.iter().map(|(_, volume)| &volume.tree));
+        let (sandbox, sockets) = spawner.spawn_with(blueprint, observer, &trees).await?;
+        if !claims.is_empty() {
+            sandbox.keep_until_gone(claims).map_err(|error| Failure::unavailable(Check::Sandbox, error))?;
+        }
+        Ok((sandbox, sockets))
+    }
+
+    /// Stores what a call has changed, however it ended, and returns how it has ended after all.
+    pub(crate) async fn conclude(&self, ran: Result<(), Failure>) -> Result<(), Failure> {
+        let own = ran.as_ref().err().filter(|failure| matches!(failure.check, Check::ExitStatus | Check::ToolError));
+        // A volume that was full already can still be read, and emptied.
+        let is_blamed = |(was_full, volume): &&(bool, Arc<Volume>)| {
+            (own.is_some() || ran.is_ok() && !was_full) && volume.tree.is_full()
+        };
+        let full = self.0.iter().find(is_blamed).map(|(_, volume)| volume.full());
+        let commits = Vec::from_iter(self.0.iter().map(|(_, volume)| volume.commit()));
+        let committed: Result<(), Failure> = futures_util::future::join_all(commits).await.into_iter().collect();
+        match ran {
+            // What withdrew the call has closed its volumes too.
+            Err(failure) if matches!(failure.check, Check::Revoked | Check::Lease | Check::Stopping) => Err(failure),
+            ran => committed.and(full.map_or(ran, Err)),
+        }
+    }
+
+    /// Masks the secrets that other programs may have written to these volumes.
+    pub(crate) fn scrub(&self, call: &Call, bytes: &mut [u8]) {
+        for (_, volume) in &self.0 {
+            let keyrings = files::revealed_in(&call.services, &volume.name).flatten();
+            keyrings.for_each(|keyring| call.record_masked(&keyring.scrubber.scrub(bytes)));
+        }
+    }
+}

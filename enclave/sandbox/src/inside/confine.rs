@@ -16,7 +16,7 @@ use seccompiler::sock_filter;
 use strongroom_protocol::deployment::Limits;
 use strongroom_protocol::{descriptors, wire};
 
-use super::{During, map_ids, private};
+use super::{During, map_ids, private, volumes};
 use crate::interfaces;
 use crate::messages::{Blueprint, Descriptors, Report, Start, TOOL_ID};
 use crate::sys::{self, SingleThreaded};
@@ -27,6 +27,7 @@ pub(super) fn spawn(
     filter: &[sock_filter],
     control: BorrowedFd<'_>,
     cgroup: Option<BorrowedFd<'_>>,
+    trees: &[OwnedFd],
 ) -> io::Result<()> {
     let namespaces = UnshareFlags::NEWUSER
         | UnshareFlags::NEWNS
@@ -42,7 +43,7 @@ pub(super) fn spawn(
             Ok(()) => 127,
             Err(error) => report_unavailable(error),
         };
-        let ran = kept.map_err(io::Error::from).and_then(|()| run_init(process, blueprint, tool));
+        let ran = kept.map_err(io::Error::from).and_then(|()| run_init(process, blueprint, trees, tool));
         ran.map_or_else(report_unavailable, |()| 0)
     };
     process.fork(namespaces, init).map(drop).during("making a sandbox's namespaces")
@@ -54,13 +55,19 @@ fn report_unavailable(error: io::Error) -> i32 {
 }
 
 /// The tool is not process 1 itself, as that one ignores signals and inherits orphans.
-fn run_init(process: SingleThreaded, blueprint: &Blueprint, tool: impl FnOnce() -> i32) -> io::Result<()> {
-    process.close_all_but_stdio()?;
+fn run_init(
+    process: SingleThreaded,
+    blueprint: &Blueprint,
+    trees: &[OwnedFd],
+    tool: impl FnOnce() -> i32,
+) -> io::Result<()> {
     sys::reap_children_automatically(false);
     rustix::process::setsid()?;
     map_ids(TOOL_ID, TOOL_ID)?;
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     private::mount(blueprint)?;
+    volumes::show(trees, &blueprint.mount_points)?;
+    process.close_all_but_stdio()?;
     let tool = process.fork(UnshareFlags::empty(), tool)?;
     clear_capabilities()?;
 
@@ -95,7 +102,7 @@ fn become_tool(process: SingleThreaded, blueprint: &Blueprint, filter: &[sock_fi
     let scratch = File::open("/tmp")?;
     let (names, listeners) = open_sockets(blueprint).during("setting up the sandbox's network")?;
     let network = File::open("/proc/self/ns/net")?;
-    rustix::process::chdir(&blueprint.workdir).during(format_args!("entering {}", blueprint.workdir))?;
+    enter_workdir(&blueprint.workdir).during(format_args!("entering {}", blueprint.workdir))?;
     private::restrict_files(blueprint).during("applying Landlock")?;
     drop_capabilities().during("dropping capabilities")?;
     let passed = Descriptors {
@@ -122,6 +129,14 @@ fn become_tool(process: SingleThreaded, blueprint: &Blueprint, filter: &[sock_fi
     rustix::stdio::dup2_stderr(stderr)?;
     let error = execute(blueprint, start);
     descriptors::send(&control, &Report::NotExecutable(error.to_string()), &[])
+}
+
+/// One that lies in a volume may not be there yet.
+fn enter_workdir(path: &str) -> io::Result<()> {
+    Ok(rustix::process::chdir(path).or_else(|error| {
+        std::fs::create_dir_all(path).map_err(|_| error)?;
+        rustix::process::chdir(path)
+    })?)
 }
 
 /// The name server's socket and then the gateway's listeners. They are served from outside the sandbox.

@@ -7,6 +7,7 @@ mod confine;
 mod filesystem;
 mod private;
 mod spawner;
+mod volumes;
 
 use std::fmt::Display;
 use std::io;

@@ -8,9 +8,11 @@ use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{DumpableBehavior, Gid, Signal, Uid, WaitOptions};
 use rustix::thread::{self, CapabilitySets, LinkNameSpaceType, UnshareFlags};
+use serde::de::DeserializeOwned;
 use strongroom_protocol::{descriptors, wire};
 
 use super::filesystem::{Store, Template};
+use super::volumes::{self, Depot};
 use super::{During, confine, map_ids};
 use crate::messages::{Blueprint, Done, Order, Report};
 use crate::sys::{self, SingleThreaded};
@@ -36,6 +38,12 @@ pub fn run() -> io::Result<()> {
         Ok(inner) => Ok(rustix::process::waitpid(Some(inner), WaitOptions::empty()).map(drop)?),
         Err(error) => reply(&answer, Err(error)),
     }
+}
+
+fn decode<T: DeserializeOwned>(mut file: File) -> io::Result<T> {
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    wire::decode(&bytes).map_err(io::Error::other)
 }
 
 fn reply(socket: &OwnedFd, result: io::Result<()>) -> io::Result<()> {
@@ -74,6 +82,7 @@ fn become_nobody() -> rustix::io::Result<()> {
 struct Spawner {
     process: SingleThreaded,
     store: Store,
+    depot: Depot,
     programs: Vec<(Blueprint, Template)>,
     blocking_filter: seccompiler::BpfProgram,
 }
@@ -83,9 +92,9 @@ impl Spawner {
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
         sys::reap_children_automatically(true);
         rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
-        let store = Store::new().during("mounting in a user namespace")?;
+        let (depot, store) = Depot::with_store(process).during("mounting in a user namespace")?;
         seccompiler::apply_filter(&syscalls::allow_list(cgroups)?).during("installing a seccomp filter")?;
-        Ok(Self { process, store, programs: Vec::new(), blocking_filter: syscalls::blocking_filter()? })
+        Ok(Self { process, store, depot, programs: Vec::new(), blocking_filter: syscalls::blocking_filter()? })
     }
 
     fn serve(mut self) -> io::Result<()> {
@@ -95,10 +104,14 @@ impl Spawner {
                 received => received?,
             };
             let mut attached = attached.into_iter();
-            let (Some(answer), file) = (attached.next(), attached.next().map(File::from)) else { continue };
+            let Some(answer) = attached.next() else { continue };
+            if let Order::Spawn { blueprint } = order {
+                let _ = self.spawn(blueprint, &answer, attached.as_slice());
+                continue;
+            }
             // Whoever ordered may have given up, and then needs no answer.
-            let _ = match (order, file) {
-                (Order::Spawn { blueprint }, cgroup) => self.spawn(blueprint, &answer, cgroup),
+            let _ = match (order, attached.next().map(File::from)) {
+                (Order::Volume, Some(file)) => self.make_volume(file, attached.next(), &answer),
                 (Order::Unpack(digest), Some(file)) => reply(&answer, self.store.unpack(&digest, file)),
                 (Order::Socket, Some(network)) => self.open_socket(&network, &answer),
                 (Order::Define, Some(file)) => reply(&answer, self.define(file)),
@@ -107,10 +120,8 @@ impl Spawner {
         }
     }
 
-    fn define(&mut self, mut file: File) -> io::Result<()> {
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes)?;
-        let blueprint = wire::decode(&bytes).map_err(io::Error::other)?;
+    fn define(&mut self, file: File) -> io::Result<()> {
+        let blueprint = decode(file)?;
         let template = self.store.template(self.process, &blueprint)?;
         self.programs.push((blueprint, template));
         Ok(())
@@ -128,12 +139,26 @@ impl Spawner {
         self.process.fork(UnshareFlags::empty(), child).map(drop)
     }
 
-    fn spawn(&self, blueprint: usize, control: &OwnedFd, cgroup: Option<File>) -> io::Result<()> {
+    /// In a child, so that no sandbox waits while a large `from` is copied.
+    fn make_volume(&self, file: File, tree: Option<OwnedFd>, answer: &OwnedFd) -> io::Result<()> {
+        let make = || {
+            let made = self.depot.make(self.process, decode(file)?, tree)?;
+            descriptors::send::<Done>(answer, &Ok(()), &made.iter().map(File::as_fd).collect::<Vec<_>>())
+        };
+        let child = || make().or_else(|error| reply(answer, Err(error))).is_err().into();
+        self.process.fork(UnshareFlags::empty(), child).map(drop)
+    }
+
+    fn spawn(&self, blueprint: usize, control: &OwnedFd, attached: &[OwnedFd]) -> io::Result<()> {
         let (blueprint, template) = &self.programs[blueprint];
-        let cgroup = cgroup.as_ref().map(File::as_fd);
-        let spawned = template
-            .enter()
-            .and_then(|()| confine::spawn(self.process, blueprint, &self.blocking_filter, control.as_fd(), cgroup));
-        spawned.or_else(|error| descriptors::send(control, &Report::Unavailable(error.to_string()), &[]))
+        let spawn = || {
+            let missing = || io::Error::other("a program was started without its volumes");
+            let (namespaces, rest) = attached.split_at_checked(blueprint.mount_points.len()).ok_or_else(missing)?;
+            let trees = namespaces.iter().map(volumes::take).collect::<io::Result<Vec<_>>>()?;
+            template.enter()?;
+            let cgroup = rest.first().map(OwnedFd::as_fd);
+            confine::spawn(self.process, blueprint, &self.blocking_filter, control.as_fd(), cgroup, &trees)
+        };
+        spawn().or_else(|error| descriptors::send(control, &Report::Unavailable(error.to_string()), &[]))
     }
 }

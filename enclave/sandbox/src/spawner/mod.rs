@@ -1,10 +1,12 @@
 //! The runtime's handle on the spawner.
 
+mod volumes;
+
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
 
@@ -20,6 +22,8 @@ use tokio::sync::Mutex;
 use crate::cgroup::Cgroup;
 use crate::messages::{Blueprint, Done, Order, Report, SPAWNER_ARGUMENT};
 use crate::sandbox::{Observer, Sandbox, Sockets};
+use crate::volume::Volume;
+pub use volumes::{FILE_OVERHEAD_BYTES, memory_of};
 
 const MAX_ARCHIVE_BYTES: u64 = 8 << 30;
 
@@ -97,14 +101,28 @@ impl Spawner {
         Ok(BlueprintId(self.blueprints.len() - 1))
     }
 
+    /// For a blueprint with no mount point.
     pub async fn spawn(&self, id: BlueprintId, observer: Arc<dyn Observer>) -> Result<(Sandbox, Sockets), Failure> {
+        self.spawn_with(id, observer, &[]).await
+    }
+
+    /// `volumes` are in the order of the blueprint's mount points.
+    pub async fn spawn_with(
+        &self,
+        id: BlueprintId,
+        observer: Arc<dyn Observer>,
+        volumes: &[&Volume],
+    ) -> Result<(Sandbox, Sockets), Failure> {
         let limits = self.blueprints[id.0];
         let spawned = async {
-            let cgroup = self.cgroups.as_deref().map(|parent| Cgroup::new(parent, &limits)).transpose()?;
+            let cgroup = self.cgroups.as_deref().map(|parent| cgroup(parent, id, limits, volumes)).transpose()?;
             let entrance = cgroup.as_ref().map(Cgroup::entrance).transpose()?;
-            let control = self.order(Order::Spawn { blueprint: id.0 }, entrance.as_ref().map(File::as_fd)).await?;
+            let attached =
+                volumes.iter().map(|volume| volume.namespace.as_fd()).chain(entrance.iter().map(File::as_fd));
+            let attached = Vec::from_iter(attached);
+            let control = self.order(Order::Spawn { blueprint: id.0 }, attached).await?;
             match control.receive().await? {
-                (Report::Ready, passed) => Sandbox::new(control, passed, cgroup, limits, observer),
+                (Report::Ready, passed) => Sandbox::new(control, passed, cgroup, limits, observer, volumes),
                 (Report::Unavailable(cause), _) => Err(io::Error::other(cause)),
                 _ => Err(io::Error::other("a sandbox ended while it was being made")),
             }
@@ -121,9 +139,17 @@ impl Spawner {
         TcpSocket::from_std_stream(socket.into()).connect((Ipv4Addr::LOCALHOST, port).into()).await
     }
 
-    async fn order(&self, order: Order, file: Option<BorrowedFd<'_>>) -> io::Result<AsyncPackets> {
+    async fn order<'a>(
+        &self,
+        order: Order,
+        files: impl IntoIterator<Item = BorrowedFd<'a>>,
+    ) -> io::Result<AsyncPackets> {
         let (ours, theirs) = descriptors::packet_pair()?;
-        self.orders.send(&order, &[theirs.as_fd()].into_iter().chain(file).collect::<Vec<_>>()).await?;
+        let mut attached = vec![theirs.as_fd()];
+        for file in files {
+            attached.push(file);
+        }
+        self.orders.send(&order, &attached).await?;
         AsyncPackets::new(ours)
     }
 
@@ -131,6 +157,11 @@ impl Spawner {
         let answer = self.order(order, file).await.map_err(unavailable)?;
         answer.receive::<Done>().await.map_err(unavailable)?.0.map_err(unavailable)
     }
+}
+
+fn cgroup(parent: &Path, id: BlueprintId, limits: Limits, volumes: &[&Volume]) -> io::Result<Cgroup> {
+    let new = || Cgroup::with_room(parent, &limits, volumes.iter().map(|volume| volume.memory).sum());
+    volumes.first().map_or_else(new, |volume| volume.cgroup(id.0, new))
 }
 
 fn memory_file() -> io::Result<File> {
