@@ -155,7 +155,7 @@ impl Endpoint {
             Some(Ok(ClientJsonRpcMessage::Request(request))) => (
                 Some(request.id),
                 matches!(request.request, ClientRequest::InitializeRequest(_)),
-                matches!(request.request, ClientRequest::CallToolRequest(_)),
+                matches!(request.request, ClientRequest::CallToolRequest(_) | ClientRequest::SubscribeRequest(_)),
             ),
             _ => (None, false, false),
         };

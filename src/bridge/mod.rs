@@ -1,32 +1,37 @@
-//! The MCP server that an agent talks to. It lists a verified enclave's tools and passes calls to it.
+//! The MCP server that an agent talks to. It lists what a verified enclave offers, and passes calls to it.
 
-// Logging is deprecated as of revision 2026-07-28, and every earlier revision has it.
+// Logging, roots and sampling are deprecated as of revision 2026-07-28, and every earlier revision has them.
 #![expect(deprecated)]
 
+mod catalog;
+mod directory;
+mod exchange;
+mod handler;
 pub(crate) mod http;
 mod link;
 mod message;
 mod news;
+mod prompts;
+mod questions;
+mod resources;
 mod results;
 mod sessions;
 mod stdio;
+mod subscriptions;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
-use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, Implementation, InitializeRequestParams, InitializeResult,
-    ListToolsResult, LoggingLevel, PaginatedRequestParams, ProtocolVersion, ServerCapabilities, ServerConfig,
-    SetLevelRequestParams,
-};
+use rmcp::model::{LoggingLevel, ProtocolVersion};
 use rmcp::service::{RequestContext, ServerInitializeError};
-use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
-use serde_json::Value;
-use strongroom_image::unknown_name;
+use rmcp::{RoleServer, ServiceExt};
 use strongroom_protocol::{Check, Failure};
+use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use link::Link;
-use link::Tools;
-use news::Audience;
+use subscriptions::Subscription;
+
+type Context = RequestContext<RoleServer>;
 
 /// Serves until the agent closes our standard input.
 pub(crate) async fn serve_stdio(link: Link) -> Result<(), Failure> {
@@ -50,101 +55,46 @@ enum Sessions {
 struct Bridge {
     shared: Arc<Link>,
     sessions: Sessions,
-    own: OnceLock<Link>,
-    state: Mutex<State>,
+    own: OnceLock<Arc<Link>>,
+    /// Passes on what belongs to no request.
+    telling: OnceLock<AbortOnDropHandle<()>>,
+    state: Arc<Mutex<State>>,
 }
 
 struct State {
     log_level: LoggingLevel,
-    /// What the agent was last shown.
-    listed: Option<Arc<Tools>>,
+    /// By the URI that the agent gave.
+    subscriptions: BTreeMap<String, Subscription>,
+    /// The agent's last answer to `roots/list`, until it says that they have changed.
+    roots: Option<Result<String, String>>,
+    /// How often it has said so.
+    roots_changes: u64,
 }
 
 impl Bridge {
     fn new(shared: Arc<Link>, sessions: Sessions) -> Self {
-        let state = State { log_level: LoggingLevel::Info, listed: None }.into();
-        Self { shared, sessions, own: OnceLock::new(), state }
+        let state =
+            State { log_level: LoggingLevel::Info, subscriptions: BTreeMap::new(), roots: None, roots_changes: 0 };
+        Self { shared, sessions, own: OnceLock::new(), telling: OnceLock::new(), state: Arc::new(state.into()) }
     }
 
-    fn link(&self) -> &Link {
+    fn link(&self) -> &Arc<Link> {
         self.own.get().unwrap_or(&self.shared)
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("no panic holds a session's state")
-    }
-
-    async fn call(
-        &self,
-        request: CallToolRequestParams,
-        context: &RequestContext<RoleServer>,
-    ) -> Result<CallToolResponse, ErrorData> {
-        let (client, tools) = match self.link().connected().await {
-            Ok(connected) => connected,
-            Err(failure) => return Ok(results::failed(&failure).into()),
-        };
-        let revision = context.protocol_version().unwrap_or_default();
-        let has_session = revision.as_str() < ProtocolVersion::V_2026_07_28.as_str();
-        // A new connection may have reached a newer deployment.
-        let stale = self.state().listed.take_if(|listed| !Arc::ptr_eq(listed, &tools) && *listed != tools);
-        if stale.is_some() && has_session {
-            let _ = context.peer.notify_tool_list_changed().await;
-        }
-        let Some(tool) = tools.get(&*request.name) else {
-            return Err(ErrorData::invalid_params(unknown_name("tool", &request.name, tools.keys()), None));
-        };
-        let log_level = if has_session { Some(self.state().log_level) } else { context.meta.log_level() };
-        let audience = Audience { peer: &context.peer, progress: context.meta.get_progress_token(), log_level };
-        let input = Value::from(request.arguments.unwrap_or_default()).to_string();
-        Ok(match link::call(&client, &request.name, input, &audience).await {
-            Ok(answer) => results::for_agent(answer, tool, &revision).into(),
-            Err(failure) => results::failed(&failure).into(),
-        })
+        locked(&self.state)
     }
 }
 
-impl ServerHandler for Bridge {
-    fn get_info(&self) -> ServerConfig {
-        let capabilities =
-            ServerCapabilities::builder().enable_logging().enable_tools().enable_tool_list_changed().build();
-        ServerConfig::new(capabilities).with_server_info(Implementation::new("strongroom", env!("CARGO_PKG_VERSION")))
-    }
+fn locked<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().expect("no panic holds the bridge's state")
+}
 
-    async fn initialize(
-        &self,
-        request: InitializeRequestParams,
-        context: RequestContext<RoleServer>,
-    ) -> Result<InitializeResult, ErrorData> {
-        if self.sessions == Sessions::Many {
-            self.own.get_or_init(|| self.shared.another());
-        }
-        context.peer.set_peer_info(request.clone());
-        self.negotiate_initialize(&request)
-    }
+fn revision_of(context: &Context) -> ProtocolVersion {
+    context.protocol_version().unwrap_or_default()
+}
 
-    async fn set_level(&self, request: SetLevelRequestParams, _: RequestContext<RoleServer>) -> Result<(), ErrorData> {
-        self.state().log_level = request.level;
-        Ok(())
-    }
-
-    async fn list_tools(
-        &self,
-        _: Option<PaginatedRequestParams>,
-        _: RequestContext<RoleServer>,
-    ) -> Result<ListToolsResult, ErrorData> {
-        let connected = self.link().connected().await;
-        let (_, tools) = connected.map_err(|failure| ErrorData::internal_error(results::describe(&failure), None))?;
-        self.state().listed = Some(tools.clone());
-        Ok(ListToolsResult::with_all_items(tools.values().cloned().collect()))
-    }
-
-    async fn call_tool(
-        &self,
-        request: CallToolRequestParams,
-        context: RequestContext<RoleServer>,
-    ) -> Result<CallToolResponse, ErrorData> {
-        // Dropping a call cancels it in the enclave.
-        let called = context.ct.run_until_cancelled(self.call(request, &context)).await;
-        called.unwrap_or_else(|| Err(ErrorData::internal_error("the call was cancelled", None)))
-    }
+fn has_session(context: &Context) -> bool {
+    revision_of(context).as_str() < ProtocolVersion::V_2026_07_28.as_str()
 }

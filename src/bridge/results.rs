@@ -2,12 +2,14 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use rmcp::model::{CallToolResult, ContentBlock, ProtocolVersion, ResourceContents, Tool};
-use serde_json::json;
+use rmcp::ErrorData;
+use rmcp::model::{CallToolResult, ContentBlock, ErrorCode, MetaObject, ProtocolVersion, ResourceContents, Tool};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 use strongroom_client::Answer;
 use strongroom_protocol::call::{CallResult, OutputFormat};
 use strongroom_protocol::receipt::Denial;
-use strongroom_protocol::{Blob, Check, Failure};
+use strongroom_protocol::{Blob, Check, Failure, FailureKind};
 
 use crate::output::{self, KeyOrder, META_MASKED, META_OUTPUT, META_PREFIX, META_RECEIPT, Place, fit_to};
 
@@ -22,6 +24,47 @@ pub(super) fn describe(failure: &Failure) -> String {
 
 pub(super) fn failed(failure: &Failure) -> CallToolResult {
     CallToolResult::error(vec![ContentBlock::text(describe(failure))])
+}
+
+fn describe_denial(Denial { check, subject, message }: &Denial) -> String {
+    format!("denied [{check}]: {subject}: {message}")
+}
+
+/// For a request whose result has no way to say that it failed.
+pub(super) fn as_error(failure: &Failure) -> ErrorData {
+    let code = if failure.kind == FailureKind::Usage { ErrorCode::INVALID_PARAMS } else { ErrorCode::INTERNAL_ERROR };
+    ErrorData::new(code, describe(failure), Some(json!({ "check": failure.check.name() })))
+}
+
+/// The result of a call that is not a tool's. A server's own error keeps its code.
+pub(super) fn of_request<T: DeserializeOwned>(answer: &Answer) -> Result<T, ErrorData> {
+    let CallResult { output, denials, failure, .. } = &answer.result;
+    let Some(failure) = failure else {
+        let malformed = Failure::tool(Check::Server, "the server's answer is not as MCP defines it");
+        return serde_json::from_slice(output).map_err(|_| as_error(&malformed));
+    };
+    let mut error = as_error(failure);
+    let code = serde_json::from_slice::<ErrorData>(output).map(|own| own.code.0);
+    // The other codes would tell the agent that it has broken the protocol.
+    if let Ok(code @ (-32002 | -32602 | -32601)) = code {
+        error.code = ErrorCode(code);
+    }
+    for denial in denials.iter().take(QUOTED_DENIALS) {
+        *error.message.to_mut() += &format!("\n{}", describe_denial(denial));
+    }
+    Err(error)
+}
+
+/// The `_meta` for such a result. It places the output only if that can be rebuilt from `shown`.
+pub(super) fn meta_beside(shown: &Value, answer: &Answer) -> Option<MetaObject> {
+    let CallResult { output, masked, .. } = &answer.result;
+    let place = Place { key_order: KeyOrder::of(output), ..Place::default() };
+    let can_be_rebuilt = output::survives_saving(shown) && output::from_other_result(shown, &place) == **output;
+    let mut meta = MetaObject::default();
+    meta.0.insert(META_RECEIPT.into(), json!(answer.receipt()?));
+    meta.0.extend(can_be_rebuilt.then(|| (META_OUTPUT.into(), json!(place))));
+    meta.0.extend((!masked.is_empty()).then(|| (META_MASKED.into(), json!(masked))));
+    Some(meta)
 }
 
 pub(super) fn for_agent(answer: Answer, tool: &Tool, revision: &ProtocolVersion) -> CallToolResult {
@@ -52,8 +95,8 @@ pub(super) fn for_agent(answer: Answer, tool: &Tool, revision: &ProtocolVersion)
     // A server's stray system calls are for the record, and would only puzzle the agent of a call that went well.
     let told =
         denials.iter().filter(|denial| denial.check != Check::SystemCall.name() || answer.is_error == Some(true));
-    let line = |Denial { check, subject, message }: &Denial| format!("denied [{check}]: {subject}: {message}");
-    let lines: Vec<_> = told.take(QUOTED_DENIALS).map(line).chain(output::describe_masked(&masked)).collect();
+    let lines: Vec<_> =
+        told.take(QUOTED_DENIALS).map(describe_denial).chain(output::describe_masked(&masked)).collect();
     answer.content.extend((!lines.is_empty()).then(|| ContentBlock::text(lines.join("\n"))));
 
     let mut meta = answer.meta.take().unwrap_or_default();

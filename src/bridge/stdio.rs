@@ -56,6 +56,8 @@ pub(super) struct Lines<R, W: AsyncWrite> {
     output: AsyncRwTransport<RoleServer, Empty, W>,
     line: Arriving,
     unanswered: Unanswered,
+    /// The bridge has made a request of its own.
+    has_asked: bool,
     /// Writes the answers to a rejected line. No more is read meanwhile, so they cannot pile up.
     answering: Option<JoinHandle<()>>,
 }
@@ -64,7 +66,8 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Send + Unpin + 'static> Lines<R, W> {
     pub(super) fn new(input: R, output: W) -> Self {
         let output = AsyncRwTransport::new(tokio::io::empty(), output);
         let input = BufReader::with_capacity(READ_BYTES, input);
-        Self { input, output, line: Arriving::default(), unanswered: Unanswered::default(), answering: None }
+        let (line, unanswered) = Default::default();
+        Self { input, output, line, unanswered, has_asked: false, answering: None }
     }
 
     /// Gives the message for rmcp, or the answers that take its place.
@@ -81,7 +84,8 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Send + Unpin + 'static> Lines<R, W> {
                     *id = self.unanswered.cancel(id).ok_or_else(Vec::new)?;
                 }
             }
-            // The bridge asks nothing, and before `initialize` rmcp would end the session over an answer.
+            JsonRpcMessage::Response(_) | JsonRpcMessage::Error(_) if self.has_asked => {}
+            // Before `initialize` rmcp would end the session over an answer.
             JsonRpcMessage::Response(_) | JsonRpcMessage::Error(_) => return Err(Vec::new()),
         }
         Ok(message)
@@ -121,6 +125,7 @@ impl<R: AsyncRead + Send + Unpin, W: AsyncWrite + Send + Unpin + 'static> Transp
     type Error = io::Error;
 
     fn send(&mut self, mut message: ServerJsonRpcMessage) -> impl Future<Output = io::Result<()>> + Send + 'static {
+        self.has_asked |= matches!(message, JsonRpcMessage::Request(_));
         let id = match &mut message {
             JsonRpcMessage::Response(response) => Some(&mut response.id),
             JsonRpcMessage::Error(error) => error.id.as_mut(),

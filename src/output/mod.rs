@@ -19,6 +19,8 @@ pub(crate) const META_PREFIX: &str = "strongroom/";
 pub(crate) const META_RECEIPT: &str = "strongroom/receipt";
 pub(crate) const META_OUTPUT: &str = "strongroom/output";
 pub(crate) const META_MASKED: &str = "strongroom/masked";
+/// On a question: the server that asks it.
+pub(crate) const META_SERVER: &str = "strongroom/server";
 
 /// The value of [`META_OUTPUT`].
 #[derive(Default, Serialize, Deserialize)]
@@ -100,6 +102,12 @@ pub(crate) fn from_server_result(saved: &Value, place: &Place) -> impl Iterator<
         }
         place.key_order.spell(&Value::Object(result))
     })
+}
+
+/// The bytes that the result of `resources/read` or `prompts/get` stands for.
+pub(crate) fn from_other_result(saved: &Value, place: &Place) -> Vec<u8> {
+    let members = ["contents", "description", "messages"].into_iter();
+    place.key_order.spell(&Value::from_iter(members.filter_map(|name| Some((name, saved.get(name)?.clone())))))
 }
 
 /// Whether the first blocks of `saved`, its structured content and its `isError` are those of this result of a server.

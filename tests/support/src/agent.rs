@@ -13,6 +13,8 @@ pub struct Agent {
     input: Option<ChildStdin>,
     lines: Receiver<String>,
     last_id: u64,
+    /// What each request says of the client, in a revision that has no handshake.
+    meta: serde_json::Map<String, Value>,
     /// What arrived while another message was awaited.
     pub others: Vec<Value>,
 }
@@ -23,13 +25,47 @@ impl Agent {
         let mut bridge = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let (output, (sender, lines)) = (BufReader::new(bridge.stdout.take().unwrap()), mpsc::channel());
         std::thread::spawn(move || output.lines().try_for_each(|line| sender.send(line.unwrap())));
-        Self { input: bridge.stdin.take(), bridge, lines, last_id: 0, others: Vec::new() }
+        Self { input: bridge.stdin.take(), bridge, lines, last_id: 0, meta: Default::default(), others: Vec::new() }
     }
 
     pub fn start(command: Command) -> Self {
         let mut agent = Self::spawn(command);
         agent.initialize("2025-11-25");
         agent
+    }
+
+    /// A client of any revision, with these capabilities.
+    pub fn of_revision(command: Command, revision: &str, capabilities: Value) -> Self {
+        let (mut agent, mut hello) = (Self::spawn(command), hello(revision));
+        if revision < "2026" {
+            hello["capabilities"] = capabilities;
+            agent.request("initialize", hello);
+            agent.send(json!({ "method": "notifications/initialized" }));
+        } else {
+            let members = [
+                ("protocolVersion", json!(revision)),
+                ("clientInfo", hello["clientInfo"].take()),
+                ("clientCapabilities", capabilities),
+            ];
+            agent.meta.extend(members.map(|(key, value)| (format!("io.modelcontextprotocol/{key}"), value)));
+        }
+        agent
+    }
+
+    /// Makes a request, and answers its questions in the way of this client's revision. Returns its response.
+    pub fn converse(&mut self, method: &str, mut params: Value, mut answer: impl FnMut(&Value) -> Value) -> Value {
+        let mut id = self.begin(method, params.clone());
+        loop {
+            let message = self.wait_for(|message| is_question(message) || message["id"] == id);
+            if is_question(&message) {
+                self.send(json!({ "id": message["id"], "result": answer(&message) }));
+                continue;
+            }
+            let Some(questions) = message["result"]["inputRequests"].as_object() else { return message };
+            params["inputResponses"] = questions.iter().map(|(key, question)| (key, answer(question))).collect();
+            params["requestState"] = message["result"]["requestState"].clone();
+            id = self.begin(method, params.clone());
+        }
     }
 
     pub fn pid(&self) -> u32 {
@@ -55,7 +91,8 @@ impl Agent {
         self.write_line(&message.to_string());
     }
 
-    pub fn begin(&mut self, method: &str, params: Value) -> u64 {
+    pub fn begin(&mut self, method: &str, mut params: Value) -> u64 {
+        self.meta.iter().for_each(|(key, value)| params["_meta"][key] = value.clone());
         self.last_id += 1;
         self.send(json!({ "id": self.last_id, "method": method, "params": params }));
         self.last_id
@@ -78,7 +115,7 @@ impl Agent {
     }
 
     pub fn answer(&mut self, id: u64) -> Value {
-        self.wait_for(|message| message["id"] == id)
+        self.wait_for(|message| message["id"] == id && !is_question(message))
     }
 
     pub fn request(&mut self, method: &str, params: Value) -> Value {
@@ -128,6 +165,11 @@ impl Drop for Agent {
         let _ = self.bridge.kill();
         let _ = self.bridge.wait();
     }
+}
+
+/// A request of the bridge's.
+pub fn is_question(message: &Value) -> bool {
+    !message["id"].is_null() && !message["method"].is_null()
 }
 
 pub fn hello(revision: &str) -> Value {

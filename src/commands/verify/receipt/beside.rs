@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 use strongroom_protocol::call::OutputFormat;
+use strongroom_protocol::deployment::NOT_A_TOOL;
 use strongroom_protocol::receipt::Receipt;
 use strongroom_protocol::{Check, Failure};
 
@@ -21,9 +22,14 @@ pub(super) struct Checked {
     pub(super) other_blocks: usize,
 }
 
-/// Only the names of a server's tools have two underscores in a row.
+/// Only the names of what a server offers have two underscores in a row.
 pub(super) fn format_of(receipt: &Receipt) -> OutputFormat {
-    if receipt.tool.contains("__") { OutputFormat::Mcp } else { OutputFormat::Bytes }
+    let is_a_servers_tool = receipt.tool.contains("__") && !is_no_tool(receipt);
+    if is_a_servers_tool { OutputFormat::Mcp } else { OutputFormat::Bytes }
+}
+
+fn is_no_tool(receipt: &Receipt) -> bool {
+    receipt.tool.split_once("__").is_some_and(|(_, name)| name.starts_with(NOT_A_TOOL))
 }
 
 /// `None` if the file holds no output that can be checked.
@@ -33,6 +39,12 @@ pub(super) fn check(saved: &Value, receipt: &Receipt, signed: &Salted<'_>) -> Re
         return check_call(saved, receipt, signed);
     }
     let Ok(place) = Place::deserialize(&saved["_meta"][META_OUTPUT]) else { return Ok(None) };
+    if is_no_tool(receipt) {
+        let bytes = Some(output::from_other_result(saved, &place)).filter(|bytes| signed.is(bytes));
+        let bytes = bytes.ok_or_else(|| edited("`contents` or `messages`"))?;
+        let other_blocks = saved["content"].as_array().map_or(0, Vec::len);
+        return Ok(Some(Checked { bytes, what: "the result is the call's".into(), other_blocks }));
+    }
     let is_from_server = format_of(receipt) == OutputFormat::Mcp && !signed.is(b"");
     // The bridge puts the error before the output of a command that failed.
     let (first, blocks) = (usize::from(!is_from_server && receipt.failure.is_some()), place.blocks);
