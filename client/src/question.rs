@@ -53,6 +53,10 @@ impl Question {
 
 impl Drop for Question {
     fn drop(&mut self) {
+        // It may be asked again, for another call.
+        if self.is_withdrawn() {
+            return;
+        }
         let answer = std::mem::replace(&mut self.answer, Ok(String::new()));
         let _ = self.outgoing.send(FromCaller::Answer { question: self.number, answer });
     }

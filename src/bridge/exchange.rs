@@ -77,13 +77,14 @@ impl Bridge {
             self.link().subscriptions.started().await;
         }
         let digest = (!has_session).then(|| request.digest());
+        // Dropped after the call, so that a cancellation withdraws its questions and does not refuse them.
+        let mut asking = FuturesUnordered::new();
         let mut running = match digest.zip(request.state.clone()) {
             Some((digest, state)) => parked.resume(&state, digest, request.answers)?,
             None => Running::begin(client, request),
         };
         let log_level = if has_session { Some(self.state().log_level) } else { context.meta.log_level() };
         let audience = Audience { peer: &context.peer, progress: context.meta.get_progress_token(), log_level };
-        let mut asking = FuturesUnordered::new();
         loop {
             tokio::select! {
                 biased;

@@ -10,7 +10,7 @@ use strongroom_protocol::Failure;
 use strongroom_protocol::deployment::{self, Kind, Role, Tool};
 use strongroom_protocol::listing::{self, Definition, Extras, PROMPTS, TEMPLATES, TOOLS};
 
-use super::file_systems::PinnedRoot;
+use super::install::Pinned;
 use super::{Builder, trial};
 use crate::manifest::{Pattern, Program, Server};
 use crate::memo::Recipe;
@@ -26,7 +26,7 @@ impl Builder<'_> {
         &mut self,
         name: &str,
         (declared, server): (&Program, &Server),
-        pinned: &PinnedRoot,
+        pinned: &Pinned,
         program: &mut deployment::Program,
     ) -> Result<BTreeMap<String, Tool>, Failure> {
         let mut argv = self.install_server(declared, server, pinned, program)?;

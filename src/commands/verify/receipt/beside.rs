@@ -25,7 +25,7 @@ pub(super) struct Checked {
 /// Only the names of what a server offers have two underscores in a row.
 pub(super) fn format_of(receipt: &Receipt) -> OutputFormat {
     let is_a_servers_tool = receipt.tool.contains("__") && !is_no_tool(receipt);
-    if is_a_servers_tool { OutputFormat::Mcp } else { OutputFormat::Bytes }
+    if is_a_servers_tool || receipt.activity.has_blocks { OutputFormat::Mcp } else { OutputFormat::Bytes }
 }
 
 fn is_no_tool(receipt: &Receipt) -> bool {
