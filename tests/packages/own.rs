@@ -113,7 +113,7 @@ fn package_managers_get_their_own_settings_and_no_other_variable() {
         project.write(program, format!("#!/bin/sh\nenv > {:?}\nexit 1", project.path("seen")));
         std::fs::set_permissions(project.path(program), PermissionsExt::from_mode(0o755)).unwrap();
         project.write("npmrc", "//registry.test/:_authToken=${REGISTRY_TOKEN}");
-        let mut command = project.line("lock --json");
+        let mut command = project.line("build --json");
         command.env("PATH", format!("{}:/usr/bin:/bin", project.folder().display()));
         command.env("npm_config_userconfig", project.path("npmrc")).env("PIP_INDEX_URL", "own");
         command.env("REGISTRY_TOKEN", "own").env("VAULT_TOKEN", "canary").env("ANY_NAME", "canary");
