@@ -4,7 +4,11 @@ use std::collections::BTreeMap;
 
 use strongroom_protocol::deployment::{EnvValue, Kind, Limits, Program, Root};
 use strongroom_protocol::listing::Offer;
+use strongroom_protocol::receipt::Denial;
 use strongroom_protocol::{Digest, Failure};
+
+use crate::Manifest;
+use crate::build::trial::Trial;
 
 const STEP_LIMITS: Limits = Limits {
     time_ms: 15 * 60_000,
@@ -16,13 +20,13 @@ const STEP_LIMITS: Limits = Limits {
     output: 4 << 30,
 };
 
-/// Each call makes a sandbox with no network and no secret. Its archives are at [`crate::archive_path`].
+/// Each call makes a sandbox that holds no secret. Its archives are at [`crate::archive_path`].
 pub trait Sandboxes {
-    /// Runs a command to its end, and returns its standard output and standard error.
+    /// Runs a command to its end with no network, and returns its standard output and standard error.
     fn run(&self, program: &Program) -> Result<(Vec<u8>, String), Failure>;
 
-    /// Starts an MCP server and asks for its tools.
-    fn list_tools(&self, program: &Program) -> Result<Offer, Failure>;
+    /// Starts an MCP server, and returns what it offers and what it was denied meanwhile.
+    fn list_tools(&self, manifest: &Manifest, trial: &Trial) -> Result<(Offer, Vec<Denial>), Failure>;
 }
 
 /// A step of the build, with `packages` at `/packages`.

@@ -4,13 +4,12 @@ use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use strongroom_image::build::{Parties, Request};
+use strongroom_image::build::Parties;
+use strongroom_image::build::trial::Trial;
 use strongroom_image::{Manifest, leaks};
 use strongroom_local::{files, note};
-use strongroom_protocol::boot::{Mode, Reference};
+use strongroom_protocol::boot::Mode;
 use strongroom_protocol::{Failure, SigningKey};
-
-use crate::sandboxes::OwnersSandboxes;
 
 const IGNORE_ALL: &[u8] = b"*\n";
 
@@ -18,6 +17,8 @@ pub struct Project {
     pub manifest: Manifest,
     /// The `.strongroom` folder, as an absolute path. It exists, and only its owner can enter it.
     pub state: PathBuf,
+    /// Set while a build asks a server what it offers. It is then built in place of the whole manifest.
+    pub(crate) trial: Option<Trial>,
 }
 
 /// The keys that emulation makes for a project, so that it needs no `keygen`.
@@ -52,7 +53,7 @@ impl Project {
                 note(format_args!("warning: git could take the secret in {}: {failure}", path.display()));
             }
         }
-        Ok(Self { manifest, state })
+        Ok(Self { manifest, state, trial: None })
     }
 
     pub fn local_key_path(&self, role: Role) -> PathBuf {
@@ -72,20 +73,7 @@ impl Project {
         files::read_signing_key(&path)
     }
 
-    pub fn build(&self, mode: Mode, out: &Path, options: BuildOptions) -> Result<Reference, Failure> {
-        let parties = self.parties(mode, options.local_stack)?;
-        let request = Request {
-            mode,
-            out,
-            parties,
-            sandboxes: &OwnersSandboxes,
-            locked: options.locked,
-            private: options.local_stack,
-        };
-        strongroom_image::build::build(&self.manifest, &request)
-    }
-
-    fn parties(&self, mode: Mode, local_stack: bool) -> Result<Parties, Failure> {
+    pub(crate) fn parties(&self, mode: Mode, local_stack: bool) -> Result<Parties, Failure> {
         let Manifest { broker, callers, .. } = &self.manifest;
         let local_broker = local_stack || broker.keys.is_empty();
         if local_broker && !mode.is_emulated() {

@@ -2,13 +2,15 @@ use std::io::Read;
 
 use serde_json::json;
 use strongroom_client::Answer;
-use strongroom_local::note;
+use strongroom_image::Manifest;
+use strongroom_local::{note, visible_line};
 use strongroom_project::project::Project;
 use strongroom_protocol::boot::Mode;
 use strongroom_protocol::call::MAX_INPUT_BYTES;
 use strongroom_protocol::listing::may_be_made_to_fit;
 use strongroom_protocol::{Check, Failure};
 
+use super::explain::grants;
 use crate::cli::Global;
 use crate::destination;
 use crate::outcome::{CommandResult, Outcome};
@@ -53,7 +55,18 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
     }
     let (answer, mode) = called.map_err(|own| lost.clone().unwrap_or(own))?;
     destination::note_emulation(mode, notes);
-    let outcome = present(answer, mode);
+    let denials = answer.result.denials.clone();
+    let mut outcome = present(answer, mode);
+    // With --connect, the manifest is at hand only for the deployment's owner.
+    let at_hand = || Manifest::read(&global.manifest).ok();
+    if !denials.is_empty()
+        && let Some(manifest) = project.map(|project| project.manifest).or_else(at_hand)
+        && let Some(lines) = grants::lines_for(&manifest, &args.tool, &denials)
+    {
+        let path = manifest.path.display();
+        note(format_args!("if the tool should be allowed that, set these keys in {path}:\n\n{lines}"));
+        outcome = outcome.with_json(json!({ "grant": lines }));
+    }
     Ok(if lost.is_some() { outcome.with_failure(lost) } else { outcome })
 }
 
@@ -99,7 +112,8 @@ fn present(answer: Answer, mode: Mode) -> Outcome {
         note(String::from_utf8_lossy(&result.diagnostics).trim_end());
     }
     for denial in &result.denials {
-        note(format_args!("denied [{}] {}: {}", denial.check, denial.subject, denial.message));
+        // A line break in a name that the tool asked for must not begin a line that looks like ours.
+        note(visible_line(format!("denied [{}] {}: {}", denial.check, denial.subject, denial.message).as_bytes()));
     }
     output::describe_masked(&result.masked).for_each(note);
     let (printed, from_server) = output::for_terminal(&result.output, result.format);

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use strongroom_protocol::deployment::Program;
-use strongroom_protocol::listing::Offer;
 use strongroom_protocol::{Check, Digest, Failure};
 use strongroom_sandbox::{Blueprint, Limit, Network, Observer, Sandbox, Spawner, Stdio};
 
@@ -51,12 +50,6 @@ impl Standalone {
         let (mut sandbox, _) = spawner.spawn(blueprint, Arc::new(Log)).await?;
         let stdio = sandbox.start(Vec::new()).await?;
         Ok((Self { sandbox, _spawner: spawner }, stdio))
-    }
-
-    /// Starts a server, and returns the tools that it lists.
-    pub async fn list_tools(program: &Program, archives: &BTreeMap<Digest, PathBuf>) -> Result<Offer, Failure> {
-        let (this, stdio) = Self::start(program, archives).await?;
-        kinds::server::list_tools(&this.sandbox, stdio.into()).await
     }
 
     /// Runs the program to its end, under all its limits. An `Err` means that there was no sandbox to run it in.

@@ -26,4 +26,4 @@ pub use pattern::{Rule, RuleError};
 pub use places::{body_fields, check_places, secret_in_path, without_credentials};
 pub use request::{Granted, decide, reads_body, upstream_for};
 pub use target::{MAX_TARGET_BYTES, is_method_parameter};
-pub use wanted::{AT_START, Wanted};
+pub use wanted::{AT_START, Wanted, table_header};

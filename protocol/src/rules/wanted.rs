@@ -32,7 +32,9 @@ impl<'a> Wanted<'a> {
     pub fn of(denial: &Denial, upstreams: &[(&'a str, &'a Upstream)]) -> Option<Self> {
         let Denial { check, subject, message } = denial;
         let lacks_startup = message.starts_with(AT_START) && message.contains("`startup`");
-        match Check::named(check) {
+        // Another part's check has the name `host` too, so the gateway's are picked out first.
+        let grantable = [Check::Host, Check::Port, Check::Allow, Check::NoCall];
+        match grantable.into_iter().find(|known| known.name() == check)? {
             _ if subject.len() > MAX_SUBJECT_BYTES => None,
             Check::Host | Check::Port => {
                 let (host, port) = host_and_port(subject)?;
@@ -69,6 +71,11 @@ impl<'a> Wanted<'a> {
         let rule = format!("{method} {}", Vec::from_iter(segments).join("/")).parse().ok()?;
         Some(Self::Request { upstream, rule, is_wide: is_wide(http, method, &path) })
     }
+}
+
+/// As the manifest writes it. A name has nothing that needs escaping.
+pub fn table_header(kind: &str, name: &str) -> String {
+    if name.contains('.') { format!("[{kind}.\"{name}\"]") } else { format!("[{kind}.{name}]") }
 }
 
 fn is_wide(http: &Http, method: &str, path: &str) -> bool {

@@ -1,4 +1,5 @@
 mod database;
+pub(crate) mod grants;
 
 use std::fmt::Display;
 

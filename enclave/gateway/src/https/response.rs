@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::compressed::{self, Coding, Screened};
 use super::cookies::Jar;
-use super::error::HttpError;
+use super::error::{CHECK_HEADER, HttpError};
 use super::exchange::Exchange;
 use super::grpc;
 use super::head::remove_hop_by_hop;
@@ -64,6 +64,8 @@ pub(super) async fn cleanse(
     };
     remove_hop_by_hop(&mut head.headers);
     head.headers.remove(header::TRANSFER_ENCODING);
+    // Only the gateway may say that it answers in the upstream's place.
+    head.headers.remove(CHECK_HEADER);
     let mut response = Response::new(body);
     *response.status_mut() = head.status;
     let has_metadata = exchange.is_grpc || grpc::has_status(&head.headers);

@@ -46,6 +46,8 @@ pub(super) struct State {
     /// What was masked while no call ran. The next call reports it.
     masked: Masked,
     pub(super) own: OwnRequests,
+    /// Set in `lock`, which shows what a server was denied even if it starts.
+    denied_in_trial: Vec<Denial>,
 }
 
 /// One call's use of an instance.
@@ -76,7 +78,7 @@ impl ActiveCalls {
             services: factory.services.clone(),
             since: factory.services.lease.epoch(),
             started: CancellationToken::new(),
-            denied_at_start: Arc::default(),
+            denied_at_start: factory.denied_at_start.clone(),
             state: Mutex::default(),
         };
         if !matches!(factory.program().kind, Kind::Server(_)) {
@@ -103,6 +105,14 @@ impl ActiveCalls {
 
     pub(super) fn end_start(&self) {
         self.started.cancel();
+    }
+
+    /// It has started well, so what it was denied explains no failure.
+    pub(super) fn forgive_denials(&self) {
+        let denials = self.denied_at_start.take();
+        if matches!(&self.grants().kind, Kind::Server(server) if server.trial) {
+            self.state().denied_in_trial = denials;
+        }
     }
 
     pub(super) fn own_requests(&self) -> u32 {
@@ -133,6 +143,9 @@ impl ActiveCalls {
         };
         state.stays.push(stay);
         call.record_masked(&std::mem::take(&mut state.masked));
+        for Denial { check, subject, message } in std::mem::take(&mut state.denied_in_trial) {
+            call.record_denial(Check::named(&check), &subject, &message);
+        }
         self.end_start();
     }
 

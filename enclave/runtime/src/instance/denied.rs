@@ -3,7 +3,7 @@
 use std::sync::{Mutex, MutexGuard};
 
 use strongroom_protocol::receipt::Denial;
-use strongroom_protocol::rules::{AT_START, Wanted};
+use strongroom_protocol::rules::{AT_START, Wanted, table_header};
 use strongroom_protocol::{Check, Failure};
 
 use crate::call::Call;
@@ -31,7 +31,7 @@ impl DeniedAtStart {
         }
     }
 
-    pub(crate) fn take(&self) -> Vec<Denial> {
+    pub(super) fn take(&self) -> Vec<Denial> {
         std::mem::take(&mut self.denials())
     }
 
@@ -48,10 +48,10 @@ impl DeniedAtStart {
         for denial in self.denials().iter() {
             let remedy = match Wanted::of(denial, &upstreams) {
                 Some(Wanted::Request { upstream, rule, .. }) => {
-                    format!("to grant that, add to [upstreams.{upstream}]: startup = [\"{rule}\"]")
+                    format!("to grant that, add to {}: startup = [\"{rule}\"]", table_header("upstreams", upstream))
                 }
                 Some(Wanted::Login { upstream }) => {
-                    format!("to grant that, add to [upstreams.{upstream}]: startup = true")
+                    format!("to grant that, add to {}: startup = true", table_header("upstreams", upstream))
                 }
                 Some(Wanted::Host { .. }) => {
                     "to grant that, give the host an upstream with `startup` rules, and name it in `uses`".into()

@@ -118,6 +118,7 @@ impl Instance {
             let _ = timeout(FINISHING_TIME, quiet).await;
         }
         self.calls.end_start();
+        self.calls.forgive_denials();
     }
 
     /// Opens the gateway to the sandbox, on this call's account, until the call is over.
