@@ -7,6 +7,7 @@ use strongroom_local::{note, visible_line};
 use strongroom_project::project::Project;
 use strongroom_protocol::boot::Mode;
 use strongroom_protocol::call::MAX_INPUT_BYTES;
+use strongroom_protocol::deployment::file_tools;
 use strongroom_protocol::listing::may_be_made_to_fit;
 use strongroom_protocol::{Check, Failure};
 
@@ -99,7 +100,8 @@ fn read_input(argument: String) -> Result<String, Failure> {
 fn check_known(project: &Project, tool: &str) -> Result<(), Failure> {
     let programs = &project.manifest.programs;
     let program = tool.split_once("__").map_or(tool, |(server, _)| server);
-    if programs.contains_key(program) || may_be_made_to_fit(tool) {
+    let is_for_files = program == file_tools::PROGRAM && !project.manifest.volumes.is_empty();
+    if programs.contains_key(program) || is_for_files || may_be_made_to_fit(tool) {
         return Ok(());
     }
     Err(Failure::usage(Check::Tool, strongroom_image::unknown_name("tool", program, programs.keys())))
