@@ -61,7 +61,7 @@ pub(crate) fn run(args: Args, global: &Global) -> CommandResult {
         write: args.write,
         url: args.url,
         settings: settings.into_iter().filter_map(|(setting, value)| Some((setting, value?))).collect(),
-        extra_secrets: Vec::new(),
+        ..Choices::default()
     };
     let (secrets, upstreams) = (service.secrets(&choices)?, service.upstreams(&choices)?);
     append(&global.manifest, &secrets, &upstreams)?;

@@ -1,178 +1,153 @@
-//! Turns an MCP client's configuration into a manifest. No credential's value is copied anywhere.
+//! Turns an MCP client's configuration into a manifest. No credential's value is copied into it, or into a note.
 
-mod credentials;
-mod known;
+mod draft;
+mod finding;
 mod launchers;
+mod local;
+mod network;
+mod options;
+mod reading;
+mod recipes;
+mod remote;
+mod settings;
+mod volumes;
+mod words;
 
-use std::collections::BTreeMap;
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
-use serde_json::Value;
-use strongroom_protocol::{Check, Failure};
+use strongroom_protocol::{Check, Failure, Secret};
 
-use crate::disk;
-use crate::leaks::spotting;
-use crate::manifest::is_variable_name;
-use credentials::Credentials;
+use crate::Manifest;
+use crate::leaks::is_distinctive;
+use draft::{Draft, Source, Taken, unused_name};
+use finding::Finder;
+use launchers::Launch;
+pub use options::Options;
+use reading::{Entry, Listed, secret_in};
 
-const MAX_BYTES: u64 = 16 << 20;
-
-#[derive(Deserialize)]
-struct Configuration {
-    /// VS Code calls them `servers`.
-    #[serde(rename = "mcpServers", alias = "servers")]
-    servers: BTreeMap<String, Entry>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Entry {
-    command: Option<String>,
-    args: Vec<Value>,
-    env: BTreeMap<String, Value>,
-    #[serde(rename = "envFile")]
-    env_file: Option<String>,
-    disabled: bool,
-}
-
-impl Entry {
-    /// The paths that are given for variables, keys and tokens, as they are written.
-    fn private_files(&self) -> impl Iterator<Item = &str> {
-        let args = Vec::from_iter(self.args.iter().filter_map(Value::as_str));
-        let options = args
-            .iter()
-            .enumerate()
-            .filter_map(|(at, word)| word.split_once('=').or_else(|| Some((*word, *args.get(at + 1)?))));
-        let variables = self.env.iter().filter_map(|(name, value)| Some((name.as_str(), value.as_str()?)));
-        let is_private =
-            |name: &str| spotting::words(name).iter().any(|word| word == "ENV" || spotting::names_credential(word));
-        let paths = options.chain(variables).filter(|(name, _)| is_private(name)).map(|(_, path)| path);
-        Vec::from_iter(paths.chain(self.env_file.as_deref())).into_iter()
-    }
-}
-
+#[derive(Default)]
 pub struct Imported {
     pub manifest: String,
     pub servers: Vec<String>,
-    /// The variables that must hold the credentials from now on.
-    pub variables: Vec<String>,
+    /// In the order of their variables.
+    pub credentials: Vec<Credential>,
     /// What was left out, and what the owner has yet to do.
     pub notes: Vec<String>,
+    /// What servers need beside the manifest, by their paths from its folder. They hold only placeholders.
+    pub files: Vec<(PathBuf, String)>,
     /// The files that hold credentials: those that the configuration names, and perhaps the configuration itself.
     pub private_files: Vec<PathBuf>,
 }
 
-pub fn import(path: &Path, project: &str) -> Result<Imported, Failure> {
-    let bytes = disk::read(path, MAX_BYTES).map_err(|error| disk::unreadable(path, error))?;
-    // serde's own message could quote a token.
-    let configuration: Configuration = serde_json::from_slice(disk::without_bom(&bytes)).map_err(|error| {
-        let wanted = if error.is_data() {
-            "an object `mcpServers` of commands"
-        } else {
-            "JSON, without comments or trailing commas"
-        };
-        disk::unreadable(path, format!("line {}: expected {wanted}", error.line()))
-    })?;
-    let mut first_pass = Credentials::default();
-    for entry in configuration.servers.values() {
-        let _ = section("server", entry, &mut first_pass, &mut Vec::new());
-    }
-    let (mut credentials, mut sections) = (first_pass.again(), String::new());
-    let (mut servers, mut notes) = (Vec::new(), Vec::new());
-    for (written, entry) in &configuration.servers {
-        let name = unused_name(written, |name| servers.iter().any(|server| server == name));
-        match section(&name, entry, &mut credentials, &mut notes) {
-            Ok(section) => {
-                sections += &section;
-                servers.push(name);
+pub struct Credential {
+    /// The variable that must hold it from now on, or its file's name in [`Options::secrets_folder`].
+    pub variable: String,
+    /// Where the configuration has it.
+    pub origin: String,
+    /// `None` if the configuration only refers to it.
+    pub value: Option<Secret>,
+}
+
+pub fn import(path: &Path, options: &Options) -> Result<Imported, Failure> {
+    let head = format!("version = 1\nname = {}\n", toml::Value::from(options.name.as_str()));
+    let mut imported = Imported { manifest: head.clone(), ..Imported::default() };
+    let listed = reading::servers(path, options, &mut imported.notes)?;
+    let (finder, mut taken) = survey(&listed, options);
+    for Listed { name, entry, file } in &listed {
+        let name = unused_name(if finder.is_known_in(name) { "" } else { name }, |name| taken.has(name));
+        let mut draft = Draft::new(&name, options, &finder, &taken);
+        let written = entry.clone().and_then(|entry| write(entry, &mut draft)).and_then(|()| checked(&head, &draft));
+        imported.private_files.append(&mut draft.private_files);
+        let has_values = draft.sources.iter().any(|source| secret_in(&source.value).is_none());
+        // Nothing is known of what a server that is left out holds.
+        if written.is_err() || has_values || entry.as_ref().is_ok_and(|entry| !entry.defaults.is_empty()) {
+            imported.private_files.push(file.clone());
+        }
+        match written {
+            Ok(tables) => {
+                let more = draft.takes();
+                imported.add(&tables, draft);
+                taken.add(more);
             }
-            Err(reason) => notes.push(format!("{name}: left out, as {reason}")),
+            Err(reason) => imported.notes.push(format!("{name}: left out, as {reason}")),
         }
     }
-    if servers.is_empty() {
-        let reasons: String = notes.iter().map(|note| format!("\n  {note}")).collect();
-        return Err(Failure::usage(Check::Input, format!("{} has no server to import{reasons}", path.display())));
+    if imported.manifest.contains("\"chromium\"") {
+        imported.manifest += "\n[machine]\nmemory = \"4GiB\"   # a browser's files are unpacked into it\n";
     }
-    let manifest = format!("version = 1\nname = {}\n{}{sections}", quoted(project), credentials.sections);
-    // Nothing is known of what a server that was left out holds.
-    let is_private = credentials.has_values() || servers.len() < configuration.servers.len();
-    let named = configuration.servers.values().flat_map(Entry::private_files);
-    let named = named.map(|path| path.trim_start_matches("${workspaceFolder}/"));
-    let found = named.flat_map(|named| [PathBuf::from(named), path.with_file_name("").join(named)]);
-    let private_files = found.filter(|path| path.is_file()).chain(is_private.then(|| path.into())).collect();
-    Ok(Imported { manifest, servers, variables: credentials.variables(), notes, private_files })
+    imported.tidy(&finder);
+    if imported.servers.is_empty() {
+        let reasons: String = imported.notes.iter().map(|note| format!("\n  {note}")).collect();
+        let wanted = if listed.is_empty() { "; expected an object `mcpServers` or `servers`" } else { "" };
+        let message = format!("{} has no server to import{wanted}{reasons}", path.display());
+        return Err(Failure::usage(Check::Input, message));
+    }
+    Ok(imported)
 }
 
-fn section(
-    name: &str,
-    entry: &Entry,
-    credentials: &mut Credentials,
-    notes: &mut Vec<String>,
-) -> Result<String, String> {
-    let command = entry.command.as_ref().ok_or("it is a remote server, with no program to run")?;
-    if entry.disabled {
-        return Err("it is disabled".into());
+/// A first pass, which finds the values that the second must recognise under any name, and the folders that it mounts.
+fn survey(listed: &[Listed], options: &Options) -> (Finder, Taken) {
+    let mut second = Taken::default();
+    let (finder, taken, mut values) = (Finder::default(), Taken::default(), Vec::new());
+    for entry in listed.iter().filter_map(|listed| listed.entry.as_ref().ok()) {
+        let mut draft = Draft::new("server", options, &finder, &taken);
+        let _ = write(entry.clone(), &mut draft);
+        second.own_folders.append(&mut draft.own_folders);
+        values.extend(draft.sources.into_iter().map(|source| source.value).chain(entry.defaults.clone()));
     }
-    if credentials.are_in(command) {
-        return Err("its `command` has a credential in it; list the arguments under `args`".into());
-    }
-    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
-    let launch = launchers::recognise(command, entry.args.iter().map(text).collect())?;
+    values.retain(|value| is_distinctive(value.as_bytes()) && secret_in(value).is_none());
+    values.sort();
+    values.dedup();
+    (Finder { known: values }, second)
+}
 
-    let mut grants = credentials.for_server(name);
-    let args = grants.arguments(&launch.args);
-    let mut env = String::new();
-    for (variable, value) in entry.env.iter().filter(|(_, value)| !value.is_null()) {
-        if is_variable_name(variable) && !matches!(variable.as_str(), "PATH" | "HOME") {
-            let _ = writeln!(env, "env.{variable} = {}", grants.variable(variable, &text(value)));
-        } else {
-            notes.push(format!("{name}: the variable {variable} is left out; a sandbox has its own"));
+fn write(mut entry: Entry, draft: &mut Draft) -> Result<(), String> {
+    draft.notes.append(&mut entry.notes);
+    draft.private_files.append(&mut entry.env_files);
+    if !entry.expose.is_empty() {
+        draft.set("expose", entry.expose.clone());
+    }
+    match launchers::recognise(entry, draft)? {
+        Launch::Local(program) => local::write(program, draft),
+        Launch::Remote(entry) => remote::write(&entry, draft),
+    }
+}
+
+/// A server's tables, if a manifest takes them. They refer to no other server's.
+fn checked(head: &str, draft: &Draft) -> Result<String, String> {
+    let (tables, path) = (draft.tables(), draft.options.folder.join("strongroom.toml"));
+    match Manifest::parse(&path, format!("{head}{tables}").as_bytes()) {
+        Ok(_) => Ok(tables),
+        Err(Failure { message, .. }) => {
+            let place = format!("{}:", path.display());
+            let fault = message.trim_start_matches(&place).trim_start_matches(|c: char| c.is_ascii_digit() || c == ':');
+            Err(format!("a manifest cannot hold it:{fault:.300}"))
         }
     }
+}
 
-    grants.declare_upstreams(&entry.env);
+impl Imported {
+    fn add(&mut self, tables: &str, draft: Draft) {
+        self.manifest += tables;
+        self.notes.extend(draft.notes.iter().map(|note| format!("{}: {note}", draft.name)));
+        self.files.extend(draft.files);
+        self.credentials.extend(draft.sources.into_iter().map(|Source { variable, value, origin }| {
+            let value = secret_in(&value).is_none().then(|| Secret::new(value.into_bytes()));
+            Credential { variable, origin, value }
+        }));
+        self.servers.push(draft.name);
+    }
 
-    let mut section = format!("\n[servers.{name}]\n");
-    match &launch.package {
-        Some((registry, package)) => {
-            let _ = writeln!(section, "{registry} = {}", quoted(package));
-            section.extend(launch.bin.iter().map(|bin| format!("bin = {}\n", quoted(bin))));
-            section.extend((!args.is_empty()).then(|| format!("args = {}\n", list(&args))));
+    fn tidy(&mut self, finder: &Finder) {
+        self.credentials.sort_by(|one, other| one.variable.cmp(&other.variable));
+        self.credentials.dedup_by(|one, other| one.variable == other.variable);
+        self.private_files.retain(|path| path.is_file());
+        self.private_files.sort();
+        self.private_files.dedup();
+        // These go to a terminal.
+        for text in self.notes.iter_mut().chain(self.credentials.iter_mut().map(|credential| &mut credential.origin)) {
+            *text =
+                finder.known.iter().fold(text.replace(char::is_control, " "), |text, value| text.replace(value, "…"));
         }
-        None => {
-            let _ = writeln!(section, "command = {}", list(&[std::slice::from_ref(command), &args].concat()));
-        }
     }
-    if launch.package.is_none() || args.iter().any(|argument| argument.starts_with(['/', '.', '~'])) {
-        section += "# files = \"FOLDER\"   # shown read-only at /tool\n";
-        notes.push(format!(
-            "{name}: its sandbox has none of your files; name a folder with `files`, and use it as /tool"
-        ));
-    }
-    if !grants.uses.is_empty() {
-        let _ = writeln!(section, "uses = {}", list(&grants.uses));
-    }
-    notes.extend(grants.notes);
-    // Other clients keep a server running between calls, and some servers rely on it.
-    Ok(section + "lifetime = \"session\"\n" + &env)
-}
-
-/// The nearest name that a manifest allows, numbered if it is `taken`.
-fn unused_name(written: &str, taken: impl Fn(&str) -> bool) -> String {
-    let words: Vec<_> = written.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    let joint = if written.contains('_') { "_" } else { "-" };
-    let name = if words.is_empty() { "server".into() } else { format!("{:.56}", words.join(joint)) };
-    let name = name.trim_end_matches('_');
-    let numbered = (2..).map(|number| format!("{name}{joint}{number}"));
-    std::iter::once(name.to_owned()).chain(numbered).find(|name| !taken(name)).unwrap_or_default()
-}
-
-fn quoted(text: &str) -> String {
-    toml::Value::from(text).to_string()
-}
-
-fn list(items: &[String]) -> String {
-    toml::Value::from(items.to_vec()).to_string()
 }

@@ -33,7 +33,9 @@ pub struct Service {
     /// Where its clients look for the credential. `add` writes the first.
     pub variables: Vec<String>,
     /// The first words of other variables that `init --from` takes for its credential.
-    words: Vec<String>,
+    pub(crate) words: Vec<String>,
+    /// How its tokens begin, where no other service's do.
+    prefixes: Vec<String>,
     /// Further secrets, which `auth` names as `{name}-SUFFIX`.
     pub(crate) extra: Vec<ExtraSecret>,
     /// As in the manifest. The default is a bearer token, and the default `secret` is the service's own.
@@ -61,6 +63,16 @@ pub struct Service {
     pub(super) run: Vec<Value>,
     /// Under `ask`, with `--write`.
     pub(super) write: Vec<Value>,
+    /// What `init --from` adds for the service's MCP servers.
+    pub(super) servers: ServerRules,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ServerRules {
+    pub(super) allow: Vec<Value>,
+    pub(super) ask: Vec<Value>,
+    pub(super) startup: Vec<Value>,
 }
 
 /// It gets the upstream `NAME-SUFFIX`. With no rules of its own, it has the service's.
@@ -78,7 +90,13 @@ pub(super) struct OtherHost {
 #[serde(deny_unknown_fields)]
 pub(crate) struct ExtraSecret {
     pub(super) suffix: String,
-    pub(crate) variables: Vec<String>,
+    pub(super) variables: Vec<String>,
+}
+
+impl ExtraSecret {
+    pub(crate) fn is_in(&self, variable: &str) -> bool {
+        self.variables.iter().any(|own| own == variable)
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -86,6 +104,12 @@ pub(crate) struct ExtraSecret {
 pub(crate) struct SettingVariables {
     pub(crate) url: Vec<String>,
     pub(crate) user: Vec<String>,
+    /// Variables that hold a part of the URL, each with the URL in which `{}` stands for it.
+    pub(crate) sites: BTreeMap<String, String>,
+    /// Where a self-hosted copy has its API, if a variable names only its host.
+    pub(crate) own_path: String,
+    /// It cannot be self-hosted.
+    pub(crate) never_moves: bool,
 }
 
 static SERVICES: LazyLock<Vec<Service>> = LazyLock::new(|| {
@@ -132,12 +156,6 @@ pub fn find(name: &str) -> Result<&'static Service, Failure> {
     Err(Failure::usage(Check::Service, format!("unknown service `{name}`;{hint} {remedy}")))
 }
 
-/// The services whose main credential a variable of this name may hold. `first_word` is that of the name.
-pub(crate) fn for_variable(variable: &str, first_word: &str) -> Vec<&'static Service> {
-    let has = |names: &[String], name| names.iter().any(|known| known == name);
-    all().iter().filter(|service| has(&service.variables, variable) || has(&service.words, first_word)).collect()
-}
-
 /// The shape for a secret that is sent to `hosts` and kept in `variables`. A host says more than a variable's name.
 pub(crate) fn shape_for(hosts: &[&str], variables: &[&str]) -> Option<&'static Shape> {
     let is_at_host = |service: &&Service| {
@@ -153,7 +171,7 @@ pub(crate) fn shape_for(hosts: &[&str], variables: &[&str]) -> Option<&'static S
 }
 
 impl Service {
-    fn names(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
         std::iter::once(&self.name).chain(&self.aliases).map(String::as_str)
     }
 
@@ -165,6 +183,23 @@ impl Service {
     /// Whether its rules for running a model, or for other billed work, wait for `--write`.
     pub fn runs_work(&self) -> bool {
         !self.run.is_empty() || self.also.iter().any(|host| !host.run.is_empty())
+    }
+
+    /// Whether the way that this token begins shows it to be the service's.
+    pub(crate) fn issued(&self, token: &str) -> bool {
+        self.prefixes.iter().any(|prefix| token.starts_with(prefix))
+    }
+
+    pub(crate) fn is_http(&self) -> bool {
+        self.forms() != ["password"]
+    }
+
+    pub(crate) fn is_oauth(&self) -> bool {
+        self.oauth.is_some()
+    }
+
+    pub(crate) fn is_aws(&self) -> bool {
+        self.forms() == ["sigv4"]
     }
 
     /// Whether `strongroom login` gets its grant.

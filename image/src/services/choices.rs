@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use toml::Table;
+
 const MAX_SETTING_BYTES: usize = 256;
 
 /// What only the owner knows of a service. In `services.toml` it stands as `{user}` and so on.
@@ -51,4 +53,15 @@ pub struct Choices {
     pub settings: BTreeMap<Setting, String>,
     /// The names of the service's further secrets, in order, if they are declared already.
     pub extra_secrets: Vec<String>,
+
+    /// For an imported server, which also gets the rules that such servers need, and may run billed work.
+    pub for_server: bool,
+    /// The secret's name, if it is not the upstream's.
+    pub secret: Option<String>,
+    /// In place of the service's own.
+    pub auth: Option<Vec<Table>>,
+    /// Where the secret is read from, in place of the service's usual variable.
+    pub source: Option<String>,
+    /// Where a refresh token is read from, in place of a login.
+    pub refresh_token: Option<String>,
 }

@@ -6,10 +6,10 @@ mod choices;
 mod rules;
 mod shape;
 mod tables;
-mod writing;
+pub(crate) mod writing;
 
+pub(crate) use catalog::shape_for;
 pub use catalog::{Service, all, find};
-pub(crate) use catalog::{for_variable, shape_for};
 pub use choices::{Choices, Setting};
 pub use shape::Shape;
 pub use tables::{DeclaredSecret, DeclaredUpstream};

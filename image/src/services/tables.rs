@@ -4,6 +4,7 @@ use strongroom_protocol::{Check, Failure};
 use toml::{Table, Value};
 
 use super::address::Address;
+use super::catalog::ServerRules;
 use super::rules::{Rule, spell_out};
 use super::writing::{comment, entries, entry};
 use super::{Choices, Service, Setting};
@@ -38,11 +39,15 @@ impl Service {
         let main = self.variables.first().map(|variable| (choices.name.clone(), variable));
         let extra = self.extra.iter().map(|extra| (format!("{}-{}", choices.name, extra.suffix), &extra.variables[0]));
         let declare = |(name, variable): (String, &String)| {
-            let source = Value::from(format!("env:{variable}"));
+            let source = Value::from(choices.source.clone().unwrap_or(format!("env:{variable}")));
             let table = match self.oauth.clone() {
                 None => format!("\n[secrets.{name}]\n{}", entry("from", &source)),
                 Some(mut oauth) => {
                     oauth.insert("client_secret".into(), source);
+                    if let Some(token) = &choices.refresh_token {
+                        oauth.retain(|key, _| !matches!(key, "authorize_url" | "authorize_params" | "redirect_url"));
+                        oauth.insert("refresh_token".into(), token.as_str().into());
+                    }
                     let is_wider = choices.write && !self.write_scopes.is_empty();
                     let scopes = if is_wider { &self.write_scopes } else { &self.scopes };
                     if !scopes.is_empty() {
@@ -67,7 +72,7 @@ impl Service {
         for host in self.also.iter().filter(|_| !is_moved) {
             let rules: Written = [&host.read, &host.run, &host.write];
             let rules = if rules.iter().all(|list| list.is_empty()) { own } else { rules };
-            if choices.write || !rules[0].is_empty() {
+            if choices.write || !rules[0].is_empty() || choices.for_server && !rules[1].is_empty() {
                 let (name, address) = (format!("{}-{}", choices.name, host.suffix), fill(&host.url, &marks));
                 all.push(self.upstream(name, &self.address(Some(&address), &marks)?, rules, "", choices, &marks));
             }
@@ -87,7 +92,13 @@ impl Service {
         let [read, run, write] = written.map(|rules| spell_out(rules, &self.base));
         let paths = Vec::from_iter(read.iter().chain(&run).chain(&write).map(|rule| rule.path.as_str()));
         let prefix = address.prefix_for(&paths);
-        let (run, write) = if choices.write { (run, write) } else { (Vec::new(), Vec::new()) };
+        let run = if choices.write || choices.for_server { run } else { Vec::new() };
+        let write = if choices.write { write } else { Vec::new() };
+        // A further host with rules of its own has none of these.
+        let is_served = choices.for_server && written[0] == self.read;
+        let ServerRules { allow, ask, startup } = &self.servers;
+        let [allow, ask, startup] =
+            [allow, ask, startup].map(|rules| spell_out(if is_served { rules } else { &[] }, &self.base));
         let risky = spell_out(&self.risky, &self.base);
 
         let mut table = format!("\n[upstreams.{name}]\n{}", entry("url", &address.url.as_str().into()));
@@ -100,7 +111,9 @@ impl Service {
             table += "record = \"after\"\n";
         }
         table += note;
-        for (key, lists) in [("allow", [read, run]), ("ask", [risky, write])] {
+        for (key, lists) in
+            [("allow", vec![read, run, allow]), ("ask", vec![risky, write, ask]), ("startup", vec![startup])]
+        {
             let rules = Vec::from_iter(lists.iter().flatten().map(|rule: &Rule| rule.under(&prefix)));
             if !rules.is_empty() {
                 table += &entry(key, &rules.into());
@@ -112,10 +125,13 @@ impl Service {
     fn auth_entry(&self, choices: &Choices, marks: &Marks) -> String {
         let bearer = || vec![Table::from_iter([("type".into(), "bearer".into())])];
         let complete = |mut auth: Table| {
-            auth.entry("secret").or_insert(choices.name.as_str().into());
+            auth.entry("secret").or_insert(choices.secret.as_ref().unwrap_or(&choices.name).as_str().into());
             Value::Table(filled(auth, marks))
         };
-        match &Vec::from_iter(self.auth.clone().unwrap_or_else(bearer).into_iter().map(complete))[..] {
+        match &Vec::from_iter(
+            choices.auth.clone().or(self.auth.clone()).unwrap_or_else(bearer).into_iter().map(complete),
+        )[..]
+        {
             [] => String::new(),
             [only] => entry("auth", only),
             several => entry("auth", &several.to_vec().into()),
@@ -138,10 +154,11 @@ impl Service {
         if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)) {
             return Err(usage("--name takes ASCII letters, digits, `_` and `-`"));
         }
-        if !choices.write && self.read.is_empty() && self.risky.is_empty() && self.runs_work() {
+        if !choices.write && !choices.for_server && self.read.is_empty() && self.risky.is_empty() && self.runs_work() {
             return Err(usage(format!("no request to `{}` only reads; add --write", self.name)));
         }
-        let needed = self.needs(choices.url.is_some());
+        let mut needed = self.needs(choices.url.is_some());
+        needed.retain(|setting| *setting != Setting::User || choices.auth.is_none());
         if let Some(unused) = choices.settings.keys().find(|setting| !needed.contains(setting)) {
             return Err(usage(format!("`{}` has no use for --{} here; leave it out", self.name, unused.option())));
         }

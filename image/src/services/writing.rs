@@ -4,11 +4,12 @@ use toml::{Table, Value};
 
 const COLUMNS: usize = 120;
 /// Other keys come between these, in alphabetical order.
-const FIRST: [&str; 6] = ["type", "request", "name", "token_url", "authorize_url", "client_id"];
+const FIRST: [&str; 9] =
+    ["type", "request", "name", "resource", "token_url", "authorize_url", "client_id", "auth", "lifetime"];
 const LAST: &str = "secret";
 
 /// `key = value` and a line break. A list of several has a line for each.
-pub(super) fn entry(key: &str, value: &Value) -> String {
+pub(crate) fn entry(key: &str, value: &Value) -> String {
     match value {
         Value::Array(items) if items.len() > 1 => {
             format!("{key} = [\n{}]\n", String::from_iter(items.iter().map(|item| format!("  {},\n", inline(item)))))
@@ -17,19 +18,25 @@ pub(super) fn entry(key: &str, value: &Value) -> String {
     }
 }
 
-pub(super) fn entries(table: &Table) -> String {
+pub(crate) fn entries(table: &Table) -> String {
     in_order(table).map(|(key, value)| entry(key, value)).collect()
 }
 
-fn inline(value: &Value) -> String {
+pub(crate) fn inline(value: &Value) -> String {
     match value {
         Value::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(inline)).join(", ")),
         Value::Table(table) => {
-            let members = in_order(table).map(|(key, value)| format!("{key} = {}", inline(value)));
+            let members = in_order(table).map(|(key, value)| format!("{} = {}", bare_or_quoted(key), inline(value)));
             format!("{{ {} }}", Vec::from_iter(members).join(", "))
         }
         other => other.to_string(),
     }
+}
+
+fn bare_or_quoted(key: &str) -> String {
+    let is_bare = !key.is_empty() && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    // JSON's strings are TOML's, and never span lines.
+    if is_bare { key.into() } else { serde_json::Value::from(key).to_string() }
 }
 
 fn in_order(table: &Table) -> impl Iterator<Item = (&String, &Value)> {

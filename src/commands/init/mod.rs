@@ -1,7 +1,8 @@
+mod importing;
+
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use strongroom_image::import::{Imported, import};
 use strongroom_local::files;
 use strongroom_project::project::keep_out_of_repository;
 use strongroom_protocol::{Check, Failure};
@@ -21,6 +22,12 @@ pub(crate) struct Args {
     /// Import the servers of an MCP client's configuration, with placeholders for their tokens
     #[arg(long, value_name = "FILE")]
     from: Option<PathBuf>,
+    /// Also put the services' usual writes under `ask`
+    #[arg(long, requires = "from")]
+    write: bool,
+    /// Copy each token to a file in this folder, and read the secrets from there
+    #[arg(long, value_name = "FOLDER", requires = "from")]
+    secrets_to: Option<PathBuf>,
 }
 
 pub(crate) fn run(args: Args, global: &Global) -> CommandResult {
@@ -32,29 +39,7 @@ pub(crate) fn run(args: Args, global: &Global) -> CommandResult {
     if variables.is_file() {
         keep_out_of_repository(manifest, &variables)?;
     }
-    args.from.map_or_else(|| starter(manifest), |configuration| imported(manifest, &configuration))
-}
-
-fn imported(manifest: &Path, configuration: &Path) -> CommandResult {
-    let Imported { manifest: text, servers, variables, mut notes, private_files } =
-        import(configuration, &project_name(manifest))?;
-    for path in private_files {
-        if keep_out_of_repository(manifest, &path)? {
-            notes.push(format!("{} may hold credentials, so it is listed in .gitignore", path.display()));
-        }
-    }
-    if !files::create(manifest, text.as_bytes(), 0o644)? {
-        return Err(exists(manifest));
-    }
-    let written = manifest.display().to_string();
-    let mut lines = vec![format!("wrote {written} with {}", servers.join(", "))];
-    lines.extend(notes.iter().map(|note| format!("  {note}")));
-    if !variables.is_empty() {
-        lines.push(format!("no credential was copied; set {} where Strongroom runs", variables.join(", ")));
-    }
-    lines.push("next: `strongroom lock`, then give your client the one server `strongroom mcp`".into());
-    Ok(Outcome::text(lines.join("\n"))
-        .with_json(json!({ "files": [written], "servers": servers, "variables": variables, "notes": notes })))
+    args.from.as_ref().map_or_else(|| starter(manifest), |configuration| importing::run(manifest, configuration, &args))
 }
 
 fn starter(manifest: &Path) -> CommandResult {
