@@ -32,6 +32,8 @@ pub(super) struct Program {
     pub(super) command: Vec<String>,
     pub(super) args: Vec<String>,
     pub(super) env: Vec<(String, String)>,
+    /// Where its sandbox has a script's folder.
+    pub(super) code: String,
     /// What its relative paths start from.
     pub(super) folder: PathBuf,
     /// Whether it is told to work there.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::installed::{self, Installed};
 use super::{Flags, Program, owned, packages, program_name, projects};
-use crate::import::draft::Draft;
+use crate::import::draft::{Draft, table};
 use crate::import::recipes;
 use crate::import::words::is_among;
 
@@ -154,7 +154,7 @@ pub(super) fn in_python_project(
     }
     draft.keys.entry("python").or_insert(PYTHON.into());
     program.env.retain(|(name, _)| name != "PYTHONPATH");
-    draft.env.insert("PYTHONPATH".into(), if root.join("src").is_dir() { "/tool:/tool/src" } else { "/tool" }.into());
+    draft.env.insert("PYTHONPATH".into(), format!("{0}:{0}/src", program.code).into());
     Ok(())
 }
 
@@ -164,7 +164,7 @@ fn has_module(folder: &Path, module: &str) -> bool {
     is_in(folder) || is_in(&folder.join("src"))
 }
 
-/// `words` are a script and its arguments. Returns the folder that is shown at `/tool`.
+/// `words` are a script and its arguments. Returns the folder that its sandbox is shown.
 fn script(
     before: &[&str],
     words: &[&str],
@@ -179,8 +179,9 @@ fn script(
         return Err(format!("{} is not on this machine; import it where it is", path.display()));
     }
     let root = projects::root_of(&path, project_files, draft);
-    let inside = Path::new("/tool").join(path.strip_prefix(root).unwrap_or(&path)).display().to_string();
-    show(root, &[before, &[&inside]].concat(), args, program, draft)?;
+    show(root, before, args, program, draft)?;
+    let inside = Path::new(&program.code).join(path.strip_prefix(root).unwrap_or(&path));
+    program.command.push(inside.display().to_string());
     Ok(root.into())
 }
 
@@ -193,10 +194,18 @@ fn show(root: &Path, command: &[&str], args: &[&str], program: &mut Program, dra
     if draft.options.home().is_some_and(|home| home.starts_with(root)) {
         return Err(format!("all of {} would go into the build; give its script a folder of its own", root.display()));
     }
-    draft.set("files", draft.options.written(root));
-    draft.note(format!("{} is copied into the build, and is read-only at /tool", root.display()));
+    let written = draft.options.written(root);
+    // A build takes no files from a folder that a server may change.
+    if draft.taken.own_folders.iter().any(|folder| folder.starts_with(root)) {
+        program.code = draft.volume(None, table([("path", written.into()), ("read_only", true.into())]));
+        draft.note(format!("runs from {}, and may read all of it, in process mode only", root.display()));
+    } else {
+        program.code = "/tool".into();
+        draft.set("files", written);
+        draft.note(format!("{} is copied into the build, and is read-only at /tool", root.display()));
+    }
     if program.folder == root {
-        draft.set("workdir", "/tool");
+        draft.set("workdir", program.code.as_str());
         program.has_cwd = false;
     }
     program.package = root.file_name().unwrap_or_default().to_string_lossy().into();
