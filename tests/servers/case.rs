@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
+use strongroom_test_support::repository;
 
 pub(crate) const TOKEN: &str = "canary-4f9a81c3d7e2";
 pub(crate) const SECOND: &str = "canary-77b0e5a1c9d4";
@@ -44,7 +45,8 @@ pub(crate) enum Needs {
 }
 
 pub(crate) fn all(folder: &str) -> BTreeMap<String, Case> {
-    let text = include_str!("servers.toml").replace("{TOKEN}", TOKEN).replace("{SECOND}", SECOND);
+    let text = std::fs::read_to_string(repository().join("tests/servers/servers.toml")).unwrap();
+    let text = text.replace("{TOKEN}", TOKEN).replace("{SECOND}", SECOND);
     toml::from_str(&text.replace("{FOLDER}", folder)).unwrap()
 }
 

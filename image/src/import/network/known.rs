@@ -37,7 +37,9 @@ impl Granter<'_, '_> {
             let are_own =
                 services.iter().all(|service| own.iter().any(|own| own.name == service.name) && service.is_aws());
             if !is_settled && (services.len() == 1 || are_own) {
-                services.clone().into_iter().for_each(|service| drop(self.serve(index, service)));
+                for service in services.clone() {
+                    self.serve(index, service);
+                }
             }
         }
         let takes_none =

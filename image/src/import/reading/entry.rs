@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::references::{Filler, Scope, secret_reference};
 use super::text::variables_in;
+use crate::import::words::is_among;
 
 const MAX_SETTINGS: usize = 1024;
 const MAX_BYTES: usize = 1 << 20;
@@ -63,7 +64,14 @@ impl Entry {
             entry.env_files.push(path);
         }
         variables.extend(pairs(program, &["env", "environment"])?);
-        let words = [texts(program.get("path").unwrap_or(&program["command"])), texts(&program["args"])].concat();
+        let mut words = texts(program.get("path").unwrap_or(&program["command"]));
+        // A whole line is split before its references are filled in, as their values may have spaces.
+        if let [line] = &words[..]
+            && line.split(' ').next().is_some_and(|first| is_among(first, "npx uvx docker"))
+        {
+            words = shlex::split(line).unwrap_or(words);
+        }
+        words.extend(texts(&program["args"]));
         let headers = pairs(value, &["headers", "http_headers"])?;
         if variables.len() + words.len() + headers.len() > MAX_SETTINGS {
             return Err(format!("it has more arguments and variables than the limit of {MAX_SETTINGS}"));
@@ -102,7 +110,7 @@ impl Entry {
 
 fn dropped(key: &str, value: &Value) -> Option<String> {
     let remedy = match key {
-        _ if UNDERSTOOD.split(' ').any(|known| known == key) || value.as_array().is_some_and(Vec::is_empty) => {
+        _ if is_among(key, UNDERSTOOD) || value.as_array().is_some_and(Vec::is_empty) => {
             return None;
         }
         "disabledTools" | "excludeTools" | "disabled_tools" => {

@@ -21,7 +21,7 @@ fn credentials_become_placeholders_wherever_they_stand() {
     assert_eq!(manifest.programs["ref"].env["ZONE"], text("UTC"));
     assert!(manifest.programs["ref"].uses.is_empty(), "an API that is not known is never guessed");
     assert_eq!(written.variables(), ["FLAGS_ACCESS_TOKEN", "FLAGS_API_KEY", "GITHUB_TOKEN", "GITHUB_TOKEN_2", "MINE"]);
-    written.says("ref: API_KEY is sent nowhere yet; fill in [upstreams.ref]");
+    written.says("ref: MINE is sent nowhere yet; fill in [upstreams.ref]");
 }
 
 #[test]
