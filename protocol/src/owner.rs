@@ -16,7 +16,7 @@ use crate::checkpoint::Checkpoint;
 pub use crate::minting::MintedStatus;
 use crate::minting::{Authorization, Minted, Recipe};
 use crate::sealed::owner as volumes;
-use crate::{Digest, Failure, PublicKey, Secret};
+use crate::{Digest, PublicKey, Secret};
 
 pub const MAX_REQUEST_BYTES: usize = 24 << 20;
 pub const MAX_RESPONSE_BYTES: usize = 128 << 20;
