@@ -4,6 +4,7 @@ mod clients;
 mod edges;
 mod gateway;
 mod limits;
+mod machine;
 mod sandbox;
 mod secrecy;
 
@@ -80,8 +81,7 @@ limits = { time = "10m" }
 /// Runs the lines that its input has in hex, and so needs nothing to parse JSON.
 const SHELL: &str =
     r#"command = ["sh", "-c", '''eval "$(sed 's/.*"script":"\([^"]*\)".*/\1/' | basenc --base16 -d)"''']"#;
-const GUEST_ROOT: &str =
-    r#"root = { debian = ["dash", "coreutils", "sed", "grep", "curl", "git", "python3-requests", "nodejs"] }"#;
+const GUEST_ROOT: &str = r#"root = { debian = ["dash", "coreutils", "sed", "grep", "curl", "git", "python3-requests", "nodejs", "bsdutils", "util-linux"] }"#;
 
 struct Lab {
     api: Api,
