@@ -8,7 +8,6 @@ use strongroom_protocol::deployment::Root;
 use strongroom_protocol::{Digest, Failure};
 
 use super::Builder;
-pub(super) use super::install::Pinned as PinnedRoot;
 use crate::archive::{self, Leave, Start, Tree, Unpacked};
 use crate::container::{self, reference::Reference};
 use crate::interpreter::Interpreter;

@@ -1,21 +1,23 @@
 //! What `[tools]` and `[servers]` have in common: a sandbox, and what it is granted.
 
+mod limits;
 mod packages;
 mod root;
+mod variable;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::time::Duration;
 
-use strongroom_protocol::call::MAX_OUTPUT_BYTES;
 use strongroom_protocol::deployment::{EnvValue, Limits, MAX_UPSTREAMS_PER_PROGRAM, Upstream};
 
 use super::node::{Node, Read, Table};
 use super::{Place, Runs, SecretSource, Volume, volume};
-use crate::packages::{npm, pypi};
+use crate::packages::npm::names::is_npm_package;
+use crate::packages::pypi::names::{is_requirement, without_at};
 use crate::services::{self, Shape};
 use packages::Packages;
 pub use root::RootSource;
+pub(crate) use variable::is_variable_name;
 
 pub(super) const KEYS: &[&str] = &[
     "files",
@@ -86,12 +88,12 @@ pub(super) fn read(name: &str, table: &Table, runs: Runs, limits: Limits, declar
         ask: false,
         files: table.optional("files", Node::path)?,
         root: root::read(table)?,
-        packages: packages::read(table)?,
+        packages: read_packages(table)?,
         volumes: table.optional("mounts", |node| volume::mounts(node, declared.volumes))?.unwrap_or_default(),
         workdir: table.optional("workdir", workdir)?,
         uses: table.optional("uses", |node| uses(node, declared))?.unwrap_or_default(),
         env: table.optional("env", |node| environment(node, declared))?.unwrap_or_default(),
-        limits: table.optional("limits", |node| read_limits(node, limits))?.unwrap_or(limits),
+        limits: table.optional("limits", |node| limits::read(node, limits))?.unwrap_or(limits),
         warm: table.optional("warm", |node| node.integer(0..=MAX_WARM))?,
     })
 }
@@ -125,6 +127,17 @@ pub(super) fn command(node: &Node) -> Read<Vec<String>> {
     }
 }
 
+fn read_packages(table: &Table) -> Read<Packages> {
+    let version = |key, parts, example| table.optional(key, |node| packages::version(node, parts, example));
+    Ok(Packages {
+        pypi: short_set(table, "packages", requirement)?,
+        npm: short_set(table, "npm_packages", npm_package)?,
+        python: version("python", 2..=3, "\"3.13\"")?,
+        node: version("node", 1..=3, "\"24\"")?,
+        java: version("java", 1..=1, "\"21\"")?,
+    })
+}
+
 pub(super) fn short_set(table: &Table, key: &str, read: fn(&Node) -> Read<String>) -> Read<BTreeSet<String>> {
     match table.list(key, read)? {
         items if items.len() <= MAX_LISTED => Ok(items.into_iter().collect()),
@@ -134,13 +147,13 @@ pub(super) fn short_set(table: &Table, key: &str, read: fn(&Node) -> Read<String
 
 pub(super) fn requirement(node: &Node) -> Read<String> {
     let fault = "expected a package's name, perhaps with versions, such as \"mcp-server-time\" or \"httpx>=0.28\"";
-    let requirement = pypi::names::without_at(node.text()?);
-    Some(requirement).filter(|text| pypi::names::is_requirement(text)).ok_or_else(|| node.error(fault))
+    let requirement = without_at(node.text()?);
+    Some(requirement).filter(|text| is_requirement(text)).ok_or_else(|| node.error(fault))
 }
 
 pub(super) fn npm_package(node: &Node) -> Read<String> {
     let fault = "expected a package's name, perhaps with a version, such as \"@scope/server\" or \"server@1.2\"";
-    Some(node.string()?).filter(|text| npm::names::is_npm_package(text)).ok_or_else(|| node.error(fault))
+    Some(node.string()?).filter(|text| is_npm_package(text)).ok_or_else(|| node.error(fault))
 }
 
 pub(super) fn uses(node: &Node, declared: &Declared) -> Read<BTreeSet<String>> {
@@ -159,12 +172,6 @@ pub(super) fn uses(node: &Node, declared: &Declared) -> Read<BTreeSet<String>> {
         }
     }
     Ok(names)
-}
-
-pub(crate) fn is_variable_name(name: &str) -> bool {
-    name.starts_with(|first: char| !first.is_ascii_digit())
-        && name.len() <= 256
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
 fn environment(node: &Node, declared: &Declared) -> Read<BTreeMap<String, EnvValue>> {
@@ -207,24 +214,4 @@ fn known_shape(variable: &str, secret: &str, declared: &Declared) -> Option<&'st
         variables.push(source);
     }
     services::shape_for(&hosts, &variables)
-}
-
-fn read_limits(node: &Node, defaults: Limits) -> Read<Limits> {
-    let table = node.table(&["time", "cpu", "memory", "processes", "open_files", "scratch", "output"])?;
-    let time = table.optional("time", |time| time.duration(Duration::from_millis(1)..=Duration::from_hours(24)))?;
-    let cpu_millis = table.optional("cpu", |cpu| match cpu.deserialize::<f64>()? {
-        cores @ 0.01..=1024.0 => Ok((cores * 1000.0).round() as u32),
-        _ => Err(cpu.error("must be from 0.01 to 1024 cores")),
-    })?;
-    let size = |key, range| table.optional(key, |node| node.size(range));
-    let count = |key, range| table.optional(key, |node| node.integer(range));
-    Ok(Limits {
-        time_ms: time.map_or(defaults.time_ms, |time| time.as_millis() as u64),
-        cpu_millis: cpu_millis.unwrap_or(defaults.cpu_millis),
-        memory: size("memory", 1 << 20..=1 << 40)?.unwrap_or(defaults.memory),
-        processes: count("processes", 1..=32_768)?.unwrap_or(defaults.processes),
-        open_files: count("open_files", 8..=65_536)?.unwrap_or(defaults.open_files),
-        scratch: size("scratch", 4 << 10..=1 << 40)?.unwrap_or(defaults.scratch),
-        output: size("output", 1..=MAX_OUTPUT_BYTES as u64)?.unwrap_or(defaults.output),
-    })
 }
