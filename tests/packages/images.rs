@@ -73,6 +73,17 @@ fn an_image_starts_as_it_says_unless_the_manifest_says_otherwise() {
 }
 
 #[test]
+fn a_volume_over_a_folder_of_an_image_starts_with_its_files() {
+    let Some(registry) = Registry::start(false) else { return };
+    registry.push("memory", "latest", &json!({ "Cmd": ["/app/serve", "inside"] }), &typical().1);
+    let project = Project::new(&format!(
+        "[volumes]\napp = {{}}\nnew = {{}}\n[servers.s]\nimage = '{}/memory'\nmounts = {{ '/app' = 'app', '/new' = 'new' }}",
+        registry.address
+    ));
+    assert_eq!(project.run_json(&format!("call s__show --mode {}", mode())).output(), "inside ");
+}
+
+#[test]
 fn a_tag_is_pinned_and_checked_and_moves_only_on_update() {
     let Some(registry) = Registry::start(false) else { return };
     let marked = |said: &str| layer(&[("say", format!("echo {said}"))]);

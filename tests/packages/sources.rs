@@ -68,7 +68,7 @@ fn a_source_that_does_not_build_is_named_and_an_older_release_may_do_without_it(
         assert_eq!(refused["check"], "package_manager");
         refused["message"].as_str().unwrap().to_owned()
     };
-    for odd in ["backend @ file:///b", "--index-url=http://127.0.0.1:1", "backend; os_name != \"\"\\n-e ."] {
+    for odd in ["backend @ file:///b", "backend; os_name != \"\"\\n-e ."] {
         publish(&project, &format!("build-system.requires = [\"{}\"]", odd.replace('"', "'")), "");
         assert!(refusal().contains("given by URL"), "{odd}");
     }

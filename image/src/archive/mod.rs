@@ -7,7 +7,7 @@ mod tree;
 mod unpack;
 
 use std::fs::File;
-use std::io::{self, BufWriter, Seek, Write};
+use std::io::{self, BufReader, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -60,6 +60,12 @@ pub(crate) fn open_checked(path: &Path, digest: &Digest) -> Result<File, Failure
         file.rewind().map(|()| file)
     };
     check().map_err(|error| Failure::refused(Check::ArchiveDigest, disk::unreadable(path, error).message))
+}
+
+/// Adds what a stored archive holds.
+pub(crate) fn lay_over(tree: &mut Tree, digest: &Digest) -> Result<(), Failure> {
+    let file = open_checked(&path(digest)?, digest)?;
+    tree.unpack(BufReader::new(file), Overlay::Package).map_err(|error| Failure::usage(Check::Package, error))
 }
 
 pub(crate) fn discard(digest: &Digest) {

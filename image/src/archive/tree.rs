@@ -158,6 +158,15 @@ impl Tree {
         inside.filter_map(|path| Some(path.file_name()?.into())).collect()
     }
 
+    /// What a folder holds, as a tree of its own, unless that is nothing.
+    pub(crate) fn into_folder(mut self, folder: &Path) -> io::Result<Option<Self>> {
+        let folder = self.follow(folder)?;
+        self.entries.remove(&folder);
+        let inside = |(path, entry): (PathBuf, Entry)| Some((path.strip_prefix(&folder).ok()?.into(), entry));
+        self.entries = std::mem::take(&mut self.entries).into_iter().filter_map(inside).collect();
+        Ok(Some(self).filter(|tree| !tree.entries.is_empty()))
+    }
+
     /// Gives a file other contents, and keeps its mode.
     pub(crate) fn rewrite(&mut self, path: &Path, contents: impl Read) -> io::Result<()> {
         let executable = matches!(self.entry(path)?, Some(Entry::File(Contents { executable: true, .. })));

@@ -21,6 +21,7 @@ impl Builder<'_> {
     ) -> Result<(Program, BTreeMap<String, Tool>), Failure> {
         let pinned = self.pin(declared)?;
         let (root, start) = self.root(declared, &pinned.root)?;
+        self.note_seeds(declared, root)?;
         let of_image = start.env.into_iter().map(|(name, value)| (name, EnvValue::Text(value)));
         let mut program = Program {
             kind: Kind::command(Vec::new()),

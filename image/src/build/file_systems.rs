@@ -113,8 +113,7 @@ impl Builder<'_> {
                     let _progress = progress::begin(format!("unpacking {}", path.display()), 0);
                     archive::oci::saved(path).map_err(|error| disk::unreadable(path, error))
                 });
-                // With a command of the manifest's, a saved image is only files.
-                unpacked.map(|unpacked| if program.runs.is_entry_point() { unpacked } else { bare(unpacked.archive) })
+                unpacked.map(|unpacked| if program.follows_image() { unpacked } else { bare(unpacked.archive) })
             }
             RootPin::Pulled(image, digest) => container::unpack(image, *digest),
             RootPin::Folder(path) => self.folder(path, &[]).map(bare),

@@ -12,6 +12,7 @@ pub mod trial;
 mod volumes;
 mod wasm;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use strongroom_protocol::boot::{BootSettings, Mode, Reference, files};
@@ -52,13 +53,23 @@ struct Builder<'a> {
     mode: Mode,
     out: Option<&'a Path>,
     secrets: leaks::Values,
+    /// The first content that volumes take from images, by their names.
+    seeds: BTreeMap<String, Digest>,
 }
 
 impl<'a> Builder<'a> {
     fn new(manifest: &'a Manifest, sandboxes: &'a dyn Sandboxes, changes: Changes) -> Result<Self, Failure> {
         let secrets = leaks::Values::at_hand(manifest);
         leaks::check_manifest(manifest, &secrets)?;
-        Ok(Self { manifest, sandboxes, lock: Lock::open(manifest, changes)?, mode: Mode::Process, out: None, secrets })
+        Ok(Self {
+            manifest,
+            sandboxes,
+            lock: Lock::open(manifest, changes)?,
+            mode: Mode::Process,
+            out: None,
+            secrets,
+            seeds: BTreeMap::new(),
+        })
     }
 }
 

@@ -8,7 +8,7 @@ use strongroom_protocol::deployment::{self, Deployment, EnvValue, Kind};
 use strongroom_protocol::listing::Definition;
 use strongroom_protocol::{Digest, Failure};
 
-use crate::manifest::{self, LOCAL_CALLER, RootSource, Runs};
+use crate::manifest::{self, LOCAL_CALLER, Runs};
 use crate::{Manifest, disk};
 
 /// In a build's folder: a digest of each table of the manifest that the deployment shows only in part, since packages and
@@ -100,7 +100,7 @@ fn is_same_program(declared: &manifest::Program, built: &deployment::Program, to
 
 /// An image adds its own variables, and packages and runtimes put their folders first on the `PATH`.
 fn is_same_env(declared: &manifest::Program, built: &deployment::Program) -> bool {
-    let has_image = matches!(declared.root, Some(RootSource::Image(_))) || declared.runs.is_entry_point();
+    let has_image = declared.follows_image();
     let has_java = declared.packages.java.is_some();
     let adds_to_path = has_java || !declared.interpreters().is_empty();
     let is_kept = |(name, value): (&String, &EnvValue)| match (value, built.env.get(name)) {

@@ -65,6 +65,11 @@ impl Program {
         if let Some(RootSource::Folder(path)) = &self.root { Some(path) } else { None }
     }
 
+    /// Whether an image's settings apply to it. With a command of the manifest's, a saved image is only files.
+    pub(crate) fn follows_image(&self) -> bool {
+        matches!(self.root, Some(RootSource::Image(_))) || self.root.is_some() && self.runs.is_entry_point()
+    }
+
     pub(crate) fn has_debian_root(&self) -> bool {
         matches!(self.root, Some(RootSource::Debian { .. }))
     }

@@ -33,7 +33,7 @@ pub enum Runs {
 }
 
 impl Runs {
-    pub(crate) fn is_entry_point(&self) -> bool {
+    pub(super) fn is_entry_point(&self) -> bool {
         match self {
             Self::Command { argv, .. } | Self::Server(Server { source: ServerSource::Command(argv), .. }) => {
                 argv.is_empty()

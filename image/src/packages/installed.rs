@@ -1,14 +1,12 @@
 use std::collections::BTreeMap;
-use std::io::BufReader;
 
 use serde::{Deserialize, Serialize};
-use strongroom_protocol::{Check, Digest, Failure};
+use strongroom_protocol::{Digest, Failure};
 
 use super::npm::names::unscoped;
 use super::pypi::names::normalised;
-use crate::archive::{self, Overlay, Tree};
 use crate::memo::Recipe;
-use crate::unknown_name;
+use crate::{archive, unknown_name};
 
 pub(crate) const MOUNT: &str = "packages";
 
@@ -32,7 +30,7 @@ impl Installed {
         let both = [self.archive, other.archive];
         let archive = archive::cached(Recipe::new(("both", both)), || {
             let mut tree = archive::empty()?;
-            both.iter().try_for_each(|archive| lay_over(&mut tree, archive)).map(|()| tree)
+            both.iter().try_for_each(|archive| archive::lay_over(&mut tree, archive)).map(|()| tree)
         })?;
         for (package, programs) in self.programs {
             other.programs.entry(package).or_default().extend(programs);
@@ -60,9 +58,4 @@ impl Installed {
             None => Err(format!("{package} has no program to run; check that it is an MCP server")),
         }
     }
-}
-
-fn lay_over(tree: &mut Tree, digest: &Digest) -> Result<(), Failure> {
-    let file = archive::open_checked(&archive::path(digest)?, digest)?;
-    tree.unpack(BufReader::new(file), Overlay::Package).map_err(|error| Failure::usage(Check::Package, error))
 }

@@ -2,6 +2,7 @@
 
 mod node;
 mod python;
+mod seeds;
 
 use strongroom_protocol::deployment::{self, EnvValue};
 use strongroom_protocol::{Check, Failure};
