@@ -54,7 +54,7 @@ class Releases:
 
     def __init__(self) -> None:
         self.packaging = importlib.import_module("pip._vendor.packaging")
-        self.links: "dict[str, dict[Any, list[Any]]]" = {}
+        self.links: dict[str, dict[Any, list[Any]]] = {}
 
     def note(self, link: Any) -> None:
         named = WHEEL.fullmatch(link.filename) or SOURCE.fullmatch(link.filename)
