@@ -3,7 +3,7 @@
 use serde_json::json;
 use strongroom_test_support::{Project, Ran, mode};
 
-use crate::registries::{run, tarball, wheel};
+use crate::registries::{offline, run, tarball, wheel, with_cache};
 
 const SETTINGS: &str =
     "[build-system]\nrequires = ['backend (>=1); python_version > \"3\"']\nbuild-backend = 'backend'";
@@ -64,9 +64,9 @@ fn a_source_is_built_only_in_a_sandbox_and_what_builds_it_is_pinned() {
 fn a_source_that_does_not_build_is_named_and_an_older_release_may_do_without_it() {
     let project = project();
     let refusal = || {
-        let refused = run(&project, "cache", "", &["build"]);
-        assert_eq!(refused["check"], "package_manager");
-        refused["message"].as_str().unwrap().to_owned()
+        let refused = Ran::of(with_cache(&mut offline(&project, "", &["build"]), &project, "cache"));
+        assert!(!refused.stderr.contains("conda-forge"), "no other Python is tried: {}", refused.stderr);
+        refused.failed(4, "package_manager")
     };
     for odd in ["backend @ file:///b", "backend; os_name != \"\"\\n-e ."] {
         publish(&project, &format!("build-system.requires = [\"{}\"]", odd.replace('"', "'")), "");

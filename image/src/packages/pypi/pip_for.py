@@ -136,7 +136,9 @@ def watch_choices(python: str, question: "dict[str, Any]") -> None:
             for version, links in wanted if found.best_candidate is None else wanted[:is_newest_wanted]:
                 if not links[0].is_wheel and releases.fits(links, python):
                     take_source(self, name, version, links[0])
-        others = others_for([link for _, links in wanted for link in links]) if found.best_candidate is None else []
+        # A source that has failed to build is no reason to fetch every other Python.
+        missed = wanted if found.best_candidate is None else []
+        others = others_for([link for _, links in missed if not releases.fits(links, python) for link in links])
         if others:
             report(pythons=others)
         return found
