@@ -1,5 +1,7 @@
 //! Serves callers' connections: knows each by its key, shows it the token, and takes its calls.
 
+mod export;
+
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
@@ -68,6 +70,9 @@ pub(crate) async fn serve(dispatcher: Arc<Dispatcher>) {
 }
 
 async fn converse(dispatcher: Arc<Dispatcher>, mut channel: Channel<Stream>, caller: Option<Arc<Known>>) {
+    if caller.is_none() && dispatcher.services.volumes.expects_exporter(channel.peer) {
+        return Box::pin(export::serve(&dispatcher.services, channel)).await;
+    }
     let stranger = || {
         let message = format!("key {} is no caller of this deployment; add it under [callers]", channel.peer);
         Failure::refused(Check::Caller, message)
