@@ -39,7 +39,9 @@ pub(super) fn ask_server(
     name: &str,
     program: &Program,
 ) -> Result<Offer, Failure> {
-    Builder::new(manifest, sandboxes, Changes::None)?.trial(name, program)?.ask(manifest, sandboxes)
+    let mut builder = Builder::new(manifest, sandboxes, Changes::None)?;
+    builder.note_seeds(&manifest.programs[name], program.root)?;
+    builder.trial(name, program)?.ask(manifest, sandboxes)
 }
 
 impl Builder<'_> {

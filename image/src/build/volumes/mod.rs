@@ -53,14 +53,14 @@ impl Builder<'_> {
             other => other.clone(),
         };
         let from = declared.from.as_deref().map(|path| self.seed(path)).transpose();
-        let from = from.map_err(|failure| declared.place.blame(failure))?;
+        let from = from.map_err(|failure| declared.place.blame(failure))?.or_else(|| self.seed_from_image(declared));
         let volume = Volume { keeping, size: declared.size, from, files: declared.files, callers: BTreeSet::new() };
         if let Some(digest) = &from {
             let path = archive::path(digest)?;
             let (bytes, files) = measure(&path).map_err(|error| disk::unreadable(&path, error))?;
             if bytes > volume.size || files > volume.max_files() {
                 return Err(declared.place.error(format!(
-                    "`from` takes {} in {files} files, and the volume holds {} in {}; raise `size`",
+                    "its first content takes {} in {files} files, and the volume holds {} in {}; raise `size`",
                     ByteSize(bytes),
                     ByteSize(volume.size),
                     volume.max_files()
