@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use serde_json::{Value, json};
 use strongroom_protocol::Failure;
 
-use super::place::{Place, find};
+use super::place::{Place, check_not_shielded, find};
 use super::structured;
 use crate::volumes::walk::{self, MAX_DEPTH, Unlocked};
 
@@ -45,6 +45,7 @@ impl Deletion {
         if depth > MAX_DEPTH || self.count > MAX_DELETED {
             return Err(Errno::NAMETOOLONG.into());
         }
+        check_not_shielded(folder, name)?;
         let inner = walk::pin(folder, name, FileType::Directory)?;
         if let Some((inner, _)) = inner.as_ref().filter(|_| self.recursive) {
             let _unlocked = self.may_unlock.then(|| Unlocked::new(inner.as_fd(), 0o700)).transpose()?;

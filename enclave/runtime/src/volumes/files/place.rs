@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
+use rustix::path::Arg;
 use strongroom_protocol::{Check, Failure};
 
 use crate::volumes::volume::Volume;
@@ -49,6 +50,16 @@ pub(super) fn find(top: BorrowedFd<'_>, path: &str, flags: OFlags) -> rustix::io
         (if path.is_empty() { "." } else { path }, ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS);
     let attempt = |_| rustix::fs::openat2(top, path, flags | OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve);
     (0..ATTEMPTS).map(attempt).find(|found| !matches!(found, Err(Errno::AGAIN))).unwrap_or(Err(Errno::AGAIN))
+}
+
+/// A project's own files are shielded by mounts. The kernel guards those only against processes in their namespace, which
+/// the runtime is not, so it must ask before it replaces or removes a name.
+pub(super) fn check_not_shielded(folder: impl AsFd, name: impl Arg) -> rustix::io::Result<()> {
+    match rustix::fs::statx(folder, name, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty()) {
+        Ok(found) if found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) => Err(Errno::BUSY),
+        Ok(_) | Err(Errno::NOENT) => Ok(()),
+        Err(error) => Err(error),
+    }
 }
 
 impl Place {

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use strongroom_protocol::{Check, Failure, random};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::place::{Place, find};
+use super::place::{Place, check_not_shielded, find};
 use super::{Input, structured};
 use crate::call::{Call, Session};
 use crate::volumes::volume::Claim;
@@ -138,6 +138,7 @@ fn finish(top: BorrowedFd<'_>, place: &Place, file: &File) -> Result<(), Failure
     let (_, name) = place.split()?;
     let named = || {
         let folder = make_folders(top, place)?;
+        check_not_shielded(&folder, name)?;
         if place.volume.is_local() {
             rustix::fs::fsync(file)?;
         }
