@@ -4,6 +4,7 @@ mod answers;
 mod commands;
 mod database;
 mod examples;
+mod figures;
 mod gateway;
 mod notebook;
 mod python;
