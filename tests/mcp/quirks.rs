@@ -74,3 +74,16 @@ fn a_local_stack_serves_the_rest_and_a_build_is_whole_or_refused() {
     project.run_json("build").failed(1, "exit_status");
     assert_eq!(restricted(&project, &["a__any", "b__show", "c__*"]).tools(), ["b__show"]);
 }
+
+#[test]
+#[ignore = "waits a minute for a server"]
+fn a_server_that_hangs_holds_up_only_one_start() {
+    let project = project(&format!("{}[servers.b]\ncommand = ['sleep', '600']\n{}", table("a", &[]), root()));
+    project.run_json("lock").failed(1, "time");
+    let called = project.run(&["call", "a__show"]).succeeded();
+    assert!(
+        called.stderr.contains("at an earlier try") && !called.stderr.contains("asking server"),
+        "{}",
+        called.stderr
+    );
+}

@@ -5,22 +5,21 @@ use std::time::Duration;
 
 use strongroom_gateway::{Actor, Masked};
 use strongroom_protocol::admission::{Event, EventKind, Subject};
-use strongroom_protocol::call::{Notice, THINKING_TIME, ToCaller};
+use strongroom_protocol::call::{Notice, ToCaller};
 use strongroom_protocol::deployment::Role;
 use strongroom_protocol::receipt::{Activity, Denial, MAX_LISTED, UpstreamRequest};
 use strongroom_protocol::{Check, Failure};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::dialogue::{Answer, Dialogue};
+use crate::dialogue::Dialogue;
 use crate::lease::{Dependant, Epoch};
 use crate::services::Services;
+use crate::thinking::Questions;
 
 /// A tool chooses the paths and names that are recorded, so each is cut to this.
 const MAX_RECORDED_BYTES: usize = 512;
-/// That a server may ask in one call.
-pub(crate) const MAX_QUESTIONS: usize = 64;
 
 /// A caller's connection, as its calls see it.
 pub(crate) struct Session {
@@ -49,7 +48,7 @@ pub(crate) struct Call {
     abort_reason: OnceLock<Failure>,
     record: Mutex<Record>,
     approvals: watch::Sender<Approvals>,
-    questions: Mutex<Questions>,
+    pub(crate) questions: Mutex<Questions>,
 }
 
 #[derive(Default)]
@@ -86,45 +85,6 @@ impl Drop for AwaitingApproval<'_> {
             approvals.waiting -= 1;
             approvals.in_vain += self.since.map(|since| since.elapsed()).unwrap_or_default();
         });
-    }
-}
-
-#[derive(Default)]
-struct Questions {
-    asked: usize,
-    open: usize,
-    /// Since when the clock has stood still for answers, and for how many.
-    thinking: Option<(Instant, usize)>,
-    /// How long it stood still before that.
-    thought: Duration,
-}
-
-/// Dropping it withdraws the question, unless that has been answered.
-pub(crate) struct OpenQuestion<'a> {
-    call: &'a Call,
-    pub(crate) number: u64,
-}
-
-impl Drop for OpenQuestion<'_> {
-    fn drop(&mut self) {
-        let Self { call, number: question } = *self;
-        call.questions().open -= 1;
-        if call.session.dialogue.withdraw(question) {
-            let _ = call.session.outgoing.try_send(ToCaller::Withdrawn { id: call.id, question });
-        }
-    }
-}
-
-struct Thinking<'a>(&'a Call);
-
-impl Drop for Thinking<'_> {
-    fn drop(&mut self) {
-        let mut questions = self.0.questions();
-        match questions.thinking.take() {
-            Some((since, waiting @ 2..)) => questions.thinking = Some((since, waiting - 1)),
-            last => questions.thought += last.map(|(since, _)| since.elapsed()).unwrap_or_default(),
-        }
-        self.0.approvals.send_modify(|approvals| approvals.waiting -= 1);
     }
 }
 
@@ -197,35 +157,10 @@ impl Call {
         self.services.deployment.tools[&self.tool].role
     }
 
-    fn questions(&self) -> MutexGuard<'_, Questions> {
-        self.questions.lock().expect("no panic holds a call's questions")
-    }
-
-    pub(crate) fn open_questions(&self) -> usize {
-        self.questions().open
-    }
-
-    pub(crate) fn open_question(&self) -> Result<(OpenQuestion<'_>, oneshot::Receiver<Answer>), String> {
-        let mut questions = self.questions();
-        if questions.asked == MAX_QUESTIONS {
-            return Err(format!("a call may ask {MAX_QUESTIONS} questions"));
-        }
-        (questions.asked, questions.open) = (questions.asked + 1, questions.open + 1);
-        let (number, answer) = self.session.dialogue.open();
-        Ok((OpenQuestion { call: self, number }, answer))
-    }
-
-    /// Stops the call's clock until the future is dropped, or until the call has used up its time for answers.
-    pub(crate) async fn think(&self) {
-        let until = {
-            let mut questions = self.questions();
-            let (since, waiting) = questions.thinking.unwrap_or((Instant::now(), 0));
-            questions.thinking = Some((since, waiting + 1));
-            since + THINKING_TIME.saturating_sub(questions.thought)
-        };
+    /// For a wait that is bounded elsewhere.
+    pub(crate) fn stop_clock(&self) -> AwaitingApproval<'_> {
         self.approvals.send_modify(|approvals| approvals.waiting += 1);
-        let _resumes = Thinking(self);
-        tokio::time::sleep_until(until).await;
+        AwaitingApproval { call: self, since: None }
     }
 
     pub(crate) fn record(&self) -> MutexGuard<'_, Record> {

@@ -27,6 +27,7 @@ mod schema;
 mod sealed;
 mod services;
 mod standalone;
+mod thinking;
 mod volumes;
 
 use std::process::ExitCode;

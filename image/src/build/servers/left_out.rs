@@ -1,14 +1,18 @@
 //! A server that cannot be installed or listed costs only itself.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, SystemTime};
 
+use strongroom_protocol::listing::Offer;
 use strongroom_protocol::{Check, Failure};
 
 use crate::manifest::{Pattern, Program, Runs};
+use crate::memo::Recipe;
 use crate::progress;
 
 /// Faults of the project or of the cache, which are no one server's.
 const SHARED_CHECKS: [Check; 4] = [Check::Manifest, Check::Lock, Check::Archive, Check::ArchiveDigest];
+const HANG_REMEMBERED: Duration = Duration::from_hours(24);
 
 /// Why, by server.
 #[derive(Default)]
@@ -48,4 +52,32 @@ impl LeftOut {
         }
         Ok(())
     }
+}
+
+/// Waiting for the same server at each start would outlast clients' patience, and so cost every other server. Only
+/// `strongroom lock`, which is a review, asks it again at once.
+pub(super) fn unless_it_hung(
+    trial: Recipe,
+    is_review: bool,
+    ask: impl FnOnce() -> Result<Offer, Failure>,
+) -> Result<Offer, Failure> {
+    type Hang = Option<(SystemTime, Failure)>;
+
+    let is_recent =
+        |hang: &Hang| hang.as_ref().is_some_and(|(at, _)| at.elapsed().is_ok_and(|age| age < HANG_REMEMBERED));
+    let mut asked = None;
+    let hang = trial.remember(
+        |hang| !is_review && is_recent(hang),
+        || {
+            let failure = asked.insert(ask()).as_ref().err().filter(|failure| failure.check == Check::Time);
+            Ok(failure.map(|failure| (SystemTime::now(), failure.clone())))
+        },
+    )?;
+    asked.unwrap_or_else(|| {
+        let (_, failure) = hang.expect("only a hang is recalled");
+        Err(Failure {
+            message: format!("{failure}\nThat was at an earlier try; `strongroom lock` tries again"),
+            ..failure
+        })
+    })
 }

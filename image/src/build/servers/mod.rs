@@ -12,6 +12,7 @@ use strongroom_protocol::listing::{self, Definition, Extras, PROMPTS, TEMPLATES,
 
 use super::install::Pinned;
 use super::{Builder, trial};
+use crate::lock::Changes;
 use crate::manifest::{Pattern, Program, Server};
 use crate::memo::Recipe;
 use crate::progress;
@@ -37,7 +38,10 @@ impl Builder<'_> {
         program.kind = Kind::Server(unpinned.clone());
 
         let (manifest, sandboxes) = (self.manifest, self.sandboxes);
-        let ask = || trial::ask_server(manifest, sandboxes, name, program);
+        let upstreams = Vec::from_iter(program.uses.iter().map(|upstream| &manifest.upstreams[upstream]));
+        let (trial, is_review) = (Recipe::new(("hang", &program, upstreams)), self.lock.changes >= Changes::Review);
+        let ask =
+            || left_out::unless_it_hung(trial, is_review, || trial::ask_server(manifest, sandboxes, name, program));
         let listing = self.lock.listing(name, server.origin(), sampling, ask)?;
         let (interactive, extras) = (listing.extras.is_some(), listing.extras.unwrap_or_default());
         let tools = TOOLS.by_name(listing.tools).map_err(|fault| declared.place.error(fault))?;

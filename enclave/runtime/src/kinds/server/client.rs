@@ -19,8 +19,9 @@ use super::greeting::Greeting;
 use super::message::{Reply, ServerError};
 use super::questions::{self, MAX_OPEN_QUESTIONS, Terms};
 use super::transport::{Streams, Undelivered};
-use crate::call::{Call, MAX_QUESTIONS};
+use crate::call::Call;
 use crate::peer::Peer;
+use crate::thinking::MAX_QUESTIONS;
 
 const LAST_REVISION_WITH_HANDSHAKE: &str = "2025-11-25";
 const FIRST_REVISION_WITHOUT: &str = "2026-07-28";
