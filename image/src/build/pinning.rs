@@ -33,8 +33,13 @@ fn lock_once(manifest: &Manifest, sandboxes: &dyn Sandboxes, changes: Changes) -
     }
     builder.mode = Mode::Vm;
     // A project that runs only in `process` mode, or on a machine without Debian's archive, still gets its lock.
-    let mut rest = manifest.programs.iter().filter(|(name, _)| !left_out.0.contains_key(*name));
-    let pinned = rest.try_for_each(|(name, declared)| builder.pin_program(name, declared));
+    let pinned = manifest.programs.iter().try_for_each(|(name, declared)| {
+        let step = || match builder.pin_program(name, declared) {
+            Err(failure) if failure.check == Check::Mirror => Ok(Err(failure)),
+            pinned => pinned.map(Ok),
+        };
+        left_out.attempt((name, declared), step)?.unwrap_or(Ok(()))
+    });
     let process_only = match pinned.and_then(|()| crate::guest::pin(&manifest.machine, &mut builder.lock).map(drop)) {
         Err(failure) if matches!(failure.check, Check::Manifest | Check::Mirror) => Some(failure),
         other => other.map(|()| None)?,

@@ -69,7 +69,7 @@ pub(super) fn unless_it_hung(
     let hang = trial.remember(
         |hang| !is_review && is_recent(hang),
         || {
-            let failure = asked.insert(ask()).as_ref().err().filter(|failure| failure.check == Check::Time);
+            let failure = asked.insert(ask()).as_ref().err().filter(|failure| failure.check == Check::TimeLimit);
             Ok(failure.map(|failure| (SystemTime::now(), failure.clone())))
         },
     )?;

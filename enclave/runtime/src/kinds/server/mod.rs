@@ -15,11 +15,9 @@ mod subscriptions;
 pub(crate) mod transport;
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use strongroom_protocol::call::OutputFormat;
 use strongroom_protocol::deployment::{self, Kind, Lifetime, Role};
-use strongroom_protocol::listing::Offer;
 use strongroom_protocol::{Check, Failure};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -31,18 +29,14 @@ use crate::call::Call;
 use crate::dialogue::MAX_SUBSCRIPTIONS;
 use crate::factory::InstanceFactory;
 use crate::instance::Instance;
-use crate::peer::Peer;
 use crate::pool::Prepared;
 use client::Client;
 use message::{Reply, ServerError};
 use news::Audience;
 use strongroom_gateway::Scrubber;
-use strongroom_sandbox::Limit;
 use subscriptions::Followed;
-use transport::Streams;
 
 const QUOTED_LOG_BYTES: usize = 2000;
-const MIN_LISTING_TIME: Duration = Duration::from_secs(60);
 
 pub(crate) struct Server {
     instance: Instance,
@@ -191,15 +185,4 @@ fn with_log(failure: Failure, client: &Client, scrubber: &Scrubber) -> Failure {
     let said =
         if last.is_empty() || failure.check == Check::Listing { String::new() } else { format!("; it wrote:\n{last}") };
     Failure { message: format!("{}{said}", scrubber.scrub_text(&failure.message)), ..failure }
-}
-
-/// What a server that has just been started lists.
-pub(crate) async fn list_tools(peer: &dyn Peer, streams: Streams) -> Result<Offer, Failure> {
-    let kind = Kind::Server(deployment::Server { interactive: true, ..Default::default() });
-    let mut client = Client::new(peer, streams, &deployment::Program::new(kind, deployment::Root::Empty));
-    let limits = peer.limits();
-    let time_limit = Duration::from_millis(limits.time_ms).max(MIN_LISTING_TIME);
-    let offered = tokio::time::timeout(time_limit, client.offer(peer)).await;
-    let offered = offered.unwrap_or_else(|_| Err(Limit::Time.failure(limits)));
-    offered.map_err(|failure| with_log(failure, &client, &Scrubber::default()))
 }
