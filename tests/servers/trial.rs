@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::net::{SocketAddr, TcpListener};
+use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 use strongroom_test_support::agent::Agent;
@@ -32,6 +33,10 @@ fn attempt(case: &Case, outside: &Project) -> Option<()> {
     let imported = project.run(&["init", "--from", ".mcp.json", "--secrets-to", "secrets", "--json"]).succeeded();
     let manifest = project.read(MANIFEST);
     assert!(!format!("{manifest}{imported:?}").contains("canary") && !manifest.contains("reveal"), "{manifest}");
+    for file in imported.json()["files"].as_array().unwrap().iter().filter_map(|file| file.as_str()) {
+        let is_private = project.path(file).metadata().unwrap().permissions().mode() & 0o077 == 0;
+        assert!(is_private || !project.read(file).contains("canary"), "{file}");
+    }
     if let Some(reason) = &case.fails {
         assert!(imported.stdout.contains(reason), "{imported:?}");
         return Some(());

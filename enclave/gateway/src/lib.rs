@@ -1,4 +1,4 @@
-//! The gateway: all that a sandbox can reach. It answers on loopback addresses inside each sandbox's own network.
+//! The gateway: all that a sandbox can reach. It answers on the loopback interface of each sandbox's own network.
 //!
 //! It sees the runtime through [`Account`], and takes each request through the steps that begin with [`Parsed`].
 //! A wire protocol is one module here, and a kind of credential is one module in `credential`.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use strongroom_protocol::deployment::{Deployment, Origin, Upstream};
+use strongroom_protocol::deployment::{Deployment, NAMES_NETWORK, Origin, Upstream};
 use strongroom_protocol::rules::{Denied, upstream_for};
 use strongroom_protocol::{Check, Failure};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
@@ -24,9 +24,9 @@ const MAX_CONNECTIONS: usize = 256;
 /// The names that one sandbox may look up under wildcards.
 const MAX_WILDCARD_NAMES: usize = 1024;
 /// Each name that is granted as it is gets the next address after this one.
-const NAMES_AFTER: Ipv4Addr = Ipv4Addr::new(127, 0, 1, 0);
+const NAMES_AFTER: Ipv4Addr = NAMES_NETWORK.0;
 /// Each name that a wildcard stands for gets the next from this one on.
-const FIRST_WILDCARD_NAME: Ipv4Addr = Ipv4Addr::new(127, 1, 0, 1);
+const FIRST_WILDCARD_NAME: Ipv4Addr = Ipv4Addr::from_bits(NAMES_AFTER.to_bits() + (1 << 15));
 
 #[derive(Clone)]
 pub(crate) enum Target {
@@ -80,9 +80,10 @@ impl Routes {
         self.listeners.iter().copied().collect()
     }
 
-    /// The granted addresses that a loopback interface does not have by itself.
+    /// The granted addresses that a sandbox's loopback interface does not have already.
     pub fn aliases(&self) -> Vec<Ipv4Addr> {
-        self.hosts.keys().copied().filter(|address| !address.is_loopback()).collect()
+        let (first, mask) = NAMES_NETWORK;
+        self.hosts.keys().copied().filter(|address| !address.is_loopback() && *address & mask != first & mask).collect()
     }
 
     fn granted(&self) -> impl Iterator<Item = (&str, &Upstream)> {

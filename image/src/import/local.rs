@@ -32,7 +32,7 @@ pub(super) fn write(mut program: Program, draft: &mut Draft) -> Result<(), Strin
     let mut settings = settings::of(&program.args, &program.env);
     let tokens = settings::take_credentials(&mut settings, &subject, draft);
     network::grant(&settings, tokens, &subject, draft);
-    volumes::mount(&mut settings, &program, subject.recipe, draft);
+    volumes::mount(&mut settings, &program, &subject, draft);
 
     let mut args = Vec::new();
     for Setting { name, value, lead, secret, .. } in settings {

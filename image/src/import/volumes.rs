@@ -7,7 +7,7 @@ use toml::Table;
 use super::draft::{Draft, table};
 use super::launchers::{Bind, Program};
 use super::reading::is_unresolved;
-use super::recipes::{Recipe, WorksIn};
+use super::recipes::{Subject, WorksIn};
 use super::settings::Setting;
 use super::words::{Words, is_among, names_secret};
 use crate::leaks::spotting::sets_credential;
@@ -29,7 +29,8 @@ const USUAL_SIZE: u64 = 256 << 20;
 const MAX_SEARCHED_BYTES: u64 = 1 << 20;
 const MAX_WEIGHED_FILES: usize = 100_000;
 
-pub(super) fn mount(settings: &mut [Setting], program: &Program, recipe: &Recipe, draft: &mut Draft) {
+pub(super) fn mount(settings: &mut [Setting], program: &Program, subject: &Subject, draft: &mut Draft) {
+    let recipe = subject.recipe;
     let state = recipe.state.as_ref().filter(|(variable, _)| settings.iter().all(|setting| setting.name != *variable));
     if let Some((variable, file)) = state {
         let at = draft.volume(None, lasting());
@@ -39,7 +40,8 @@ pub(super) fn mount(settings: &mut [Setting], program: &Program, recipe: &Recipe
     let mut mounter = Mounter { draft, folders: Vec::new() };
     match &program.binds {
         Some(binds) => mounter.container(binds, settings, state.is_some()),
-        None => mounter.process(settings, program, recipe.works_in),
+        // A word in a name is too little to hand over the project.
+        None => mounter.process(settings, program, recipe.works_in.filter(|_| subject.is_listed)),
     }
 }
 

@@ -17,7 +17,7 @@ pub use server::*;
 pub use service::{Database, Rds, Service};
 pub use tool::*;
 pub use transport::*;
-pub use upstream::{Http, Record, TokenEndpoint, Upstream};
+pub use upstream::{Http, NAMES_NETWORK, Record, TokenEndpoint, Upstream};
 pub use volume::*;
 
 pub use crate::rules::Origin;

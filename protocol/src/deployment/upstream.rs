@@ -1,10 +1,16 @@
 //! What a tool may reach.
 
+use std::net::Ipv4Addr;
+
 use serde::{Deserialize, Serialize};
 
 use super::{AuthScheme, HttpAuth, Service, auth, is_default};
 use crate::Blob;
 use crate::rules::{Origin, Rule};
+
+/// The first address and the mask of the network in which a sandbox finds its upstreams' names. Only its own loopback
+/// interface has it. It is a public one, as many servers refuse a name that resolves to a private address.
+pub const NAMES_NETWORK: (Ipv4Addr, Ipv4Addr) = (Ipv4Addr::new(11, 111, 0, 1), Ipv4Addr::new(255, 255, 0, 0));
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -13,7 +13,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{DumpableBehavior, Pid, PidfdFlags, Resource, Rlimit, WaitId, WaitIdOptions, WaitOptions};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, UnshareFlags};
 use seccompiler::sock_filter;
-use strongroom_protocol::deployment::Limits;
+use strongroom_protocol::deployment::{Limits, NAMES_NETWORK};
 use strongroom_protocol::{descriptors, wire};
 
 use super::{During, map_ids, private, volumes};
@@ -144,6 +144,9 @@ fn open_sockets(blueprint: &Blueprint) -> io::Result<(OwnedFd, Vec<OwnedFd>)> {
     let names = rustix::net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
     interfaces::raise(names.as_fd(), "lo")?;
     rustix::net::bind(&names, &std::net::SocketAddrV4::new(Ipv4Addr::LOCALHOST, 53))?;
+    if !blueprint.listeners.is_empty() {
+        interfaces::set_address(names.as_fd(), "lo:names", NAMES_NETWORK.0, NAMES_NETWORK.1)?;
+    }
     for (index, &address) in blueprint.aliases.iter().enumerate() {
         interfaces::set_address(names.as_fd(), &format!("lo:{index}"), address, Ipv4Addr::BROADCAST)?;
     }
