@@ -31,5 +31,5 @@ mod spelling;
 pub use archive::{mended_after, path as archive_path};
 pub use disk::sweep;
 pub use manifest::Manifest;
-pub use sandboxes::Sandboxes;
+pub use sandboxes::{Sandboxes, Trial};
 pub use spelling::unknown_name;

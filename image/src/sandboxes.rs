@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use strongroom_protocol::deployment::{EnvValue, Kind, Limits, Program, Root};
+use strongroom_protocol::deployment::{Deployment, EnvValue, Kind, Limits, Program, Root, Volume};
 use strongroom_protocol::listing::Offer;
 use strongroom_protocol::receipt::Denial;
 use strongroom_protocol::{Digest, Failure};
 
 use crate::Manifest;
-use crate::build::trial::Trial;
 
 const STEP_LIMITS: Limits = Limits {
     time_ms: 15 * 60_000,
@@ -19,6 +18,15 @@ const STEP_LIMITS: Limits = Limits {
     scratch: 4 << 30,
     output: 4 << 30,
 };
+
+/// A deployment of one server. Its one tool has the server's name, and answers with the server's [`Offer`].
+#[derive(Clone)]
+pub struct Trial {
+    pub server: String,
+    pub(crate) deployment: Deployment,
+    /// Its volumes that are folders of this machine. The deployment has empty ones in their place.
+    pub(crate) folders: BTreeMap<String, Volume>,
+}
 
 /// Each call makes a sandbox that holds no secret. Its archives are at [`crate::archive_path`].
 pub trait Sandboxes {

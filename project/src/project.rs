@@ -5,8 +5,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use strongroom_image::build::Parties;
-use strongroom_image::build::trial::Trial;
-use strongroom_image::{Manifest, leaks};
+use strongroom_image::{Manifest, Trial, leaks};
 use strongroom_local::{files, note};
 use strongroom_protocol::boot::Mode;
 use strongroom_protocol::{Failure, SigningKey};

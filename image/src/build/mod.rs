@@ -8,7 +8,7 @@ mod pinning;
 mod process;
 mod servers;
 mod staleness;
-pub mod trial;
+mod trial;
 mod volumes;
 mod wasm;
 

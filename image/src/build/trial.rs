@@ -7,7 +7,7 @@ use std::path::Path;
 use serde_json::json;
 use strongroom_protocol::boot::{BootSettings, Mode, Reference, files};
 use strongroom_protocol::deployment::{
-    self, Deployment, EnvValue, Keeping, Kind, Program, Root, Service, Tool, Volume,
+    self, Deployment, EnvValue, Keeping, Kind, Program, Root, Service, Tool,
 };
 use strongroom_protocol::listing::Offer;
 use strongroom_protocol::receipt::Denial;
@@ -19,19 +19,10 @@ use super::{Builder, Parties, process};
 use crate::lock::Changes;
 use crate::manifest::{Caller, LOCAL_CALLER};
 use crate::output::Output;
-use crate::{Manifest, Sandboxes, progress};
+use crate::{Manifest, Sandboxes, Trial, progress};
 
 /// A server's first start reads its files from the disk, and compiles what it imports.
 const MIN_TIME_MS: u64 = 60_000;
-
-/// A deployment of one server. Its one tool has the server's name, and answers with the server's [`Offer`].
-#[derive(Clone)]
-pub struct Trial {
-    pub server: String,
-    deployment: Deployment,
-    /// Its volumes that are folders of this machine. The deployment has empty ones in their place.
-    folders: BTreeMap<String, Volume>,
-}
 
 pub(super) fn ask_server(
     manifest: &Manifest,

@@ -2,12 +2,12 @@
 
 use std::sync::{Mutex, MutexGuard};
 
+use strongroom_protocol::deployment::{Deployment, Program};
 use strongroom_protocol::receipt::Denial;
 use strongroom_protocol::rules::{AT_START, Wanted, table_header};
 use strongroom_protocol::{Check, Failure};
 
 use crate::call::Call;
-use crate::factory::InstanceFactory;
 
 const MAX_KEPT: usize = 8;
 
@@ -43,8 +43,8 @@ impl DeniedAtStart {
     }
 
     /// Adds to the failure of a start each denial, and the line that would grant it.
-    pub(crate) fn explain(&self, mut failure: Failure, factory: &InstanceFactory) -> Failure {
-        let upstreams = factory.services.deployment.upstreams_of(factory.program()).collect::<Vec<_>>();
+    pub(crate) fn explain(&self, mut failure: Failure, deployment: &Deployment, program: &Program) -> Failure {
+        let upstreams = Vec::from_iter(deployment.upstreams_of(program));
         for denial in self.denials().iter() {
             let remedy = match Wanted::of(denial, &upstreams) {
                 Some(Wanted::Request { upstream, rule, .. }) => {

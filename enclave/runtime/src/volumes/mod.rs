@@ -2,7 +2,9 @@
 
 mod files;
 mod lasting;
+mod revealed;
 mod room;
+mod snapshot;
 mod volume;
 mod walk;
 
@@ -16,8 +18,8 @@ use strongroom_sandbox::{BlueprintId, Observer, Sandbox, Sockets, Spawner};
 use crate::call::Call;
 use crate::services::Services;
 pub(crate) use files::Files;
-pub(crate) use lasting::export;
 use room::Room;
+pub(crate) use snapshot::export;
 use volume::Volume;
 
 /// Locked while its volume is being opened, so that calls that come together share one.
@@ -118,7 +120,7 @@ impl Mounted {
     /// Masks the secrets that other programs may have written to these volumes.
     pub(crate) fn scrub(&self, call: &Call, bytes: &mut [u8]) {
         for (_, volume) in &self.0 {
-            let keyrings = files::revealed_in(&call.services, &volume.name).flatten();
+            let keyrings = revealed::revealed_in(&call.services, &volume.name).flatten();
             keyrings.for_each(|keyring| call.record_masked(&keyring.scrubber.scrub(bytes)));
         }
     }

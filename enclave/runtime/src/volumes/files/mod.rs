@@ -13,7 +13,6 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use strongroom_gateway::Keyring;
 use strongroom_protocol::admission::{EventKind, Subject};
 use strongroom_protocol::call::{OutputFormat, ToolStatus};
 use strongroom_protocol::deployment::file_tools::{self, DELETE, GET, LIST, PUT};
@@ -22,6 +21,7 @@ use strongroom_protocol::{Check, Failure};
 use tokio::sync::Semaphore;
 
 use super::Volumes;
+use super::revealed::revealed_in;
 use crate::call::Call;
 use crate::kinds::Produced;
 use crate::services::Services;
@@ -162,19 +162,6 @@ fn describe(call: &Call, names: &[&str]) -> Value {
 
 fn structured(facts: Value) -> Value {
     json!({ "content": [{ "type": "text", "text": facts.to_string() }], "structuredContent": facts })
-}
-
-/// The secrets of each program that mounts the volume and is given a real value, which it could write there.
-pub(super) fn revealed_in<'a>(
-    services: &'a Services,
-    volume: &'a str,
-) -> impl Iterator<Item = Result<Arc<Keyring>, Failure>> {
-    let programs = services.deployment.programs.iter();
-    programs
-        .filter(move |(_, program)| {
-            program.revealed().next().is_some() && program.volumes.values().any(|name| name == volume)
-        })
-        .map(|(name, _)| services.lease.keyring(name))
 }
 
 fn cannot_mask(failure: Failure) -> Failure {

@@ -1,28 +1,17 @@
 //! A lasting volume's tree: restored from sealed blocks before any tool sees it, and stored again after each call.
 
-mod export;
-mod index;
-mod restore;
-mod scan;
-mod stock;
-mod untouched;
-
 use std::io;
-use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use strongroom_protocol::{Check, Failure, deployment};
+use strongroom_protocol::{Check, Failure};
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use super::snapshot::{Index, Snapshot};
 use super::volume::Volume;
-use crate::sealed::{BlockId, Store};
+use crate::sealed::Store;
 use crate::services::Services;
-pub(crate) use export::export;
-use index::Index;
-use stock::Stock;
-use untouched::Untouched;
 
 pub(super) struct Lasting {
     store: Arc<Store>,
@@ -35,9 +24,7 @@ pub(super) struct Lasting {
 }
 
 struct State {
-    stock: Stock,
-    untouched: Untouched,
-    root: Option<Vec<u8>>,
+    snapshot: Snapshot,
     /// The commits up to this one were asked for before the last one that succeeded began.
     served: u64,
 }
@@ -45,8 +32,7 @@ struct State {
 impl Lasting {
     pub(super) async fn open(services: &Arc<Services>, name: &str, caller: &str) -> Result<Arc<Self>, Failure> {
         let store = Arc::new(Store::open(services, name, caller).await?);
-        let root = store.blocks().root().map(Vec::from);
-        let state = State { stock: Stock::new(store.clone()), untouched: Untouched::new(), root, served: 0 };
+        let state = State { snapshot: Snapshot::new(&store), served: 0 };
         let (state, faulted) = (Mutex::new(state).into(), CancellationToken::new());
         Ok(Self { store, state, asked: 0.into(), fault: OnceLock::new(), faulted }.into())
     }
@@ -73,7 +59,7 @@ impl Lasting {
         let (index, store) = (Index::read(self.store.blocks()).await?, self.store.clone());
         let mut state = self.state.clone().lock_owned().await;
         let restored =
-            volume.work(move |top| restore::run(top, &index, &store, &mut state.stock).map(|()| state)).await;
+            volume.work(move |top| state.snapshot.restore(top, &index, &store).map(|()| state)).await;
         let state = restored.map_err(|error| match failure(volume, error) {
             full if full.check == Check::VolumeSize => {
                 let message =
@@ -82,7 +68,7 @@ impl Lasting {
             }
             other => other,
         })?;
-        self.store.keep_only(state.stock.block_ids().collect());
+        self.store.keep_only(state.snapshot.block_ids().collect());
         Ok(())
     }
 
@@ -95,7 +81,7 @@ impl Lasting {
         }
         self.check()?;
         let (serving, declared) = (self.asked.load(Ordering::SeqCst), volume.declared.clone());
-        let (written, mut state) = volume.work(move |top| (state.write(top, &declared), state)).await;
+        let (written, mut state) = volume.work(move |top| (state.snapshot.write(top, &declared), state)).await;
         let committed = match written {
             Ok(None) => self.store.confirm().await,
             Ok(Some((root, unneeded))) => self.store.commit(root, unneeded).await,
@@ -110,22 +96,6 @@ impl Lasting {
             }
         }
         committed
-    }
-}
-
-impl State {
-    /// Writes the blocks that are new. Returns the new root, if it differs, and the blocks that only the old one needs.
-    fn write(
-        &mut self,
-        top: BorrowedFd<'_>,
-        declared: &deployment::Volume,
-    ) -> io::Result<Option<(Vec<u8>, Vec<BlockId>)>> {
-        let entries = scan::run(top, declared, &mut self.stock, &mut self.untouched)?;
-        let (root, needed) = index::write(entries, &mut self.stock)?;
-        let unneeded = self.stock.keep_only(&needed);
-        let is_same = self.root.as_ref() == Some(&root) && unneeded.is_empty();
-        self.root = Some(root.clone());
-        Ok((!is_same).then_some((root, unneeded)))
     }
 }
 

@@ -102,7 +102,7 @@ fn parts(mut records: &[Record]) -> impl Iterator<Item = &[Record]> {
 
 /// A stored tree, without its files' content.
 #[derive(Default)]
-pub(super) struct Index {
+pub(crate) struct Index {
     pub(super) entries: Vec<Entry<Place>>,
     /// The number of each entry's folder.
     parents: Vec<Option<usize>>,
@@ -112,7 +112,7 @@ pub(super) struct Index {
 }
 
 impl Index {
-    pub(super) async fn read(blocks: &Blocks) -> Result<Self, Failure> {
+    pub(crate) async fn read(blocks: &Blocks) -> Result<Self, Failure> {
         let (mut index, mut open_folders) = (Self::default(), Vec::new());
         let mut pending = Vec::from_iter(blocks.root().map(records_in_root).transpose()?.map(Vec::into_iter));
         while let Some(records) = pending.last_mut() {
