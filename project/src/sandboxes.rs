@@ -5,9 +5,9 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use strongroom_client::Client;
-use strongroom_image::{Manifest, Trial};
 use strongroom_image::build::Request;
 use strongroom_image::manifest::SecretSource;
+use strongroom_image::{Manifest, Trial};
 use strongroom_protocol::boot::{Mode, Reference};
 use strongroom_protocol::deployment::{Program, Root};
 use strongroom_protocol::listing::Offer;

@@ -42,8 +42,10 @@ fn an_sdk_puts_a_csv_and_gets_a_chart_and_a_workbook() {
     assert!(seen["sheet"].as_str().unwrap().contains("<v>8</v>"), "{seen}");
 
     let mut agent = Agent::start(project.command(&["mcp", "--mode", &mode()]));
-    let mut once = |code: &str| agent.call("once", json!({ "code": format!("import matplotlib.pyplot as plt\n{code}") }));
-    let shown = once("plt.plot([1]); plt.show(); plt.savefig('a.png'); plt.plot([2]); print(plt.imread('a.png').min() < 1)");
+    let mut once =
+        |code: &str| agent.call("once", json!({ "code": format!("import matplotlib.pyplot as plt\n{code}") }));
+    let shown =
+        once("plt.plot([1]); plt.show(); plt.savefig('a.png'); plt.plot([2]); print(plt.imread('a.png').min() < 1)");
     assert_eq!(kinds(&shown), ["text", "image", "image"]);
     assert_eq!(shown["content"][0]["text"], "True\n", "a figure that was shown can still be saved");
     assert_eq!(kinds(&once("plt.plot([1]); plt.savefig('a.png'); print('saved')")), ["text"]);

@@ -225,7 +225,8 @@ async fn start<P: Prepared>(factory: &InstanceFactory) -> Result<P, Failure> {
     let limits = &factory.program().limits;
     let time_limit = Duration::from_millis(limits.time_ms).max(MIN_START_TIME);
     let prepared = timeout(time_limit, P::prepare(factory)).await.unwrap_or_else(|_| Err(Limit::Time.failure(limits)));
-    let prepared = prepared.map_err(|failure| factory.denied_at_start.explain(failure, &factory.services.deployment, factory.program()));
+    let prepared = prepared
+        .map_err(|failure| factory.denied_at_start.explain(failure, &factory.services.deployment, factory.program()));
     let started = prepared.as_ref().ok().map(P::instance);
     if let Some(instance) = started {
         instance.finish_starting().await;

@@ -6,9 +6,7 @@ use std::path::Path;
 
 use serde_json::json;
 use strongroom_protocol::boot::{BootSettings, Mode, Reference, files};
-use strongroom_protocol::deployment::{
-    self, Deployment, EnvValue, Keeping, Kind, Program, Root, Service, Tool,
-};
+use strongroom_protocol::deployment::{self, Deployment, EnvValue, Keeping, Kind, Program, Root, Service, Tool};
 use strongroom_protocol::listing::Offer;
 use strongroom_protocol::receipt::Denial;
 use strongroom_protocol::rules::Wanted;

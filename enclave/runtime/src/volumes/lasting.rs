@@ -58,8 +58,7 @@ impl Lasting {
     pub(super) async fn restore(&self, volume: &Arc<Volume>) -> Result<(), Failure> {
         let (index, store) = (Index::read(self.store.blocks()).await?, self.store.clone());
         let mut state = self.state.clone().lock_owned().await;
-        let restored =
-            volume.work(move |top| state.snapshot.restore(top, &index, &store).map(|()| state)).await;
+        let restored = volume.work(move |top| state.snapshot.restore(top, &index, &store).map(|()| state)).await;
         let state = restored.map_err(|error| match failure(volume, error) {
             full if full.check == Check::VolumeSize => {
                 let message =

@@ -19,4 +19,3 @@ pub(super) fn revealed_in<'a>(
         })
         .map(|(name, _)| services.lease.keyring(name))
 }
-

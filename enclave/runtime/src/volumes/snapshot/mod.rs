@@ -28,7 +28,11 @@ pub(super) struct Snapshot {
 
 impl Snapshot {
     pub(super) fn new(store: &Arc<Store>) -> Self {
-        Self { stock: Stock::new(store.clone()), untouched: Untouched::new(), root: store.blocks().root().map(Vec::from) }
+        Self {
+            stock: Stock::new(store.clone()),
+            untouched: Untouched::new(),
+            root: store.blocks().root().map(Vec::from),
+        }
     }
 
     pub(super) fn restore(&mut self, top: BorrowedFd<'_>, index: &Index, store: &Arc<Store>) -> io::Result<()> {
@@ -53,4 +57,3 @@ impl Snapshot {
         Ok((!is_same).then_some((root, unneeded)))
     }
 }
-
