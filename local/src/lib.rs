@@ -7,7 +7,9 @@
 pub mod files;
 
 mod cache;
+mod state;
 mod text;
 
 pub use cache::user_cache;
+pub use state::state_folder;
 pub use text::{note, printable, visible_json, visible_line};

@@ -142,6 +142,7 @@ pub struct Terms {
     pub lease_ms: u64,
     pub max_calls: u64,
     pub max_requests: u64,
+    /// 0 where no owner can answer.
     pub approval_timeout_ms: u64,
 }
 

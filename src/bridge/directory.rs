@@ -41,6 +41,8 @@ impl Address {
 pub(super) struct Directory {
     /// What each server last listed.
     listed: BTreeMap<String, BTreeSet<String>>,
+    /// The servers that have been asked for a list, even in vain.
+    pub(super) asked: BTreeSet<String>,
     /// URIs in results, each with its server, newest first.
     links: VecDeque<(String, String)>,
 }
@@ -104,7 +106,7 @@ impl Directory {
         claims.into_iter().find(|servers| !servers.is_empty()).unwrap_or_default()
     }
 
-    /// Whether a server that could list the URI has never been asked.
+    /// Whether a server that could list the URI has never given its list.
     pub(super) fn lacks_a_list(&self, catalog: &Catalog) -> bool {
         catalog.servers_with(Role::List).iter().any(|server| !self.listed.contains_key(server))
     }

@@ -40,11 +40,15 @@ impl Bridge {
             if listed.as_ref().is_err_and(|failure| failure.check == Check::Concurrency) {
                 (server, listed) = list(client, server).await;
             }
-            let listed = listed.inspect_err(|failure| {
-                let why = strongroom_local::printable(&results::describe(failure));
-                tracing::warn!(server, "its resources are left out: {why}");
-            });
-            lists.push((server, listed.unwrap_or_default()));
+            self.link().directory().asked.insert(server.clone());
+            match listed {
+                Ok(listed) => lists.push((server, listed)),
+                // What it listed before stays its own, so that no other server is asked for that.
+                Err(failure) => {
+                    let why = strongroom_local::printable(&results::describe(&failure));
+                    tracing::warn!(server, "its resources are left out: {why}");
+                }
+            }
         }
         self.link().directory().note_lists(lists)
     }
@@ -55,10 +59,11 @@ impl Bridge {
         }
         let claimants = |may_guess| self.link().directory().claimants(uri, catalog, may_guess);
         let mut servers = claimants(false);
-        let lacks_a_list = self.link().directory().lacks_a_list(catalog);
-        if servers.is_empty() || (lacks_a_list && catalog.servers_with(Role::Read).len() > 1) {
+        let lacks_a_list = || self.link().directory().lacks_a_list(catalog);
+        let is_unasked = catalog.servers_with(Role::List).iter().any(|it| !self.link().directory().asked.contains(it));
+        if servers.is_empty() || (is_unasked && catalog.servers_with(Role::Read).len() > 1) {
             self.list_all(client, catalog).await;
-            servers = claimants(true);
+            servers = claimants(!lacks_a_list());
         }
         one_of(servers, uri)
     }

@@ -78,9 +78,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
 
 /// Not in the build's folder, which the next build replaces, nor in the cache, which may be cleared.
 fn usual_place() -> Option<Place> {
-    let given = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let state = given.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?;
-    Some(Place::Folder(state.join("strongroom/volumes")))
+    Some(Place::Folder(strongroom_local::state_folder()?.join("volumes")))
 }
 
 fn mark(path: &Path, is_ready: bool) -> Result<(), Failure> {

@@ -138,27 +138,30 @@ pub(crate) enum Event {
         enclave: String,
         volume: String,
         caller: String,
-        version: u64,
+        volume_version: u64,
     },
     VolumeCommitted {
         enclave: String,
         volume: String,
         caller: String,
-        version: u64,
+        volume_version: u64,
+        root: String,
     },
     /// An owner lets the host say which version to go on from.
     VolumeAccepted {
         owner: String,
         volume: String,
         caller: String,
-        version: Option<u64>,
+        volume_version: Option<u64>,
+        root: Option<String>,
     },
     /// The version that the host then had.
     VolumeAdopted {
         enclave: String,
         volume: String,
         caller: String,
-        version: u64,
+        volume_version: u64,
+        root: Option<String>,
     },
     VolumeHandedOver {
         owner: String,
@@ -170,7 +173,7 @@ pub(crate) enum Event {
         enclave: String,
         volume: String,
         caller: String,
-        version: u64,
+        volume_version: u64,
     },
     VolumeDeleted {
         owner: String,

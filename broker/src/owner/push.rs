@@ -77,7 +77,7 @@ fn check_form(push: &Push) -> Result<(), String> {
         return Err(format!("a push carries up to {MAX_SECRETS} secrets, of 1 to {} bytes each", sizes.end()));
     }
     let Terms { lease_ms, max_calls, max_requests, approval_timeout_ms } = push.terms;
-    if ![lease_ms, approval_timeout_ms].iter().all(|time| (1000..=DAY_MS).contains(time)) {
+    if !(1000..=DAY_MS).contains(&lease_ms) || !matches!(approval_timeout_ms, 0 | 1000..=DAY_MS) {
         return Err("a lease, and the wait for an approval, last from 1 s to 24 h".into());
     }
     if max_calls == 0 || max_requests == 0 {

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use strongroom_protocol::sealed::VolumeId;
 use strongroom_protocol::sealed::broker::Doubt;
 use strongroom_protocol::sealed::owner::{Listed, Request, Which};
+use strongroom_protocol::sealed::{BlockId, VolumeId};
 use strongroom_protocol::{Check, Failure, PublicKey};
 
 use super::Authority;
@@ -37,10 +37,10 @@ pub(super) async fn answer(
             registry.write(&deployment, move |desk| permit(desk, owner, &which, key)).await?
         }
         Request::HandOver(which) => registry.write(&deployment, move |desk| hand_over(desk, owner, &which)).await?,
-        Request::Accept { which, version } => {
+        Request::Accept { which, version, root } => {
             let accept_one = move |desk: &mut Desk<'_, '_>| {
                 let volume = find(desk, &which)?;
-                accept(desk, &owner, vec![volume], version)
+                accept(desk, &owner, vec![volume], version, root)
             };
             registry.write(&deployment, accept_one).await?
         }
@@ -48,7 +48,7 @@ pub(super) async fn answer(
             let accept_all = move |desk: &mut Desk<'_, '_>| {
                 let doubted =
                     desk.shelf().living().filter(|volume| volume.doubt == Some(Doubt::Restored)).cloned().collect();
-                accept(desk, &owner, doubted, None)
+                accept(desk, &owner, doubted, None, None)
             };
             registry.write(&deployment, accept_all).await?
         }
@@ -131,16 +131,19 @@ fn accept(
     owner: &str,
     volumes: Vec<Volume>,
     version: Option<u64>,
+    root: Option<BlockId>,
 ) -> Result<Vec<Listed>, Stop> {
     for Volume { name, caller, .. } in &volumes {
         desk.record(Event::VolumeAccepted {
             owner: owner.into(),
             volume: name.clone(),
             caller: caller.clone(),
-            version,
+            volume_version: root.map(BlockId::version).or(version),
+            root: root.map(|root| root.to_string()),
         });
     }
-    store(desk, volumes.iter().map(|volume| volume.in_doubt(version.map_or(Doubt::TakeNewest, Doubt::Take))).collect())
+    let doubt = root.map(Doubt::TakeRoot).or(version.map(Doubt::Take)).unwrap_or(Doubt::TakeNewest);
+    store(desk, volumes.iter().map(|volume| volume.in_doubt(doubt)).collect())
 }
 
 fn delete(desk: &mut Desk<'_, '_>, owner: String, which: &Which) -> Result<Listed, Stop> {

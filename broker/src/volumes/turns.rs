@@ -102,8 +102,8 @@ impl Asker {
         // A time, so that a restored store does not give out an epoch that blocks bear already.
         volume.epoch = desk.now_ms().max(volume.epoch + 1);
         (volume.writer, volume.caller_key) = (Some(Writer { enclave: self.enclave, claim }), Some(caller_key));
-        let (enclave, version, answer) = (self.enclave.id(), volume.version(), opened(&volume));
-        desk.record(Event::VolumeOpened { enclave, volume: name.into(), caller: caller.into(), version });
+        let (enclave, volume_version, answer) = (self.enclave.id(), volume.version(), opened(&volume));
+        desk.record(Event::VolumeOpened { enclave, volume: name.into(), caller: caller.into(), volume_version });
         desk.put([volume]).map(|()| answer)
     }
 
@@ -120,7 +120,8 @@ impl Asker {
             enclave: self.enclave.id(),
             volume: name,
             caller,
-            version: root.version(),
+            volume_version: root.version(),
+            root: root.to_string(),
         });
         desk.put([Volume { root: Some(root), committed_ms: Some(desk.now_ms()), ..volume }])
     }
@@ -131,10 +132,17 @@ impl Asker {
             None if volume.root == root => return Ok(()),
             Some(Doubt::TakeNewest) if root >= volume.root => {}
             Some(Doubt::Take(accepted)) if version == accepted => {}
+            Some(Doubt::TakeRoot(accepted)) if root == Some(accepted) => {}
             _ => return Err(out_of_step(&volume)),
         }
         let (name, caller) = (volume.name.clone(), volume.caller.clone());
-        desk.record(Event::VolumeAdopted { enclave: self.enclave.id(), volume: name, caller, version });
+        desk.record(Event::VolumeAdopted {
+            enclave: self.enclave.id(),
+            volume: name,
+            caller,
+            volume_version: version,
+            root: root.map(|root| root.to_string()),
+        });
         let committed_ms = volume.committed_ms.filter(|_| root == volume.root);
         desk.put([Volume { root, committed_ms, doubt: None, ..volume }])
     }
@@ -152,7 +160,7 @@ impl Asker {
             enclave: self.enclave.id(),
             volume: volume.name.clone(),
             caller: volume.caller.clone(),
-            version: volume.version(),
+            volume_version: volume.version(),
         });
         desk.put([Volume { permit: None, ..volume.clone() }]).map(|()| opened(volume))
     }

@@ -111,6 +111,11 @@ impl CallAccount {
         let rule = request.rule.clone();
         let refusal =
             |check, outcome| Err(Failure::refused(check, format!("\"{rule}\" in `ask` needs approval, and {outcome}")));
+        if self.services().approvals.timeout().is_zero() {
+            let outcome =
+                "only a stack that `strongroom up` keeps running can be given one; start that, and call again";
+            return refusal(Check::ApprovalTimeout, outcome);
+        }
         let pauses = Vec::from_iter(self.calls.iter().filter_map(|call| call.await_approval()));
         if pauses.is_empty() {
             return refusal(Check::ApprovalTimeout, "no answer came in time for an earlier request of this call");

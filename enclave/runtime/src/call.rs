@@ -153,6 +153,12 @@ impl Call {
         may_wait.then(|| AwaitingApproval { call: self, since: Some(Instant::now()) })
     }
 
+    /// Whether another tool stands revoked, for all or for this caller.
+    pub(crate) fn lacks(&self, tool: &str) -> bool {
+        let grant = Subject::Grant { caller: self.actor.caller.clone(), tool: tool.into() };
+        [grant, Subject::Tool(tool.into())].iter().any(|subject| self.services.lease.is_revoked(subject))
+    }
+
     pub(crate) fn role(&self) -> Role {
         self.services.deployment.tools[&self.tool].role
     }

@@ -94,27 +94,18 @@ impl Dispatcher {
     async fn run(&self, call: &Arc<Call>, request: &Request) -> (CallResult, Activity) {
         let pool = &self.pools[&call.actor.program];
         let (caller, limits) = (&call.actor.caller, &call.actor.grants().limits);
-        let cancelled = || Failure::tool(Check::Cancelled, "the caller cancelled the call");
-        // Restoring a lasting volume is not the tool's time.
-        let mounted = tokio::select! {
-            biased;
-            mounted = self.volumes.mounted_for(call) => mounted,
-            failure = call.aborted() => Err(failure),
-            () = request.cancelled.cancelled() => Err(cancelled()),
-        };
         let mut interrupted = pin!(async {
             tokio::select! {
-                () = request.cancelled.cancelled() => cancelled(),
+                () = request.cancelled.cancelled() => Failure::tool(Check::Cancelled, "the caller cancelled the call"),
                 () = call.out_of_time(Duration::from_millis(limits.time_ms)) => Limit::Time.failure(limits),
             }
         });
-        let (mut produced, mut has_started) = (Produced::default(), false);
+        let (mut produced, mut mounted) = (Produced::default(), None);
         let work = async {
-            mounted.as_ref().map_err(Failure::clone)?;
             self.validation.check_input(caller, &call.tool, &request.input).await?;
             asking::await_approval(call, &request.input).await?;
-            has_started = true;
-            pool.run(call, &request.servers, &request.input, &mut produced).await
+            let mounted = mounted.insert(self.volumes.mounted_for(call).await?);
+            pool.run(call, mounted, &request.servers, &request.input, &mut produced).await
         };
         // Dropping the work kills its sandbox.
         let mut ran = tokio::select! {
@@ -130,11 +121,9 @@ impl Dispatcher {
         pool.call_ended();
 
         let Produced { mut output, format, mut diagnostics } = produced;
-        let mounted = mounted.ok().filter(|_| has_started).unwrap_or_default();
-        for written in [&mut output, &mut diagnostics] {
-            call.scrub(written);
-            mounted.scrub(call, written);
-        }
+        let (has_started, mounted) = (mounted.is_some(), mounted.unwrap_or_default());
+        call.scrub(&mut output);
+        call.scrub(&mut diagnostics);
         diagnostics.drain(..diagnostics.len().saturating_sub(KEPT_DIAGNOSTICS_BYTES));
         if ran.is_ok() {
             ran = tokio::select! {

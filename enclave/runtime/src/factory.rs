@@ -7,10 +7,9 @@ use strongroom_protocol::Failure;
 use strongroom_protocol::deployment::Program;
 use strongroom_sandbox::{BlueprintId, Observer, Sandbox, Sockets, Spawner};
 
-use crate::call::Call;
 use crate::instance::DeniedAtStart;
 use crate::services::Services;
-use crate::volumes::{Mounted, Volumes};
+use crate::volumes::Mounted;
 
 /// Makes the instances of one program.
 #[derive(Clone)]
@@ -21,8 +20,7 @@ pub(crate) struct InstanceFactory {
     pub(crate) blueprint: BlueprintId,
     pub(crate) routes: Arc<Routes>,
     pub(crate) denied_at_start: Arc<DeniedAtStart>,
-    pub(crate) volumes: Arc<Volumes>,
-    /// Empty, unless it was made [`Self::for_call`].
+    /// Empty, unless it was made [`Self::with`].
     pub(crate) mounted: Mounted,
 }
 
@@ -31,10 +29,9 @@ impl InstanceFactory {
         &self.services.deployment.programs[&self.name]
     }
 
-    /// One whose sandboxes have this caller's volumes.
-    pub(crate) async fn for_call(&self, call: &Call) -> Result<Self, Failure> {
-        let mounted = self.volumes.mounted_for(call).await?;
-        Ok(Self { mounted, denied_at_start: Arc::default(), ..self.clone() })
+    /// One whose sandboxes have a caller's volumes.
+    pub(crate) fn with(&self, mounted: &Mounted) -> Self {
+        Self { mounted: mounted.clone(), denied_at_start: Arc::default(), ..self.clone() }
     }
 
     pub(crate) async fn spawn(&self, observer: Arc<dyn Observer>) -> Result<(Sandbox, Sockets), Failure> {

@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use crate::call::Call;
 use crate::factory::InstanceFactory;
 use crate::instance::Instance;
+use crate::volumes::Mounted;
 
 const MAX_WARM: usize = 32;
 /// What the kernel and the two waiting processes of an empty sandbox take, in KiB.
@@ -90,10 +91,10 @@ impl<P: Prepared> Pool<P> {
     }
 
     /// An instance that no call has used, admitted to this one. It is made on the spot if none is ready.
-    pub(crate) async fn take(&self, call: &Arc<Call>) -> Result<P, Failure> {
+    pub(crate) async fn take(&self, call: &Arc<Call>, mounted: &Mounted) -> Result<P, Failure> {
         let prepared: P = if self.has_volumes() {
             // A failure may come of this caller's files, so no other caller hears of it or waits for it.
-            let factory = self.factory.for_call(call).await?;
+            let factory = self.factory.with(mounted);
             start(&factory).await.inspect_err(|_| factory.denied_at_start.tell(call))?
         } else {
             let prepared = match self.take_ready().transpose() {

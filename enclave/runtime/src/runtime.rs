@@ -186,7 +186,8 @@ async fn boot(settings: BootSettings, machine: Arc<dyn Machine>) -> Result<Boote
             aliases: routes.aliases(),
             listeners: routes.addresses(),
         };
-        let blueprint = spawner.define(&Blueprint::new(program, kinds::argv(program), &network)).await?;
+        let argv = kinds::argv(program, services.deployment.readable_secrets_of(program).next().is_some());
+        let blueprint = spawner.define(&Blueprint::new(program, argv, &network)).await?;
         defined.push((name.clone(), blueprint, Arc::new(routes)));
     }
     let spawner = Arc::new(spawner);
@@ -201,10 +202,9 @@ async fn boot(settings: BootSettings, machine: Arc<dyn Machine>) -> Result<Boote
             blueprint,
             routes,
             denied_at_start: Arc::default(),
-            volumes: volumes.clone(),
             mounted: Mounted::default(),
         };
-        pools.insert(factory.name.clone(), Arc::new(AnyPool::new(factory, budget.clone())));
+        pools.insert(factory.name.clone(), Arc::new(AnyPool::new(factory, &volumes, budget.clone())));
     }
     let validation = Validation::new(&services.deployment, services.machine.validator());
     Ok(Booted { dispatcher: Dispatcher { services, pools, volumes, validation }.into(), gateway, spawner })

@@ -45,7 +45,8 @@ impl Standalone {
                 |error| Failure::unavailable(Check::Archive, format!("cannot read {}: {error}", path.display()));
             spawner.unpack(*digest, tokio::fs::File::open(path).await.map_err(unreadable)?).await?;
         }
-        let blueprint = spawner.define(&Blueprint::new(program, kinds::argv(program), &Network::default())).await?;
+        let blueprint =
+            spawner.define(&Blueprint::new(program, kinds::argv(program, false), &Network::default())).await?;
         // With the name server's socket closed, every lookup fails at once.
         let (mut sandbox, _) = spawner.spawn(blueprint, Arc::new(Log)).await?;
         let stdio = sandbox.start(Vec::new()).await?;

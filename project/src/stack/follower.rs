@@ -52,7 +52,7 @@ pub struct Follower {
 impl Follower {
     pub async fn start(project: Project, mode: Mode) -> Result<Self, Failure> {
         let (inputs, mut secrets) = (inputs(&project.manifest), Values::new());
-        let stack = Stack::start_with(&project, mode, None, &mut secrets).await?;
+        let stack = Stack::start_with(&project, mode, None, Some(&mut secrets)).await?;
         let (pushed, end_replaced) = (stack.enclave.build.clone(), CancellationToken::new());
         Ok(Self {
             stack,

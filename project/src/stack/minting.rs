@@ -17,9 +17,7 @@ const MAX_KEY_BYTES: usize = 64 << 10;
 
 /// The user's, and not the project's: a second checkout, or a copy of the folder, would send a spent refresh token again.
 pub fn local_logins() -> LocalLogins {
-    let given = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let state = given.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-    LocalLogins { folder: state.map(|state| state.join("strongroom/logins")) }
+    LocalLogins { folder: strongroom_local::state_folder().map(|state| state.join("logins")) }
 }
 
 /// Whom a local stack signs federated tokens as.

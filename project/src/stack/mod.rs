@@ -35,22 +35,22 @@ pub struct Stack {
 impl Stack {
     /// Returns once the enclave is admitted. A refusal comes with all that the broker found.
     pub async fn start(project: &Project, mode: Mode, fault: Option<Fault>) -> Result<Self, Failure> {
-        Self::start_with(project, mode, fault, &mut Values::new()).await
+        Self::start_with(project, mode, fault, None).await
     }
 
-    /// Adds to `known` the secrets that it reads.
+    /// A stack that its owner can reach comes with the secrets that are `known`, and adds those that it reads.
     async fn start_with(
         project: &Project,
         mode: Mode,
         fault: Option<Fault>,
-        known: &mut Values,
+        mut known: Option<&mut Values>,
     ) -> Result<Self, Failure> {
         if !mode.is_emulated() {
             let message =
                 "a local stack is emulated; for hardware, `build`, `push` and `launch`, then pass --connect and --key";
             return Err(Failure::usage(Check::Usage, message));
         }
-        match Self::start_once(project, mode, fault, known).await {
+        match Self::start_once(project, mode, fault, known.as_deref_mut()).await {
             Err(failure) if strongroom_image::mended_after(&failure) => {
                 Self::start_once(project, mode, fault, known).await
             }
@@ -62,11 +62,16 @@ impl Stack {
         project: &Project,
         mode: Mode,
         fault: Option<Fault>,
-        known: &mut Values,
+        known: Option<&mut Values>,
     ) -> Result<Self, Failure> {
         let (host, broker) = (LocalHost::spawn()?, LocalBroker::start(project).await?);
         let build = Build::of(project, mode)?;
-        broker.send(prepare(project, &build, known).await?).await?;
+        let is_attended = known.is_some();
+        let mut push = prepare(project, &build, known.unwrap_or(&mut Values::new())).await?;
+        if !is_attended {
+            push.terms.approval_timeout_ms = 0;
+        }
+        broker.send(push).await?;
         let enclave = Enclave::launch(host, build, &broker, fault).await?;
         Ok(Self { connection: connection(project, &enclave)?, broker, enclave })
     }

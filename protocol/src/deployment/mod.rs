@@ -227,16 +227,24 @@ impl Deployment {
         program.uses.iter().map(|name| (name.as_str(), &self.upstreams[name]))
     }
 
-    /// The secrets that a program's calls use, through the gateway or revealed.
+    /// The secrets that a program can read: those revealed to it, or to another that may write them to one of its volumes.
+    pub fn readable_secrets_of<'a>(&'a self, program: &'a Program) -> impl Iterator<Item = &'a str> {
+        let mounted = BTreeSet::from_iter(program.volumes.values());
+        let others = self.programs.values().take_while(|_| !program.volumes.is_empty());
+        let sharers = others.filter(move |other| other.volumes.values().any(|name| mounted.contains(name)));
+        sharers.chain([program]).flat_map(Program::revealed).map(|(_, secret)| secret)
+    }
+
+    /// The secrets without which a program does not run: those that the gateway sends for it, and those that it can read.
     pub fn secrets_of<'a>(&'a self, program: &'a Program) -> BTreeSet<&'a str> {
         let injected = self.upstreams_of(program).flat_map(|(_, upstream)| upstream.service.secrets());
-        injected.chain(program.revealed().map(|(_, secret)| secret)).collect()
+        injected.chain(self.readable_secrets_of(program)).collect()
     }
 
     /// Those of a program's secrets that can come back, and so are masked.
     pub fn masked_secrets_of<'a>(&'a self, program: &'a Program) -> BTreeSet<&'a str> {
         let sent = self.upstreams_of(program).flat_map(|(_, upstream)| upstream.service.sent_secrets());
-        sent.chain(program.revealed().map(|(_, secret)| secret)).collect()
+        sent.chain(self.readable_secrets_of(program)).collect()
     }
 
     /// Where a program's own libraries would ask for the tokens that the gateway sends for it, by the secret's name.

@@ -61,6 +61,8 @@ pub enum Doubt {
     TakeNewest,
     /// An owner takes this version.
     Take(u64),
+    /// An owner takes this root. A version has several if a commit was cut short.
+    TakeRoot(BlockId),
 }
 
 /// What a broker says unasked.

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::VolumeId;
 use super::broker::Doubt;
+use super::{BlockId, VolumeId};
 use crate::{Blob, Failure, PublicKey};
 
 pub const MAX_PIECE_BYTES: usize = 256 << 10;
@@ -18,10 +18,11 @@ pub enum Request {
         key: PublicKey,
     },
     Delete(Which),
-    /// Goes on from this version at the host, or else from its newest.
+    /// Goes on from this root or version at the host, or else from its newest.
     Accept {
         which: Which,
         version: Option<u64>,
+        root: Option<BlockId>,
     },
     /// Goes on from the host's newest version of each volume that a restore has left in doubt.
     AcceptAll,

@@ -9,6 +9,7 @@ use strongroom_project::project::Project;
 use strongroom_project::stack::broker::LocalBroker;
 use strongroom_project::stack::{self, Running};
 use strongroom_protocol::Failure;
+use strongroom_protocol::sealed::BlockId;
 use strongroom_protocol::sealed::broker::Doubt;
 
 use crate::broker_options::{self, BrokerOptions};
@@ -71,14 +72,21 @@ struct Accept {
     /// Whose copy [default: the only one]
     #[arg(long, value_name = "NAME")]
     caller: Option<String>,
-    /// Exactly this version [default: the host's newest, if it is no older than the broker's]
+    /// This version [default: the host's newest, if it is no older than the broker's]
     #[arg(long, value_name = "NUMBER", value_parser = clap::value_parser!(u64).range(1..))]
     version: Option<u64>,
+    /// Exactly the commit that has this `root` in the audit log
+    #[arg(long, value_name = "ROOT", conflicts_with = "version", value_parser = root)]
+    root: Option<BlockId>,
     /// Every volume that a restore of the broker's store has left in doubt
-    #[arg(long, conflicts_with_all = ["volume", "caller", "version"])]
+    #[arg(long, conflicts_with_all = ["volume", "caller", "version", "root"])]
     all: bool,
     #[command(flatten)]
     target: Target,
+}
+
+fn root(text: &str) -> Result<BlockId, &'static str> {
+    BlockId::parse(text).filter(|block| block.is_root()).ok_or("expected the `root` of a `volume_committed` entry")
 }
 
 pub(crate) async fn run(Args { action }: Args, global: &Global) -> CommandResult {
@@ -88,8 +96,8 @@ pub(crate) async fn run(Args { action }: Args, global: &Global) -> CommandResult
         Action::Delete(Named { volume, caller, target }) => (target, Request::Delete(Which { volume, caller })),
         Action::HandOver(Named { volume, caller, target }) => (target, Request::HandOver(Which { volume, caller })),
         Action::Accept(Accept { volume: None, target, .. }) => (target, Request::AcceptAll),
-        Action::Accept(Accept { volume: Some(volume), caller, version, target, .. }) => {
-            (target, Request::Accept { which: Which { volume, caller }, version })
+        Action::Accept(Accept { volume: Some(volume), caller, version, root, target, .. }) => {
+            (target, Request::Accept { which: Which { volume, caller }, version, root })
         }
     };
     let (deployment, volumes) = match target.idle_project(global)? {
@@ -147,6 +155,7 @@ fn state(volume: &Listed) -> (&'static str, String) {
         _ if volume.has_new_key => ("new_key", "ITS CALLER HAS A NEW KEY: `hand-over` or `delete` it".into()),
         Some(Doubt::TakeNewest) => ("accepted", "goes on from the host's newest version at its next call".into()),
         Some(Doubt::Take(version)) => ("accepted", format!("goes on from version {version} at its next call")),
+        Some(Doubt::TakeRoot(root)) => ("accepted", format!("goes on from root {root} at its next call")),
         None => ("ready", String::new()),
     }
 }

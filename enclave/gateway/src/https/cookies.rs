@@ -30,6 +30,8 @@ pub(super) struct Jar {
     /// What masking one of them is reported as.
     label: String,
     cookies: Mutex<VecDeque<Cookie>>,
+    /// No tool sees its responses' headers, and a remote server may use one value as cookie and as its session's id.
+    pub(super) is_the_runtimes: bool,
 }
 
 struct Cookie {
@@ -76,7 +78,7 @@ fn make_room(cookies: &mut VecDeque<Cookie>, limit: usize, counts: fn(&Cookie) -
 
 impl Jar {
     pub(super) fn new(upstream: &str) -> Self {
-        Self { label: format!("cookie of {upstream}"), cookies: Mutex::default() }
+        Self { label: format!("cookie of {upstream}"), cookies: Mutex::default(), is_the_runtimes: false }
     }
 
     fn cookies(&self) -> MutexGuard<'_, VecDeque<Cookie>> {

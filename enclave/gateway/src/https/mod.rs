@@ -88,7 +88,7 @@ impl Proxy for HttpsProxy {
     }
 
     fn handler_without_tls(self: Arc<Self>, tenant: Arc<Tenant>) -> Option<Handler> {
-        let server = Server::new(self, tenant);
+        let server = Server::for_the_runtime(self, tenant);
         Some(Box::new(move |stream| server.clone().serve_plain(stream, None).boxed()))
     }
 

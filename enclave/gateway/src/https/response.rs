@@ -69,7 +69,8 @@ pub(super) async fn cleanse(
     let mut response = Response::new(body);
     *response.status_mut() = head.status;
     let has_metadata = exchange.is_grpc || grpc::has_status(&head.headers);
-    *response.headers_mut() = scrub_headers(head.headers, has_metadata, &scrubber, requester);
+    let scrubber = if jar.is_some_and(|jar| jar.is_the_runtimes) { requester.scrubber() } else { &scrubber };
+    *response.headers_mut() = scrub_headers(head.headers, has_metadata, scrubber, requester);
     Ok(response)
 }
 

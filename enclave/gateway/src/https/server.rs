@@ -71,6 +71,12 @@ impl Server {
         Arc::new(Self { proxy, tenant, jar })
     }
 
+    pub(super) fn for_the_runtime(proxy: Arc<HttpsProxy>, tenant: Arc<Tenant>) -> Arc<Self> {
+        let mut jar = proxy.site.has_credential.then(|| Jar::new(&proxy.site.upstream));
+        jar.iter_mut().for_each(|jar| jar.is_the_runtimes = true);
+        Arc::new(Self { proxy, tenant, jar })
+    }
+
     fn deny(&self, check: Check, message: &str) {
         self.tenant.record_denial(check, &self.proxy.site.origin.to_string(), message);
     }

@@ -14,17 +14,17 @@ use tokio::sync::Semaphore;
 use crate::call::Call;
 use crate::factory::InstanceFactory;
 use crate::pool::Pool;
-use crate::volumes::Files;
+use crate::volumes::{Files, Mounted, Volumes};
 use command::Command;
 pub(crate) use produced::Produced;
 use runner::Runner;
 use server::{Server, Sessions};
 
 /// What the program's sandboxes execute.
-pub(crate) fn argv(program: &Program) -> Vec<String> {
+pub(crate) fn argv(program: &Program, can_read_secrets: bool) -> Vec<String> {
     match &program.kind {
         Kind::Command { argv, .. } => argv.clone(),
-        Kind::Server(server) if server.notebook => runner::notebook(program, &server.argv),
+        Kind::Server(server) if server.notebook => runner::notebook(program, &server.argv, can_read_secrets),
         Kind::Server(server) => server.argv.clone(),
         Kind::Files => Vec::new(),
         Kind::Python { interpreter, deny_imports } => runner::python(interpreter, deny_imports),
@@ -53,9 +53,9 @@ macro_rules! with_pool {
 }
 
 impl AnyPool {
-    pub(crate) fn new(factory: InstanceFactory, budget: Arc<Semaphore>) -> Self {
+    pub(crate) fn new(factory: InstanceFactory, volumes: &Arc<Volumes>, budget: Arc<Semaphore>) -> Self {
         match &factory.program().kind {
-            Kind::Files => Self::Files(Files::new(factory.volumes)),
+            Kind::Files => Self::Files(Files::new(volumes.clone())),
             Kind::Command { .. } => Self::Command(Pool::new(factory, budget)),
             Kind::Python { .. } | Kind::Postgres { .. } | Kind::Wasm { .. } => Self::Runner(Pool::new(factory, budget)),
             &Kind::Server(deployment::Server { lifetime, .. }) => Self::Server(Pool::new(factory, budget), lifetime),
@@ -66,6 +66,7 @@ impl AnyPool {
     pub(crate) async fn run(
         &self,
         call: &Arc<Call>,
+        mounted: &Mounted,
         sessions: &Sessions,
         input: &str,
         produced: &mut Produced,
@@ -73,12 +74,12 @@ impl AnyPool {
         call.services.lease.await_tokens(&call.actor.program).await?;
         match self {
             Self::Files(files) => files.run(call, input, produced).await,
-            Self::Command(pool) => pool.take(call).await?.run(call, input, produced).await,
-            Self::Runner(pool) => pool.take(call).await?.run(call, input, produced).await,
+            Self::Command(pool) => pool.take(call, mounted).await?.run(call, input, produced).await,
+            Self::Runner(pool) => pool.take(call, mounted).await?.run(call, input, produced).await,
             Self::Server(pool, lifetime) => {
                 let server = match lifetime {
-                    Lifetime::Call => pool.take(call).await?.into(),
-                    Lifetime::Session => sessions.join(pool, call).await?,
+                    Lifetime::Call => pool.take(call, mounted).await?.into(),
+                    Lifetime::Session => sessions.join(pool, call, mounted).await?,
                 };
                 server.run(call, *lifetime, input, produced).await
             }

@@ -88,8 +88,10 @@ impl Blocks {
             Some(Doubt::TakeNewest) => Err(self.name.absent(&survey, known)),
             Some(Doubt::Take(version)) => match survey.roots.iter().find(|root| root.version() == version) {
                 Some(root) => Ok(Some(*root)),
-                None => Err(self.name.not_as_accepted(&survey, version)),
+                None => Err(self.name.not_as_accepted(&survey, &format!("version {version}"))),
             },
+            Some(Doubt::TakeRoot(root)) if survey.roots.contains(&root) => Ok(Some(root)),
+            Some(Doubt::TakeRoot(root)) => Err(self.name.not_as_accepted(&survey, &format!("root {root}"))),
         }
     }
 

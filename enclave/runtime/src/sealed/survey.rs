@@ -26,7 +26,7 @@ impl Survey {
     }
 
     fn offer(&self) -> String {
-        self.roots.first().map_or("none".into(), |root| format!("version {}", root.version()))
+        self.roots.first().map_or("none".into(), |root| format!("version {} (root {root})", root.version()))
     }
 }
 
@@ -94,7 +94,9 @@ impl Name {
             true => format!("{PUT_BACK}, or have its owner give up the later changes with {accept}"),
             false => format!("if the broker's store was put back, its owner can go on with {accept}"),
         };
-        let message = format!("the broker knows version {version} of {self}, and the host has {offer}; {remedy}");
+        let which = if offered.version() == version { ", which is of a commit that was cut short" } else { "" };
+        let message =
+            format!("the broker knows version {version} of {self}, and the host has {offer}{which}; {remedy}");
         Failure::refused(Check::VolumeRolledBack, message)
     }
 
@@ -108,9 +110,9 @@ impl Name {
         Failure::refused(Check::VolumeRolledBack, message)
     }
 
-    pub(super) fn not_as_accepted(&self, survey: &Survey, version: u64) -> Failure {
+    pub(super) fn not_as_accepted(&self, survey: &Survey, accepted: &str) -> Failure {
         let message = format!(
-            "the owner has accepted version {version} of {self}, and the host has {}; have the host put that copy back, \
+            "the owner has accepted {accepted} of {self}, and the host has {}; have the host put that copy back, \
              or accept another",
             survey.offer()
         );

@@ -49,6 +49,11 @@ impl Lasting {
         self.faulted.run_until_cancelled(self.store.lost()).await;
     }
 
+    pub(super) fn give_up(&self) {
+        let _ = self.fault.set(Failure::unavailable(Check::VolumeTaken, "the volume was closed; call again"));
+        self.faulted.cancel();
+    }
+
     pub(super) async fn confirm(&self) -> Result<(), Failure> {
         self.check()?;
         self.store.confirm().await

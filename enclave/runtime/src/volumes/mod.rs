@@ -2,7 +2,6 @@
 
 mod files;
 mod lasting;
-mod revealed;
 mod room;
 mod snapshot;
 mod volume;
@@ -36,13 +35,32 @@ pub(crate) struct Volumes {
 impl Volumes {
     /// Once the tools' archives are in memory.
     pub(crate) fn new(services: Arc<Services>, spawner: Arc<Spawner>) -> Arc<Self> {
-        Self { services, spawner, room: Room::of_this_machine(), slots: Mutex::default() }.into()
+        let this = Arc::new(Self { services, spawner, room: Room::of_this_machine(), slots: Mutex::default() });
+        tokio::spawn(this.clone().make_room());
+        this
     }
 
-    /// The caller's volumes that the call's program mounts.
+    /// While a volume waits for room, closes the lasting ones that nothing uses, beginning with the longest idle.
+    async fn make_room(self: Arc<Self>) {
+        let is_idle = |volume: &&Arc<Volume>| volume.is_lasting() && Arc::strong_count(volume) == 1;
+        loop {
+            self.room.wanted.notified().await;
+            let slots = Vec::from_iter(self.slots.lock().expect("no panic holds the volumes").values().cloned());
+            let used = |slot: &Slot| slot.try_lock().ok()?.as_ref().filter(is_idle).map(|volume| volume.last_used());
+            let oldest = slots.iter().filter_map(|slot| Some((used(slot)?, slot))).min_by_key(|(used, _)| *used);
+            let Some(Ok(mut held)) = oldest.map(|(_, slot)| slot.try_lock()) else { continue };
+            if let Some(volume) = held.take_if(|volume| is_idle(&&*volume)) {
+                // The slot stays locked, so that a call opens it again only once it is stored.
+                volume.close().await;
+            }
+        }
+    }
+
+    /// The caller's volumes that the call's program mounts. Restoring one is not the tool's time.
     pub(crate) async fn mounted_for(self: &Arc<Self>, call: &Call) -> Result<Mounted, Failure> {
         let mut volumes = Vec::new();
         for name in call.actor.grants().volumes.values() {
+            let _paused = call.stop_clock();
             let volume = self.open(name, &call.actor.caller).await?;
             volumes.push((volume.tree.is_full(), volume));
         }
@@ -114,14 +132,6 @@ impl Mounted {
             // What withdrew the call has closed its volumes too.
             Err(failure) if matches!(failure.check, Check::Revoked | Check::Lease | Check::Stopping) => Err(failure),
             ran => committed.and(full.map_or(ran, Err)),
-        }
-    }
-
-    /// Masks the secrets that other programs may have written to these volumes.
-    pub(crate) fn scrub(&self, call: &Call, bytes: &mut [u8]) {
-        for (_, volume) in &self.0 {
-            let keyrings = revealed::revealed_in(&call.services, &volume.name).flatten();
-            keyrings.for_each(|keyring| call.record_masked(&keyring.scrubber.scrub(bytes)));
         }
     }
 }

@@ -4,16 +4,21 @@
 //! holds, so many callers can each keep a little.
 
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
+use tokio::time::timeout;
 
 /// How long a call waits for other calls to give room back.
 const WAITING_TIME: Duration = Duration::from_secs(10);
+/// How often it asks meanwhile for an idle volume to be closed.
+const ASKING_PERIOD: Duration = Duration::from_millis(250);
 
 pub(super) struct Room {
     pub(super) total: u64,
     free: watch::Sender<u64>,
+    /// Told while a volume waits for room.
+    pub(super) wanted: Notify,
 }
 
 impl Room {
@@ -24,7 +29,7 @@ impl Room {
     }
 
     fn new(total: u64) -> Arc<Self> {
-        Self { total, free: watch::Sender::new(total) }.into()
+        Self { total, free: watch::Sender::new(total), wanted: Notify::new() }.into()
     }
 }
 
@@ -36,15 +41,15 @@ pub(super) struct Share {
     state: Mutex<State>,
 }
 
-#[derive(Default)]
 struct State {
     writers: usize,
     taken: u64,
+    last_used: Instant,
 }
 
 impl Share {
     pub(super) fn new(room: &Arc<Room>, most: u64) -> Self {
-        Self { room: room.clone(), most, state: Mutex::default() }
+        Self { room: room.clone(), most, state: State { writers: 0, taken: 0, last_used: Instant::now() }.into() }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -56,10 +61,11 @@ impl Share {
         let mut free = self.room.free.subscribe();
         let added = async {
             while !self.try_to_add_writer() {
-                let _ = free.changed().await;
+                self.room.wanted.notify_waiters();
+                let _ = timeout(ASKING_PERIOD, free.changed()).await;
             }
         };
-        self.most <= self.room.total && tokio::time::timeout(WAITING_TIME, added).await.is_ok()
+        self.most <= self.room.total && timeout(WAITING_TIME, added).await.is_ok()
     }
 
     fn try_to_add_writer(&self) -> bool {
@@ -74,7 +80,12 @@ impl Share {
     }
 
     pub(super) fn remove_writer(&self) {
-        self.state().writers -= 1;
+        let mut state = self.state();
+        (state.writers, state.last_used) = (state.writers - 1, Instant::now());
+    }
+
+    pub(super) fn last_used(&self) -> Instant {
+        self.state().last_used
     }
 
     /// Gives back what the volume does not hold, unless it has a writer.

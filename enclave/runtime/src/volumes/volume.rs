@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytesize::ByteSize;
 use futures_util::FutureExt;
@@ -106,11 +107,27 @@ impl Volume {
     /// Gives back the room that its files no longer take.
     pub(super) fn recount(&self) {
         self.share.shrink(|| {
+            // An older kernel lets writers pass the limit a little, and the count of free blocks then wraps.
             let held = |use_: rustix::fs::StatFs| {
-                (use_.f_blocks - use_.f_bfree) * PAGE_BYTES + (use_.f_files - use_.f_ffree) * FILE_OVERHEAD_BYTES
+                use_.f_blocks.wrapping_sub(use_.f_bfree) * PAGE_BYTES
+                    + (use_.f_files - use_.f_ffree) * FILE_OVERHEAD_BYTES
             };
             rustix::fs::fstatfs(self.tree.root()).ok().filter(|_| !self.is_local()).map_or(u64::MAX, held)
         });
+    }
+
+    pub(super) fn is_lasting(&self) -> bool {
+        self.lasting.is_some()
+    }
+
+    pub(super) fn last_used(&self) -> Instant {
+        self.share.last_used()
+    }
+
+    /// Stores what a `session` server wrote after its last call, and gives the volume up.
+    pub(super) async fn close(self: Arc<Self>) {
+        let _ = self.commit().await;
+        self.lasting.iter().for_each(|lasting| lasting.give_up());
     }
 
     pub(super) fn is_local(&self) -> bool {

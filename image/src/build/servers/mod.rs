@@ -51,7 +51,16 @@ impl Builder<'_> {
 
         let faults = Recipe::new(("schemas", &tools)).remember(|_| true, || Ok(schemas::faults(&tools)))?;
         let mut calls = beside_tools(name, extras).map_err(|fault| declared.place.error(fault))?;
-        calls.extend(tools.into_iter().map(|(tool, definition)| (tool, Tool::new(name, definition))));
+        for (tool, definition) in tools {
+            // It would pass for a prompt or a read, and be granted with those.
+            if tool.starts_with(deployment::NOT_A_TOOL) {
+                progress::warn(&format!(
+                    "tool {tool:?} of server `{name}` is left out, as its name begins with a slash"
+                ));
+            } else {
+                calls.insert(tool.clone(), Tool::new(name, definition));
+            }
+        }
         offered(name, server, calls, &faults)
     }
 }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use strongroom_protocol::deployment::{Keeping, LocalFolder};
 
+use super::keys::Keys;
 use crate::build::Builder;
 use crate::{disk, leaks, lock};
 
@@ -26,6 +27,16 @@ impl Builder<'_> {
         let mut secret = leaks::files_with_secrets(manifest);
         secret.push(manifest.folder().join(".strongroom"));
         secret.extend(disk::cache("archives").ok().and_then(|archives| Some(archives.parent()?.to_owned())));
+        secret.extend(strongroom_local::state_folder());
+        secret.extend(
+            ["STRONGROOM_OWNER_KEY", "STRONGROOM_BROKER_CONFIG"]
+                .map(std::env::var_os)
+                .into_iter()
+                .flatten()
+                .map(PathBuf::from),
+        );
+        let keys = Keys::near(&[&lent.folder, &resolved(manifest.folder())]);
+        secret.extend(keys.private);
         let mut hidden = lent.holding(&secret, "which holds Strongroom's keys or state")?;
         // A folder such as `.kube` may be lent by name.
         let mut logins = leaks::credentials_in(&lent.folder, &self.secrets);
@@ -36,6 +47,7 @@ impl Builder<'_> {
         let mut frozen = BTreeSet::new();
         if lent.is_writable {
             let mut inputs = vec![manifest.path.clone(), lock::path_of(manifest)];
+            inputs.extend(keys.public);
             inputs.extend(manifest.named.iter().cloned().chain(self.out.map(PathBuf::from)));
             frozen = lent.holding(&inputs, "which the build reads, so a tool could change the next build")?;
             manifest.volumes.values().try_for_each(|other| match &other.keeping {

@@ -1,6 +1,7 @@
 //! The deployment's volumes.
 
 mod folder;
+mod keys;
 mod tools;
 
 use std::collections::BTreeSet;

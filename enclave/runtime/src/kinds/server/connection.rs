@@ -1,6 +1,7 @@
 //! JSON-RPC with a server, one message a line. Nothing that it writes is trusted: what is not a message goes to its log.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use serde_json::{Value, json};
@@ -34,6 +35,7 @@ pub(super) enum NoReply {
 
 pub(super) struct Connection {
     pub(super) shared: Arc<Shared>,
+    pub(super) renewed: Arc<AtomicBool>,
     _streams: [AbortOnDropHandle<()>; 3],
     diagnostics: tokio::sync::Mutex<Option<AbortOnDropHandle<()>>>,
 }
@@ -100,7 +102,7 @@ impl State {
 impl Connection {
     pub(super) fn new(mut streams: Streams, output_limit: u64, terms: Terms) -> Self {
         let undelivered = streams.take_undelivered();
-        let Streams { input, output, log, .. } = streams;
+        let Streams { input, output, log, renewed, .. } = streams;
         let (outgoing, queued) = mpsc::channel(QUEUED_LINES);
         let shared = Arc::new(Shared { terms, outgoing, state: Mutex::default() });
         let streams = [
@@ -109,7 +111,7 @@ impl Connection {
             tokio::spawn(write_lines(input, queued)),
         ];
         let diagnostics = Some(AbortOnDropHandle::new(tokio::spawn(shared.clone().read_log(log)))).into();
-        Self { shared, _streams: streams.map(AbortOnDropHandle::new), diagnostics }
+        Self { shared, renewed, _streams: streams.map(AbortOnDropHandle::new), diagnostics }
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {

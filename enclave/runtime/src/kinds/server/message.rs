@@ -75,7 +75,7 @@ impl ServerError {
 
 /// Makes JSON of what JavaScript and Python write in its place: half of a surrogate pair becomes U+FFFD, a byte that is
 /// not UTF-8 becomes `?`, and `NaN` and `Infinity` become `null`.
-fn mend(json: &[u8]) -> Vec<u8> {
+pub(super) fn mend(json: &[u8]) -> Vec<u8> {
     let (mut mended, mut rest, mut in_string) = (Vec::with_capacity(json.len()), json, false);
     while !rest.is_empty() {
         let (read, written): (usize, Option<&[u8]>) = match rest[0] {

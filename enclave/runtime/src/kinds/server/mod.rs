@@ -14,6 +14,7 @@ mod sessions;
 mod subscriptions;
 pub(crate) mod transport;
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use strongroom_protocol::call::OutputFormat;
@@ -42,6 +43,9 @@ pub(crate) struct Server {
     instance: Instance,
     client: Client,
     followed: Followed,
+    /// Whether the caller has yet to hear that a session was replaced. Locked while the tools are checked, so that no
+    /// other call runs before the verdict.
+    catching_up: tokio::sync::Mutex<bool>,
     /// What a server that is on trial offers, as JSON.
     offer: Option<Vec<u8>>,
     /// Ends a `session` server when something that it depends on is revoked.
@@ -53,8 +57,8 @@ impl Prepared for Server {
         let keyring = factory.services.lease.keyring(&factory.name)?;
         let (instance, streams) = transport::start(factory, &keyring).await?;
         let client = Client::new(instance.peer(), streams, factory.program());
-        let mut server =
-            Server { client, instance, followed: Followed::default(), offer: None, guard: OnceLock::new() };
+        let (followed, catching_up, offer, guard) = Default::default();
+        let mut server = Server { client, instance, followed, catching_up, offer, guard };
         let started = async {
             if settings(&factory.program().kind).trial {
                 let offer = server.client.offer(server.instance.peer()).await?;
@@ -133,26 +137,51 @@ impl Server {
     }
 
     async fn request(&self, call: &Arc<Call>, members: &str) -> Result<Reply, Failure> {
-        let (client, peer) = (&self.client, self.instance.peer());
+        let is_renewed = || self.client.connection.renewed.load(Ordering::SeqCst);
         for _ in 0..2 {
-            if client.connection.state().listing_changed {
-                client.check_tools(peer, &settings(&call.actor.grants().kind).pinned).await?;
+            self.catch_up(call).await?;
+            // One of those requests may have found the session forgotten.
+            if is_renewed() {
+                self.catch_up(call).await?;
             }
-            if call.role() == Role::Prompt {
-                client.check_prompt(peer, &call.services.deployment.tools[&call.tool].definition).await?;
-            }
-            if call.role().is_deliberate() {
-                client.renew_roots(peer, call).await;
-                self.followed.renew((client, peer), call, None).await?;
-            }
-            if let Some(reply) = client.exchange(peer, call, members).await? {
+            if let Some(reply) = self.client.exchange(self.instance.peer(), call, members).await? {
+                // Any request but a tool's is sent again by itself, and subscriptions must not wait for the next call.
+                if call.role() != Role::Tool && is_renewed() {
+                    let _ = self.catch_up(call).await;
+                }
                 return Ok(reply);
             }
-            sessions::tell_of_fresh_start(call);
-            client.connection.state().listing_changed = true;
-            self.followed.forget().await;
         }
         Err(client::forgetful())
+    }
+
+    /// Holds the server to the lock, and tells it what it should know of its caller.
+    async fn catch_up(&self, call: &Arc<Call>) -> Result<(), Failure> {
+        let (client, peer) = (&self.client, self.instance.peer());
+        let mut has_lost_state = self.catching_up.lock().await;
+        let is_renewed = client.connection.renewed.swap(false, Ordering::SeqCst);
+        if is_renewed {
+            // It may be a new release of the server.
+            (client.connection.state().listing_changed, *has_lost_state) = (true, true);
+            self.followed.forget().await;
+        }
+        if call.role().is_deliberate() && std::mem::take(&mut *has_lost_state) {
+            sessions::tell_of_fresh_start(call);
+        }
+        if client.connection.state().listing_changed {
+            client.check_tools(peer, &settings(&call.actor.grants().kind).pinned).await?;
+        }
+        drop(has_lost_state);
+        if call.role() == Role::Prompt {
+            client.check_prompt(peer, &call.services.deployment.tools[&call.tool].definition).await?;
+        }
+        if call.role().is_deliberate() {
+            client.renew_roots(peer, call).await;
+        }
+        if call.role().is_deliberate() || is_renewed {
+            self.followed.renew((client, peer), call, None).await?;
+        }
+        Ok(())
     }
 
     /// Begins or ends a subscription, and returns the server's refusal.

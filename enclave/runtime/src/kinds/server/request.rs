@@ -69,7 +69,7 @@ pub(super) fn uri(call: &Call, input: &str) -> Result<String, Failure> {
 fn check_granted(call: &Call, Reference { kind, name, .. }: &Reference) -> Result<(), Failure> {
     let role = if kind == "ref/resource" { Role::Read } else { Role::Prompt };
     let needed = role.name(&call.actor.program, name.as_deref().unwrap_or_default());
-    if call.services.deployment.callers[&call.actor.caller].tools.contains(&needed) {
+    if call.services.deployment.callers[&call.actor.caller].tools.contains(&needed) && !call.lacks(&needed) {
         return Ok(());
     }
     let message = format!("caller `{}` has no `{needed:.200}`; see `tools` under [callers]", call.actor.caller);

@@ -14,6 +14,7 @@ use crate::call::Call;
 use crate::lease::Epoch;
 use crate::pool::Pool;
 use crate::services::Services;
+use crate::volumes::Mounted;
 
 /// By program.
 #[derive(Default)]
@@ -38,7 +39,12 @@ struct Tenure {
 
 impl Sessions {
     /// This connection's server, admitted to the call. One that has ended or is stuck is replaced.
-    pub(crate) async fn join(&self, pool: &Pool<Server>, call: &Arc<Call>) -> Result<Arc<Server>, Failure> {
+    pub(crate) async fn join(
+        &self,
+        pool: &Pool<Server>,
+        call: &Arc<Call>,
+        mounted: &Mounted,
+    ) -> Result<Arc<Server>, Failure> {
         let slot = self
             .0
             .lock()
@@ -59,7 +65,7 @@ impl Sessions {
             tell_of_fresh_start(call);
             *held = None;
         }
-        let server = Arc::new(pool.take(call).await?);
+        let server = Arc::new(pool.take(call, mounted).await?);
         let tenure = Arc::new(Tenure {
             services: call.services.clone(),
             caller: call.actor.caller.clone(),

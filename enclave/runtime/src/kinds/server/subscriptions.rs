@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 use strongroom_protocol::Failure;
+use strongroom_protocol::deployment::Role;
 
 use super::client::Client;
 use super::message::ServerError;
@@ -23,7 +24,10 @@ impl Followed {
         newest: Option<&str>,
     ) -> Result<Option<ServerError>, Failure> {
         let mut told = self.0.lock().await;
-        let wanted = call.session.dialogue.subscriptions(&call.actor.program);
+        let mut wanted = call.session.dialogue.subscriptions(&call.actor.program);
+        if call.lacks(&Role::Subscribe.name(&call.actor.program, "")) {
+            wanted.clear();
+        }
         let mut refusal = None;
         if client.has_handshake() {
             for uri in told.difference(&wanted) {

@@ -13,7 +13,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use strongroom_protocol::admission::{EventKind, Subject};
+use strongroom_gateway::Keyring;
+use strongroom_protocol::admission::EventKind;
 use strongroom_protocol::call::{OutputFormat, ToolStatus};
 use strongroom_protocol::deployment::file_tools::{self, DELETE, GET, LIST, PUT};
 use strongroom_protocol::deployment::{FileAccess, Keeping};
@@ -21,7 +22,6 @@ use strongroom_protocol::{Check, Failure};
 use tokio::sync::Semaphore;
 
 use super::Volumes;
-use super::revealed::revealed_in;
 use crate::call::Call;
 use crate::kinds::Produced;
 use crate::services::Services;
@@ -110,12 +110,8 @@ impl Files {
 
 /// A volume goes with the last of the caller's tools that mount it.
 fn volumes_of(call: &Call, needed: FileAccess) -> impl Iterator<Item = &str> {
-    let (Services { deployment, lease, .. }, caller) = (&*call.services, &call.actor.caller);
-    let is_revoked = move |tool: &str| {
-        let grant = Subject::Grant { caller: caller.clone(), tool: tool.into() };
-        let subjects = [grant, Subject::Tool(tool.into()), Subject::Tool(deployment.tools[tool].program.clone())];
-        subjects.iter().any(|subject| lease.is_revoked(subject))
-    };
+    let (deployment, caller) = (&call.services.deployment, &call.actor.caller);
+    let is_revoked = move |tool: &str| call.lacks(tool) || call.lacks(&deployment.tools[tool].program);
     let has_tool = move |name: &str| {
         let mut tools = deployment.mounts_of(&deployment.callers[caller], name).peekable();
         tools.peek().is_none() || tools.any(|(tool, _)| !is_revoked(tool))
@@ -162,6 +158,16 @@ fn describe(call: &Call, names: &[&str]) -> Value {
 
 fn structured(facts: Value) -> Value {
     json!({ "content": [{ "type": "text", "text": facts.to_string() }], "structuredContent": facts })
+}
+
+/// The secrets of each program that mounts the volume and is given a real value, which it could write there.
+fn revealed_in<'a>(services: &'a Services, volume: &'a str) -> impl Iterator<Item = Result<Arc<Keyring>, Failure>> {
+    let programs = services.deployment.programs.iter();
+    programs
+        .filter(move |(_, program)| {
+            program.revealed().next().is_some() && program.volumes.values().any(|name| name == volume)
+        })
+        .map(|(name, _)| services.lease.keyring(name))
 }
 
 fn cannot_mask(failure: Failure) -> Failure {

@@ -1,12 +1,10 @@
 //! A stored tree as a tar archive, for its owner. Nothing is mounted.
 
 use std::collections::VecDeque;
-use std::ffi::OsStr;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 
 use strongroom_protocol::{Check, Failure};
-use tar::{Builder, EntryType, GnuExtSparseHeader, GnuSparseHeader, Header};
+use tar::{EntryType, GnuExtSparseHeader, GnuSparseHeader, Header};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::index::{Entry, Index, Kind};
@@ -20,7 +18,7 @@ pub(crate) async fn export(blocks: &Blocks, out: &mut (impl AsyncWrite + Unpin +
         |error: io::Error| Failure::unavailable(Check::Volume, format!("the volume cannot be exported: {error}"));
     let (index, mut recent) = (Index::read(blocks).await?, VecDeque::<(BlockId, Vec<u8>)>::new());
     for (number, entry) in index.entries.iter().enumerate() {
-        out.write_all(&headers(&index, number).map_err(unsent)?).await.map_err(unsent)?;
+        out.write_all(&headers(&index, number)).await.map_err(unsent)?;
         for (_, place) in &entry.pieces {
             let known = recent.iter().position(|(id, _)| *id == place.block()).and_then(|at| recent.remove(at));
             let block = if let Some((_, block)) = known { block } else { blocks.read(place.block()).await? };
@@ -40,9 +38,8 @@ fn stored_bytes(entry: &Entry<Place>) -> u64 {
 }
 
 /// All that comes before an entry's content.
-fn headers(index: &Index, number: usize) -> io::Result<Vec<u8>> {
-    let (entry, path) = (&index.entries[number], index.path(number));
-    let (mut header, mut archive, path) = (Header::new_gnu(), Builder::new(Vec::new()), OsStr::from_bytes(&path));
+fn headers(index: &Index, number: usize) -> Vec<u8> {
+    let (entry, mut header) = (&index.entries[number], Header::new_gnu());
     // A tool chose the mode, and root may be the one who unpacks.
     header.set_mode(entry.head.mode & 0o777);
     header.set_mtime(entry.head.time.0.max(0) as u64);
@@ -62,14 +59,28 @@ fn headers(index: &Index, number: usize) -> io::Result<Vec<u8>> {
         Kind::File(size) if kind == EntryType::GNUSparse => map_holes(&mut header, entry, size),
         _ => Vec::new(),
     };
-    match target {
-        // `append_link` would tidy a short one, such as `a//b`.
-        Some(target) if header.set_link_name_literal(&target).is_err() => {
-            archive.append_link(&mut header, path, OsStr::from_bytes(&target))?;
-        }
-        _ => archive.append_data(&mut header, path, io::empty())?,
+    let fields = header.as_old_mut();
+    let long_target = set_name(&mut fields.linkname, &target.unwrap_or_default(), EntryType::GNULongLink);
+    let long_path = set_name(&mut fields.name, &index.path(number), EntryType::GNULongName);
+    header.set_cksum();
+    [&long_target, &long_path, &header.as_bytes()[..], &holes].concat()
+}
+
+/// Returns GNU tar's record for a name that does not fit. The `tar` crate would tidy a name, and takes it for text.
+fn set_name(field: &mut [u8; 100], name: &[u8], kind: EntryType) -> Vec<u8> {
+    const LABEL: &[u8] = b"././@LongLink";
+    field.iter_mut().zip(name).for_each(|(place, byte)| *place = *byte);
+    if name.len() <= field.len() {
+        return Vec::new();
     }
-    Ok([std::mem::take(archive.get_mut()), holes].concat())
+    let (mut header, size) = (Header::new_gnu(), name.len() as u64 + 1);
+    header.as_old_mut().name[..LABEL.len()].copy_from_slice(LABEL);
+    header.set_entry_type(kind);
+    header.set_size(size);
+    header.set_cksum();
+    let mut record = [header.as_bytes(), name].concat();
+    record.resize((RECORD_BYTES + size.next_multiple_of(RECORD_BYTES)) as usize, 0);
+    record
 }
 
 /// GNU tar's list of where a sparse file has content. Returns the part that does not fit in the header.

@@ -24,6 +24,8 @@ const MANY_PIECES: usize = 32;
 const MAX_THREADS: usize = 4;
 /// tmpfs keeps a shorter link in its inode.
 const LONG_LINK_BYTES: usize = 128;
+/// For each file that the volume may hold. Links are held in the index too, which the volume's room must cover.
+const LINK_BYTES: u64 = 128;
 
 /// A piece's offset and length.
 type Span = (u64, usize);
@@ -40,7 +42,7 @@ pub(super) fn run(
         // What would not fit again must not be stored. Only a tree that changes can seem to hold that much.
         let (pages, files) = (declared.size / PAGE_BYTES + 1, declared.max_files() + 1);
         let (entries, named, buffer) = Default::default();
-        let mut scan = Scan { stock, untouched, entries, named, pages, buffer };
+        let mut scan = Scan { stock, untouched, entries, named, pages, link_bytes: files * LINK_BYTES, buffer };
         let mut look = || {
             let before = outline(top, files, &mut |found| scan.visit(found))?;
             io::Result::Ok(before == outline(top, files, &mut |_| Ok(()))?)
@@ -71,6 +73,12 @@ fn outline(
     Ok(sum.finish())
 }
 
+fn not_stored(limit: &str) -> io::Error {
+    let message =
+        format!("a lasting volume keeps up to {limit}, so it has gone back to what was stored before this call");
+    io::Error::other(Failure::tool(Check::VolumePath, message))
+}
+
 struct Scan<'a> {
     stock: &'a mut Stock,
     untouched: &'a mut Untouched,
@@ -79,17 +87,14 @@ struct Scan<'a> {
     named: HashMap<u64, usize>,
     /// How many more the volume has room for.
     pages: u64,
+    link_bytes: u64,
     buffer: Vec<u8>,
 }
 
 impl Scan<'_> {
     fn visit(&mut self, found: &Found<'_>) -> io::Result<()> {
         if found.is_too_deep() {
-            let message = format!(
-                "a lasting volume holds no path of more than {MAX_DEPTH} folders or {MAX_PATH_BYTES} bytes, \
-                 so it has gone back to what was stored before this call"
-            );
-            return Err(io::Error::other(Failure::tool(Check::VolumePath, message)));
+            return Err(not_stored(&format!("{MAX_DEPTH} folders or {MAX_PATH_BYTES} bytes in a path")));
         }
         let (stat, mut pieces) = (&found.stat, Vec::new());
         let kind = match found.kind() {
@@ -99,6 +104,9 @@ impl Scan<'_> {
             FileType::Symlink => {
                 let target = rustix::fs::readlinkat(found.folder, found.name, Vec::new())?.into_bytes();
                 self.take_pages((target.len() >= LONG_LINK_BYTES).into())?;
+                let too_many =
+                    || not_stored(&format!("{LINK_BYTES} bytes of symbolic links for each file that it may hold"));
+                self.link_bytes = self.link_bytes.checked_sub(target.len() as u64).ok_or_else(too_many)?;
                 Kind::Link(target.into())
             }
             FileType::RegularFile => {

@@ -17,10 +17,10 @@ pub(crate) fn once<'a>(interpreter: &str, denied: impl IntoIterator<Item = &'a S
 }
 
 /// `given` is the interpreter, and then the modules that the code may not import.
-pub(crate) fn notebook(program: &Program, given: &[String]) -> Vec<String> {
+pub(crate) fn notebook(program: &Program, given: &[String], can_read_secrets: bool) -> Vec<String> {
     let Some((interpreter, denied)) = given.split_first() else { return Vec::new() };
     // A message of progress is masked on its own, and could hold a part of a secret that has several lines.
-    let streams = program.revealed().next().is_none();
+    let streams = !can_read_secrets;
     argv(interpreter, [include_str!("notebook.py"), &program.limits.output.to_string(), &streams.to_string()], denied)
 }
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 import ast
 import base64
 import builtins
+import contextlib
 import fcntl
 import json
 import os
 import queue
+import select
 import signal
 import sys
 import tempfile
@@ -17,17 +19,34 @@ from typing import Any
 
 PROGRESS_SECONDS = 0.1
 PROGRESS_BYTES = 16 << 10
+# No pipe holds more, so one read empties it.
+PIPE_BYTES = 1 << 20
+
+
+def encode(message: dict[str, Any]) -> bytes:
+    return json.dumps(message, ensure_ascii=False).encode()
 
 
 class Capture:
-    """A file behind a standard stream, so that what child processes and C code write is caught too."""
+    """A file behind a standard stream, so that what child processes and C code write is caught too.
+
+    A pipe lies between them, or opening /dev/stdout would empty the file.
+    """
 
     def __init__(self, stream: int) -> None:
         self.file, path = tempfile.mkstemp()
         os.unlink(path)
         fcntl.fcntl(self.file, fcntl.F_SETFL, os.O_APPEND)
-        os.dup2(self.file, stream)
+        self.pipe, end = os.pipe()
+        os.dup2(end, stream)
+        os.close(end)
         self.told = 0
+
+    def drain(self, limit: int) -> None:
+        data = os.read(self.pipe, PIPE_BYTES)
+        if self.size() <= limit:
+            with contextlib.suppress(OSError):
+                os.write(self.file, data)
 
     def size(self) -> int:
         return os.fstat(self.file).st_size
@@ -45,12 +64,46 @@ class Capture:
         return text.decode(errors="replace")
 
 
+class Drainer:
+    """Moves what is written from the pipes to the files. It is a process, as C code may fill a pipe while no thread runs."""
+
+    def __init__(self, captures: tuple[Capture, ...], limit: int) -> None:
+        (asked, self.ask), (self.answer, answered) = os.pipe(), os.pipe()
+        if child := os.fork():
+            os.waitpid(child, 0)
+            os.close(asked)
+            os.close(answered)
+            return
+        try:
+            # A grandchild, so that no cell waits for it.
+            if os.fork() == 0:
+                os.setsid()
+                os.close(self.ask)
+                self.serve(asked, answered, {capture.pipe: capture for capture in captures}, limit)
+        finally:
+            os._exit(0)
+
+    @staticmethod
+    def serve(asked: int, answered: int, captures: dict[int, Capture], limit: int) -> None:
+        while True:
+            is_asked = asked in select.select([asked, *captures], [], [])[0]
+            for pipe in select.select(list(captures), [], [], 0)[0]:
+                captures[pipe].drain(limit)
+            if is_asked and not os.write(answered, os.read(asked, 1)):
+                return
+
+    def catch_up(self) -> None:
+        os.write(self.ask, b".")
+        os.read(self.answer, 1)
+
+
 class Notebook:
     def __init__(self, runner: Any, output_limit: int, streams: bool) -> None:
         self.runner, self.output_limit, self.streams = runner, output_limit, streams
         self.requests, self.answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         self.captures = Capture(1), Capture(2)
+        self.drainer = Drainer(self.captures, output_limit)
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
         self.waiting: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         self.wanted: set[Any] = set()
@@ -63,7 +116,7 @@ class Notebook:
 
     def send(self, **message: Any) -> None:
         with self.sending:
-            self.answers.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+            self.answers.write(encode({"jsonrpc": "2.0", **message}) + b"\n")
             self.answers.flush()
 
     def read(self) -> None:
@@ -158,15 +211,17 @@ class Notebook:
                 print(repr(value))
 
     def result(self, status: int) -> dict[str, Any]:
+        self.drainer.catch_up()
         flooded = self.is_flooded()
         printed, errors = (capture.take() for capture in self.captures)
         images, self.runner.images[:] = self.runner.images[:], []
-        if flooded:
-            text = f"The output passed `limits.output`, {self.output_limit} bytes, and was dropped. Variables are kept."
-            return {"content": [{"type": "text", "text": text}], "isError": True}
         content = [{"type": "text", "text": printed}] if printed or not (images or errors) else []
         for image in images:
             content.append({"type": "image", "mimeType": "image/png", "data": base64.b64encode(image).decode()})
         if errors:
             content.append({"type": "text", "text": f"standard error:\n{errors}"})
-        return {"content": content, "isError": status != 0}
+        result = {"content": content, "isError": status != 0}
+        if flooded or len(encode(result)) > self.output_limit:
+            text = f"The output passed `limits.output`, {self.output_limit} bytes, and was dropped. Variables are kept."
+            return {"content": [{"type": "text", "text": text}], "isError": True}
+        return result

@@ -15,6 +15,7 @@ use super::link::{EVENTS, Link, Parcel, REVISION, SESSION_ID, Session};
 use super::message::{Envelope, Outgoing, as_line};
 use super::mirror;
 use super::route::{Response, broke_off};
+use crate::instance::Purpose;
 
 const MAX_ERROR_BYTES: usize = 64 << 10;
 /// A stream that is read to its end leaves the gateway a connection that it can use again.
@@ -65,6 +66,12 @@ fn not_mcp(what: &str) -> Failure {
     Failure::tool(Check::Server, format!("the server {what}; check that its address is that of an MCP server"))
 }
 
+/// MCP asks for 404. Servers that follow the examples of its TypeScript SDK answer 400.
+fn disowns_session(status: StatusCode, body: &[u8]) -> bool {
+    let names_session = || String::from_utf8_lossy(body).to_ascii_lowercase().contains("session");
+    status == StatusCode::NOT_FOUND || (status == StatusCode::BAD_REQUEST && names_session())
+}
+
 impl Link {
     /// Returns the answer as a line.
     pub(super) async fn exchange(&self, session: &Session, request: &Outgoing, number: u64) -> Result<Bytes, Trouble> {
@@ -110,19 +117,14 @@ impl Link {
             }));
         }
         let parcel = Parcel { method: Method::POST, headers, body: message.body.clone(), purpose: message.purpose };
-        let response = match &session.inbox {
-            Some(inbox) => self.send_to(inbox, &parcel).await?,
-            None => self.send(&parcel).await?,
-        };
-        self.successful(response, session, message.number).await
+        self.successful(self.send_in(session, &parcel).await?, session, Some(message)).await
     }
 
-    /// `number` is that of the request, if one was sent.
     pub(super) async fn successful(
         &self,
         mut response: Response,
         session: &Session,
-        number: Option<u64>,
+        message: Option<&Outgoing>,
     ) -> Result<Response, Trouble> {
         let status = response.head.status;
         if status.is_success() {
@@ -134,23 +136,41 @@ impl Link {
         {
             return Err(failure.into());
         }
-        let envelope =
-            Envelope::of(&body).filter(|envelope| envelope.error.is_some_and(|error| error.get().starts_with('{')));
-        let is_its_answer = number.is_some() && envelope.as_ref().and_then(Envelope::answers) == number;
-        // MCP asks for 404. Servers that follow the examples of its TypeScript SDK answer 400.
-        let names_session = || String::from_utf8_lossy(&body).to_ascii_lowercase().contains("session");
-        let is_unknown = status == StatusCode::NOT_FOUND || (status == StatusCode::BAD_REQUEST && names_session());
-        if is_unknown && !is_its_answer && (session.id.get().is_some() || session.inbox.is_some()) {
+        let (envelope, number) = (Envelope::of(&body), message.and_then(|message| message.number));
+        let answer = envelope.as_ref().zip(number).and_then(|(envelope, number)| envelope.error_for(number));
+        let is_its_answer = answer.is_some() && envelope.as_ref().and_then(Envelope::answers) == number;
+        let has_session = session.id.get().is_some() || session.inbox.is_some();
+        // A tool's own error can look the same, and its call must not be sent again.
+        let may_be_repeated = number.is_some() && message.is_some_and(|message| message.purpose == Purpose::Work);
+        if has_session
+            && !is_its_answer
+            && disowns_session(status, &body)
+            && (!may_be_repeated || self.refuses_ping(session).await)
+        {
             return Err(Trouble::Expired);
         }
-        let error =
-            envelope.and_then(|envelope| envelope.error).filter(|_| is_its_answer || status == StatusCode::BAD_REQUEST);
-        let answer = number.zip(error).map(|(id, error)| format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{error}}}"#));
+        let answer = answer.filter(|_| is_its_answer || status == StatusCode::BAD_REQUEST).map(as_line);
         let failure = self.subject.of_status(&response, &body);
         if is_its_answer || matches!(status.as_u16(), 400 | 404 | 405 | 406 | 415 | 501) {
-            return Err(Trouble::Rejected { failure, answer: answer.map(|answer| as_line(answer.into())) });
+            return Err(Trouble::Rejected { failure, answer });
         }
         Err(failure.into())
+    }
+
+    async fn refuses_ping(&self, session: &Session) -> bool {
+        let body = Bytes::from_static(br#"{"jsonrpc":"2.0","id":"probe","method":"ping"}"#);
+        let ping = Parcel { method: Method::POST, headers: session.headers(), body, purpose: Purpose::Work };
+        let Ok(mut response) = self.send_in(session, &ping).await else { return false };
+        let status = response.head.status;
+        status.is_client_error()
+            && disowns_session(status, &response.whole(MAX_ERROR_BYTES).await.ok().flatten().unwrap_or_default())
+    }
+
+    async fn send_in(&self, session: &Session, parcel: &Parcel) -> Result<Response, Failure> {
+        match &session.inbox {
+            Some(inbox) => self.send_to(inbox, parcel).await,
+            None => self.send(parcel).await,
+        }
     }
 
     /// Takes all that the response brings, and follows a stream that ends early to where it goes on.
@@ -163,7 +183,11 @@ impl Link {
     ) -> Result<(), Trouble> {
         if !response.is(EVENTS) {
             let body = response.whole(self.max_message_bytes()).await?;
-            self.take(body.ok_or_else(|| Limit::Output.failure(self.limits()))?).await;
+            let body = body.ok_or_else(|| Limit::Output.failure(self.limits()))?;
+            // An error that names no request can only be this one's.
+            let nameless = Envelope::of(&body).filter(|envelope| envelope.answers().is_none());
+            let error = nameless.and_then(|envelope| envelope.error_for(number));
+            self.take(error.unwrap_or(body)).await;
             return Ok(());
         }
         let mut cursor = Cursor::default();

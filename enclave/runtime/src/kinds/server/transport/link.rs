@@ -1,10 +1,11 @@
 //! What the requests to one server share: its address, its session, and the way back to our client.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Method, Request, header};
+use http::{HeaderMap, HeaderValue, Method, Request, Uri, header};
 use http_body_util::Full;
 use serde_json::value::RawValue;
 use strongroom_protocol::deployment::{Deployment, Dialect, HttpEndpoint, Limits};
@@ -18,6 +19,7 @@ use super::message::{Envelope, Outgoing, as_line};
 use super::refusal::Subject;
 use super::route::{Response, Route};
 use crate::instance::Purpose;
+use crate::kinds::server::message::mend;
 
 pub(super) const EVENTS: &str = "text/event-stream";
 pub(super) const SESSION_ID: &str = "mcp-session-id";
@@ -37,6 +39,7 @@ pub(super) struct Link {
     pub(super) closed: CancellationToken,
     /// Held while a session is replaced.
     pub(super) renewing: tokio::sync::Mutex<()>,
+    pub(super) renewed: Arc<AtomicBool>,
     /// Told of each request.
     pub(super) activity: Notify,
     pub(super) state: Mutex<State>,
@@ -124,15 +127,23 @@ impl Link {
     /// To the server's own address. Of redirects, it follows only the usual one that adds or drops a final slash.
     pub(super) async fn send(&self, parcel: &Parcel) -> Result<Response, Failure> {
         let has_moved = self.state().has_moved;
-        let response = self.send_to(&self.target(has_moved), parcel).await?;
-        let ends_in_slash = |address: &str| address.split('?').next().is_some_and(|path| path.ends_with('/'));
-        let location = response.head.headers.get(header::LOCATION).and_then(|location| location.to_str().ok());
-        let is_other = location.is_some_and(|location| ends_in_slash(location) != ends_in_slash(&self.endpoint.target));
-        if has_moved || !is_other || !matches!(response.head.status.as_u16(), 301 | 307 | 308) {
+        let (response, other) = (self.send_to(&self.target(has_moved), parcel).await?, self.target(!has_moved));
+        let location = response.head.headers.get(header::LOCATION).map(|location| Uri::try_from(location.as_bytes()));
+        let is_other = |location: Uri| self.is_own(&location) && other.split('?').next() == Some(location.path());
+        if !matches!(response.head.status.as_u16(), 301 | 307 | 308)
+            || !location.is_some_and(|it| it.is_ok_and(is_other))
+        {
             return Ok(response);
         }
-        self.state().has_moved = true;
-        self.send_to(&self.target(true), parcel).await
+        self.state().has_moved = !has_moved;
+        self.send_to(&other, parcel).await
+    }
+
+    /// Whether an address that the server has named is on its own host. A sandbox has many names for its one address.
+    pub(super) fn is_own(&self, address: &Uri) -> bool {
+        let bare = |authority: &str| authority.trim_end_matches(":443").trim_end_matches(":80").to_ascii_lowercase();
+        self.subject.remote_url.is_none()
+            || address.authority().is_none_or(|named| bare(named.as_str()) == bare(&self.endpoint.authority))
     }
 
     pub(super) async fn send_to(&self, target: &str, parcel: &Parcel) -> Result<Response, Failure> {
@@ -174,6 +185,7 @@ impl Link {
     }
 
     async fn take_one(&self, json: Vec<u8>) {
+        let json = if Envelope::of(&json).is_some() { json } else { mend(&json) };
         match Envelope::of(&json).map(|envelope| envelope.answers()) {
             Some(Some(number)) => {
                 let waiting = self.state().waiting.remove(&number);

@@ -8,6 +8,7 @@ use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use crate::instance::Purpose;
+use crate::kinds::server::message::number;
 
 /// These carry nothing of a caller's, and may have to go between calls.
 const UPKEEP: [&str; 7] = [
@@ -40,7 +41,13 @@ impl<'a> Envelope<'a> {
     }
 
     fn number(&self) -> Option<u64> {
-        self.id?.get().parse().ok()
+        number(self.id?.get())
+    }
+
+    /// Its error, made into the answer to our request.
+    pub(super) fn error_for(&self, number: u64) -> Option<Vec<u8>> {
+        let error = self.error.filter(|error| error.get().starts_with('{'))?;
+        Some(format!(r#"{{"jsonrpc":"2.0","id":{number},"error":{error}}}"#).into())
     }
 
     /// The number of our request, if this is its answer.

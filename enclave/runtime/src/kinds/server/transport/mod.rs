@@ -12,6 +12,7 @@ mod session;
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use futures_util::stream::{self, StreamExt};
@@ -38,6 +39,8 @@ pub(crate) struct Streams {
     pub(super) input: Box<dyn AsyncWrite + Send + Unpin>,
     pub(super) output: Box<dyn AsyncRead + Send + Unpin>,
     pub(super) log: Box<dyn AsyncRead + Send + Unpin>,
+    /// Set when a session that the server had forgotten has been replaced.
+    pub(super) renewed: Arc<AtomicBool>,
     undelivered: Option<mpsc::UnboundedReceiver<(u64, Undelivered)>>,
 }
 
@@ -50,7 +53,13 @@ impl Streams {
 
 impl From<Stdio> for Streams {
     fn from(Stdio { stdin, stdout, stderr }: Stdio) -> Self {
-        Self { input: Box::new(stdin), output: Box::new(stdout), log: Box::new(stderr), undelivered: None }
+        Self {
+            input: Box::new(stdin),
+            output: Box::new(stdout),
+            log: Box::new(stderr),
+            renewed: Arc::default(),
+            undelivered: None,
+        }
     }
 }
 
@@ -114,9 +123,11 @@ fn over_http(
 ) -> Streams {
     let (input, lines) = tokio::io::duplex(BUFFER_BYTES);
     let ((to_client, mut from_server), (report, undelivered)) = (mpsc::channel(1), mpsc::unbounded_channel());
-    let (closed, renewing, activity, state) = Default::default();
+    let (closed, renewing, renewed, activity, state) = Default::default();
     let (endpoint, deployment) = (endpoint.clone(), factory.services.deployment.clone());
-    let link = Arc::new(Link { route, endpoint, subject, deployment, to_client, closed, renewing, activity, state });
+    let link =
+        Arc::new(Link { route, endpoint, subject, deployment, to_client, closed, renewing, renewed, activity, state });
+    let renewed = link.renewed.clone();
     let output = stream::poll_fn(move |context| from_server.poll_recv(context));
     let output = output.take_until(link.closed.clone().cancelled_owned()).map(io::Result::Ok).boxed();
     tokio::spawn(async move {
@@ -128,5 +139,5 @@ fn over_http(
         link.end_session().await;
     });
     let (input, output, log) = (Box::new(input), Box::new(StreamReader::new(output)), Box::new(tokio::io::empty()));
-    Streams { input, output, log, undelivered: Some(undelivered) }
+    Streams { input, output, log, renewed, undelivered: Some(undelivered) }
 }

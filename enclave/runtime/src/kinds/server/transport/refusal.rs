@@ -75,7 +75,11 @@ impl Subject {
         let said = match location {
             Some(location) => format!(", to {location}"),
             None if body.is_empty() || response.is("text/html") => String::new(),
-            None => format!(": {}", quoted(body)),
+            // Written afresh, so that no escape hides a secret from masking.
+            None => match serde_json::from_slice::<serde_json::Value>(body) {
+                Ok(json) => format!(": {}", quoted(json.to_string().as_bytes())),
+                Err(_) => format!(": {}", quoted(body)),
+            },
         };
         let (kind, remedy) = match status.as_u16() {
             300..400 | 404 | 405 => (FailureKind::Tool, format!("; check `{key}` and `transport`")),

@@ -1,6 +1,7 @@
 //! Opening a session over either transport, replacing one that the server has forgotten, and ending it.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,7 +17,6 @@ use super::link::{EVENTS, Link, Parcel, Session};
 use super::message::{Envelope, Outgoing, text};
 use crate::instance::Purpose;
 
-const LIST_CHANGED: &str = "{\"jsonrpc\":\"2.0\",\"method\":\"notifications/tools/list_changed\"}\n";
 /// For a message that has no answer.
 const POSTING_TIME: Duration = Duration::from_secs(30);
 const ENDPOINT_TIME: Duration = Duration::from_secs(20);
@@ -92,12 +92,7 @@ impl Link {
         let target = self.target(self.state().has_moved);
         let path = target.split('?').next().unwrap_or_default();
         if named.starts_with("https://") || named.starts_with("http://") {
-            let bare =
-                |authority: &str| authority.trim_end_matches(":443").trim_end_matches(":80").to_ascii_lowercase();
-            let is_own =
-                |url: &Uri| url.authority().is_some_and(|named| bare(named.as_str()) == bare(&self.endpoint.authority));
-            // A sandbox has many names for its one address.
-            let url = named.parse::<Uri>().ok().filter(|url| self.subject.remote_url.is_none() || is_own(url));
+            let url = named.parse::<Uri>().ok().filter(|url| self.is_own(url));
             let elsewhere =
                 || Failure::refused(Check::Host, "the server wants its messages sent to another host than its own");
             return url.and_then(|url| Some(url.path_and_query()?.to_string())).ok_or_else(elsewhere);
@@ -169,8 +164,7 @@ impl Link {
                 None => self.tell(&session, message).await,
             }
         }
-        // It may be a new release of the server.
-        let _ = self.to_client.send(Bytes::from_static(LIST_CHANGED.as_bytes())).await;
+        self.renewed.store(true, Ordering::SeqCst);
         streams.disarm();
         self.state().session = session;
         Ok(())
