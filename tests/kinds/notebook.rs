@@ -33,6 +33,7 @@ fn variables_last_for_one_connection_and_the_last_expression_is_shown() {
     assert_eq!(run("_ * 2"), "42\n");
     assert_eq!(run("x;"), "");
     assert_eq!(run("import os; os.system('echo child; cat');"), "child\n");
+    assert_eq!(run("print(1); os.system('echo 2 > /dev/stdout'); print(3)"), "1\n2\n3\n");
     assert_eq!(run("if os.fork(): os.wait()\nelse: print('forked')"), "forked\n");
     assert_eq!(run("print('\\ud83d'.encode(errors='replace').decode()); exit()"), "?\n");
 
@@ -54,6 +55,8 @@ fn a_cell_that_is_cancelled_or_floods_leaves_the_variables() {
     agent.send(json!({ "method": "notifications/cancelled", "params": { "requestId": id } }));
     assert_eq!(agent.text("python", code("x")), "7\n");
     assert!(failure(&mut agent, "while True: print('y' * 999); time.sleep(0.001)").contains("limits.output"));
+    assert_eq!(agent.text("python", code("print('é' * 30000)")).len(), 60001);
+    assert!(failure(&mut agent, "print('\\1' * 30000)").contains("Variables are kept"));
     assert_eq!(agent.text("python", code("x")), "7\n");
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use strongroom_test_support::{contains, wait_until};
+use strongroom_test_support::{contains, wait_for, wait_until};
 
 use crate::lab::{Files, Lab, files_in, is_root, replace_files};
 
@@ -93,6 +93,18 @@ fn only_the_owner_can_accept_an_earlier_version_and_then_only_that_one() {
     replace_files(&folder, &copies[1].1);
     assert_eq!(lab.sh("cat file; echo four > file"), "two\n");
     lab.logged("volume_adopted", |entry| entry["volume_version"] == *second);
+
+    // The third version is now of two commits, and a root names one.
+    wait_until("one root is left", || files_in(&folder).keys().filter(|name| is_root(name)).count() == 1);
+    let kept = files_in(&folder);
+    let root = kept.keys().find(|name| is_root(name)).unwrap();
+    lab.logged("volume_committed", |entry| entry["root"] == **root);
+    lab.volumes(&format!("accept notes --root {root}"));
+    replace_files(&folder, &copies[2].1);
+    let refused = wait_for("a refusal", || Some(lab.attempt("agent", "true")).filter(|ran| ran.code != Some(4)));
+    assert!(refused.failed(3, "volume_rolled_back").contains(root));
+    replace_files(&folder, &kept);
+    assert_eq!(lab.sh("cat file"), "four\n");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use strongroom_test_support::agent::Agent;
+use strongroom_test_support::{mode, wait_until};
 
 use crate::library::{NEW, OLD, agent, listed, project, restricted, table};
 
@@ -39,6 +40,17 @@ fn prompts_and_completion_reach_their_own_server() {
         assert_eq!(get(&mut agent, "greet")["error"]["code"], -32602);
         assert!(agent.tools().iter().all(|tool| tool.starts_with("b__") && !tool.contains("greet")));
     }
+}
+
+#[test]
+fn a_revoked_prompt_is_not_completed() {
+    let project = project(&table("a", &[]));
+    let _up = project.up(&mode());
+    let input =
+        json!({ "ref": { "type": "ref/prompt", "name": "greet" }, "argument": { "name": "name", "value": "" } });
+    project.call("a__/completion/complete", &input).succeeded();
+    project.run(&["revoke", "tool", "a__/prompts/greet"]).succeeded();
+    wait_until("the refusal", || project.call("a__/completion/complete", &input).code == Some(3));
 }
 
 #[test]

@@ -11,4 +11,5 @@ mod mock;
 #[path = "../production/rig.rs"]
 mod rig;
 mod sdks;
+mod sessions;
 mod wire;

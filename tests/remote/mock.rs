@@ -18,6 +18,10 @@ pub(crate) fn order(request: &Seen) -> String {
     body(request)["params"]["arguments"]["order"].as_str().unwrap_or_default().into()
 }
 
+pub(crate) fn times_sent(api: &Api, wanted: &str) -> usize {
+    api.seen("").iter().filter(|request| order(request) == wanted).count()
+}
+
 pub(crate) fn answer(request: &Seen, result: Value) -> Value {
     json!({ "jsonrpc": "2.0", "id": body(request)["id"], "result": result })
 }

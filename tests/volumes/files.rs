@@ -123,6 +123,12 @@ fn a_revealed_secret_that_was_written_to_a_file_is_masked_wherever_it_comes_out(
     let piece = agent(&project, "").call(GET, json!({ "path": "a", "offset": 8, "length": 2 }));
     assert_eq!(piece["content"][0]["resource"]["text"], "**");
 
+    let mut agent = agent(&project, "");
+    agent.begin_call("py", json!({ "code": "os.system('cat /data/a; echo; sleep 600')" }));
+    let progress = agent.wait_for(|message| message["method"] == "notifications/progress");
+    assert_eq!(progress["params"]["message"].as_str().unwrap().trim(), format!("<{mask}>"));
+
     project.run(&["revoke", "secret", "token"]).succeeded();
     files(&project, "get work:a got").failed(3, "revoked");
+    call(&project, "py", "print(open('/data/a').read())").failed(3, "revoked");
 }

@@ -155,3 +155,25 @@ fn a_folder_through_which_a_tool_could_steer_the_build_is_refused() {
     symlink("../elsewhere", linked.path("repo/notes")).unwrap();
     assert!(refusal(&linked).contains("a tool could point elsewhere"));
 }
+
+#[test]
+fn the_owners_and_the_brokers_keys_are_not_lent() {
+    if mode() != "process" {
+        return;
+    }
+    let project = project("path = '.'", "");
+    let state = project.path("state");
+    let project = project.env("XDG_STATE_HOME", state);
+    project.write("state/strongroom/logins/storage.key", "key");
+    project.write("keys/talk.key", "slides");
+    for line in ["keygen keys/owner", "broker init --emulated --owner keys/owner.pub"] {
+        project.run_json(line).succeeded();
+    }
+    let reads = ["keys/owner.key", "broker/storage.key", "broker/broker.db", "state/strongroom/logins/storage.key"];
+    let each = String::from_iter(reads.map(|path| {
+        assert!(project.path(path).is_file(), "{path}");
+        format!("print(attempt(lambda: open('{path}', 'rb').read()))\n")
+    }));
+    let rest = "print(attempt(lambda: open('keys/owner.pub', 'a')), open('keys/talk.key').read())";
+    assert_eq!(py(&project, &format!("{ATTEMPT}{each}{rest}")), "refused\n".repeat(reads.len()) + "refused slides");
+}

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::Signal;
 use serde_json::json;
-use strongroom_test_support::mode;
+use strongroom_test_support::{Project, mode, wait_for, wait_until};
 
 use crate::lab::{AT_DATA, agent, ask, call, files, listed, program, project, py};
 
@@ -20,6 +20,7 @@ with open('holes', 'wb') as file:
     for n in range(30): file.seek(n << 35); file.write(b'%d' % n)
     file.truncate(1 << 41)
 open(b'odd\\xff\\n' + b'n' * 200, 'w').write('odd')
+os.mkdir(b'\\xe9t\\xe9'); open(b'\\xe9t\\xe9/' + b'x' * 100, 'w').write('summer')
 os.makedirs('shut/in'); Path('shut/in/closed').write_text('closed'); os.chmod('shut/in/closed', 0); os.chmod('shut', 0o100)
 os.chmod('a/large', 0o751); os.utime('a/b', ns=(1, -1_234_567_890_123)); os.utime('link', (5, 6), follow_symlinks=False)
 ";
@@ -58,9 +59,12 @@ fn modes_links_times_holes_and_empty_folders_come_back_and_a_seed_does_not() {
 
     project.run(&["volumes", "export", "work", "work.tar"]).succeeded();
     let check = "mkdir out && tar -xf work.tar -C out 2>/dev/null && cd out && chmod -R u+rwX . && \
-                 stat -c '%s %h' again holes && readlink link && cat shut/in/closed odd* && dd if=holes bs=1 skip=996432412672 count=2";
+                 stat -c '%s %h' again holes && readlink link && readlink long | wc -c && cat shut/in/closed odd* */xx* && dd if=holes bs=1 skip=996432412672 count=2";
     let unpacked = project.program("sh", "-c").arg(check).output().unwrap();
-    assert_eq!(String::from_utf8_lossy(&unpacked.stdout), "700000 2\n2199023255552 1\n/etc//passwd\nclosedodd29");
+    assert_eq!(
+        String::from_utf8_lossy(&unpacked.stdout),
+        "700000 2\n2199023255552 1\n/etc//passwd\n301\nclosedoddsummer29"
+    );
 }
 
 #[test]
@@ -122,7 +126,7 @@ fn only_what_changed_is_written_and_small_blocks_do_not_pile_up() {
     for number in 0..80 {
         agent.text("strongroom__put_file", json!({ "path": format!("{number:03}"), "text": number.to_string() }));
     }
-    strongroom_test_support::wait_until("old blocks to go", || stored(&folder).len() < 70);
+    wait_until("old blocks to go", || stored(&folder).len() < 70);
     up.end(Signal::KILL);
     let _up = project.up(&mode());
     assert_eq!(
@@ -141,6 +145,8 @@ fn a_tree_that_cannot_be_stored_fails_its_call_and_gives_way_to_the_stored_one()
     py(&project, &deep(256));
     call(&project, "py", &format!("os.remove('/data/state'); {}", deep(257))).failed(1, "volume_path");
     assert_eq!(ask(&mut agent, "live__run", "print(at_start)"), "stored", "its server has been started afresh");
+    let links = "for n in range(300): os.symlink('a' * 4095, f'/data/{n}')";
+    assert!(call(&project, "py", links).failed(1, "volume_path").contains("symbolic links"));
     assert_eq!(listed(&project, "work").len(), 257);
 
     py(&project, "Path('/data/large').write_bytes(os.urandom(100_000))");
@@ -148,4 +154,42 @@ fn a_tree_that_cannot_be_stored_fails_its_call_and_gives_way_to_the_stored_one()
     assert!(call(&project, "py", "").failed(1, "volume_size").contains("raise that again"));
     project.replace("strongroom.toml", "64KiB", "1MiB");
     assert_eq!(py(&project, "print(os.path.getsize('/data/large'))"), "100000");
+}
+
+#[test]
+fn a_call_that_is_approved_after_a_take_over_is_committed() {
+    let project = project(LASTING, &program("tools.wary", &format!("{AT_DATA}\nask = true")));
+    let code = json!({ "code": "open('/data/ledger', 'a').write('paid')" });
+    assert!(project.call("wary", &code).failed(3, "approval_timeout").contains("`strongroom up`"));
+
+    let up = project.up(&mode());
+    py(&project, "Path('/data/ledger').touch()");
+    let mut agent = agent(&project, "");
+    let call = agent.begin_call("wary", code);
+    let waiting = wait_for("the request", || project.run_json("status").json()["approvals"].get(0).cloned());
+    project.run_json("volumes hand-over work").succeeded();
+    wait_until("the enclave to hear of it", || files(&project, "list work").code == Some(0));
+    project.run(&["approve", waiting["id"].as_str().unwrap()]).succeeded();
+    assert_ne!(agent.answer(call)["result"]["isError"], true);
+    up.end(Signal::KILL);
+    assert_eq!(project.run(&["files", "get", "work:ledger", "-"]).ok(), "paid");
+}
+
+#[test]
+#[ignore = "needs a guest, whose memory is known"]
+fn idle_volumes_are_closed_to_make_room_and_lose_nothing() {
+    let names = ["a", "b", "c", "d"];
+    let tables = names.map(|name| {
+        format!(
+            "[volumes.{name}]\nlifetime = 'lasting'\nsize = '128MiB'\n[tools.{name}]\nmounts = {{ '/data' = '{name}' }}\n\
+             command = ['sh', '-c', 'cat /data/mark || (echo {name} > /data/mark; head -c 100M /dev/zero > /data/ballast)']\n\
+             root.debian = ['dash', 'coreutils']\nlimits.time = '10m'\n"
+        )
+    });
+    let project = Project::new(&format!("[machine]\nmemory = '900MiB'\n{}", tables.concat()));
+    let _up = project.up("vm");
+    let round = || names.map(|name| project.call(name, &json!({})).output()).concat();
+    assert_eq!([round(), round()], ["", "a\nb\nc\nd\n"]);
+    let openings = project.run(&["audit", "export"]).ok().matches("volume_opened").count();
+    assert!(openings > names.len(), "none was closed");
 }

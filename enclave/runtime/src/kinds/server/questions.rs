@@ -130,14 +130,16 @@ pub(super) fn take(connection: &Arc<Shared>, id: &RawValue, method: &str, params
     });
 }
 
-/// A refusal's reason goes only into the call's diagnostics: it may be the client's own text, which no receipt would show.
+/// A server's error seldom says all, so a refusal also goes into the call's diagnostics.
 fn response(connection: &Shared, id: &Value, answer: Answer) -> String {
     match answer {
         Ok(result) => format!("{{\"jsonrpc\":\"2.0\",\"id\":{id},\"result\":{result}}}\n"),
         Err(why) => {
             connection.state().append_log(format!("strongroom: the server's question was refused: {why}\n").as_bytes());
-            let error = json!({ "code": METHOD_NOT_FOUND, "message": "the client has refused this request" });
-            format!("{}\n", json!({ "jsonrpc": "2.0", "id": id, "error": error }))
+            format!(
+                "{}\n",
+                json!({ "jsonrpc": "2.0", "id": id, "error": { "code": METHOD_NOT_FOUND, "message": why } })
+            )
         }
     }
 }

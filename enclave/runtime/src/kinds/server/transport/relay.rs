@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use super::exchange::Trouble;
 use super::link::Link;
-use super::message::Outgoing;
+use super::message::{Envelope, Outgoing};
 use crate::instance::Purpose;
 
 /// A server that asks faster than it takes the replies loses those beyond this many messages.
@@ -38,12 +38,16 @@ pub(super) async fn run(link: &Arc<Link>, lines: DuplexStream, report: &Report) 
     let mut requests = BTreeMap::<u64, AbortHandle>::new();
     let (mut last_busy, mut has_handshake) = (Instant::now(), true);
     while let Ok(Some(line)) = lines.next_segment().await {
-        let Some(message) = Outgoing::read(line.into()) else { continue };
+        let Some(mut message) = Outgoing::read(line.into()) else { continue };
         if message.number.is_some() || !requests.is_empty() {
             last_busy = Instant::now();
         }
         while tasks.try_join_next().is_some() {}
         requests.retain(|_, request| !request.is_finished());
+        // Within a call, a refusal may quote the agent's client.
+        if !requests.is_empty() && Envelope::of(&message.body).is_some_and(|envelope| envelope.error.is_some()) {
+            message.purpose = Purpose::Work;
+        }
         remember_greeting(link, &message);
         let (link, session) = (link.clone(), link.state().session.clone());
         if let Some(number) = message.number {
