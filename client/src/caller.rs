@@ -364,10 +364,14 @@ impl Shared {
             ToCaller::Question { id, question: number, topic, params } => {
                 // It refuses itself unless it is passed on.
                 let (question, withdraws) = Question::new(number, topic, params, outgoing.clone());
-                if let Some(Waiting { questions: Some(questions), asked, .. }) = state.waiting.get_mut(&id)
-                    && questions.try_send(question).is_ok()
-                {
-                    asked.insert(number, withdraws);
+                match state.waiting.get_mut(&id) {
+                    Some(Waiting { questions: Some(questions), asked, .. }) => {
+                        if questions.try_send(question).is_ok() {
+                            asked.insert(number, withdraws);
+                        }
+                    }
+                    // Before `withdraws`, or it would count as withdrawn and not answer.
+                    _ => drop(question),
                 }
             }
             ToCaller::Withdrawn { id, question } => {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use rmcp::model::{CancelledNotificationParam, CustomRequest, ElicitRequest, RequestId, ServerRequest};
+use rmcp::model::{CancelledNotificationParam, CustomRequest, RequestId, ServerRequest};
 use rmcp::service::PeerRequestOptions;
 use rmcp::{Peer, RoleServer, ServiceError};
 use serde_json::value::{RawValue, to_raw_value};
@@ -17,7 +17,7 @@ use crate::output::META_SERVER;
 /// No person is asked for roots, so a client that takes longer will not answer.
 const ROOTS_TIME: Duration = Duration::from_secs(20);
 
-/// The request as JSON text, which keeps the order of a form's fields; or why this agent cannot be asked.
+/// The request as JSON text, or why this agent cannot be asked.
 pub(super) fn for_agent(question: &Question, server: &str, context: &Context) -> Result<String, String> {
     let malformed = || "the question is not as MCP defines it".to_owned();
     let mut params: BTreeMap<String, Box<RawValue>> =
@@ -98,7 +98,7 @@ async fn send(request: &str, peer: &Peer<RoleServer>) -> Result<String, String> 
         ServiceError::McpError(error) => format!("the agent's client answered with an error: {}", error.message),
         _ => "the agent's client did not answer".to_owned(),
     };
-    let request = typed(request).ok_or("the question is not as MCP defines it")?;
+    let request = untyped(request).ok_or("the question is not as MCP defines it")?;
     let handle = peer.send_cancellable_request(request, PeerRequestOptions::no_options()).await.map_err(failed)?;
     let mut outstanding = Outstanding { peer: peer.clone(), id: Some(handle.id.clone()) };
     let answer = handle.await_response().await;
@@ -106,13 +106,9 @@ async fn send(request: &str, peer: &Peer<RoleServer>) -> Result<String, String> 
     answer.map(|answer| json!(answer).to_string()).map_err(failed)
 }
 
-/// rmcp's own type keeps the order of a form's fields, and drops what it does not know. A tree does the opposite.
-fn typed(request: &str) -> Option<ServerRequest> {
+/// rmcp's own types would drop what they do not know.
+fn untyped(request: &str) -> Option<ServerRequest> {
     let mut tree: Value = serde_json::from_str(request).ok()?;
-    let is_whole = |form: &ElicitRequest| json!(form)["params"]["requestedSchema"] == tree["params"]["requestedSchema"];
-    if let Some(form) = serde_json::from_str(request).ok().filter(is_whole) {
-        return Some(ServerRequest::ElicitRequest(form));
-    }
     let params = tree["params"].take();
     Some(ServerRequest::CustomRequest(CustomRequest::new(tree["method"].as_str()?, Some(params))))
 }

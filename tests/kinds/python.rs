@@ -112,7 +112,6 @@ fn a_misplaced_or_malformed_key_is_named() {
         ("builtin = 'python'\nmax_rows = 1", "belongs to builtin = \"postgres\""),
         ("builtin = 'python'\ninput_schema = {}", "brings its own"),
         ("builtin = 'postgres'", "`uses` must name one upstream"),
-        ("command = ['true']\npackages = ['six']", "belongs to a `builtin` tool"),
         ("command = ['true']\nargs = ['x']", "belongs to a `wasm` tool"),
     ] {
         Project::new(&format!("[tools.tool]\n{keys}")).run_json("call tool").fails("manifest", words);

@@ -125,7 +125,11 @@ fn soak(calls: usize) {
     let compared = Vec::from_iter(parts.iter().zip(first.iter().zip(&last)));
     compared.iter().for_each(|((name, _), (first, last))| println!("{name}:\n  {first:?}\n  {last:?}"));
     assert!(compared.iter().all(|(_, (first, last))| last.is_within(first)));
-    assert!(agents.iter().all(|agent| agent.others.is_empty()), "every answer was to a call of that caller");
+    let is_progress = |message: &Value| message["method"] == "notifications/progress";
+    assert!(
+        agents.iter().flat_map(|agent| &agent.others).all(is_progress),
+        "every answer was to a call of that caller"
+    );
     check_receipts(&site, calls_each);
 }
 

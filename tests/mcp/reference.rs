@@ -39,7 +39,7 @@ fn uses_everything(client: impl Fn(&str) -> Command, runs: [(&str, bool); 2]) {
             ("linked", "Resource 2"),
             ("prompt", "Oslo"),
             ("completed", "Engineering"),
-            ("elicited", "[e] name"),
+            ("elicited", "Name: [e] Ada"),
             ("sampled", "sampled words"),
             ("roots", "file:///my/project"),
         ];

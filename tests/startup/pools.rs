@@ -57,14 +57,14 @@ fn add_node(project: &Project, upstream: &str, arguments: &[&str]) -> Option<()>
 struct Session {
     agent: Agent,
     mark: String,
-    _stack: Daemon,
+    stack: Daemon,
     project: Project,
 }
 
 impl Session {
     fn start(project: Project, mode: &str) -> Self {
-        let _stack = project.up(mode);
-        Self { agent: Agent::start(project.command(&["mcp"])), mark: String::new(), _stack, project }
+        let stack = project.up(mode);
+        Self { agent: Agent::start(project.command(&["mcp"])), mark: String::new(), stack, project }
     }
 
     /// Of `fixtures/server.cjs`, which runs `start` when it starts.
@@ -78,6 +78,7 @@ impl Session {
     #[track_caller]
     fn call(&mut self, tool: &str, arguments: Value) -> (String, String) {
         let result = self.agent.call(tool, arguments);
+        assert!(result.is_object(), "{}", self.stack.stderr());
         assert!(result["isError"] != true && self.agent.others.is_empty(), "{result} {:?}", self.agent.others);
         (result["content"][0]["text"].as_str().unwrap().into(), receipt(&result["_meta"]["strongroom/receipt"]).1)
     }
@@ -273,7 +274,7 @@ fn httpx_keeps_its_connections_on_both_versions_of_http() {
     let start = "import httpx\nlimits = httpx.Limits(keepalive_expiry=600)\n\
         clients = [httpx.Client(http2=is_http2, limits=limits, timeout=600) for is_http2 in (False, True)]\n\
         def ask(path):\n  answers = [client.get('https://api.test' + path) for client in clients]\n  \
-        return [(a.http_version + a.text, a.extensions['network_stream'].get_extra_info('client_addr')) for a in answers]\n\
+        return [(a.http_version + a.text, c._transport._pool.connections) for a, c in zip(answers, clients)]\n\
         first = ask('/first')";
     let rules = "startup = ['GET /first']\nallow = ['GET /later']";
     let mut session = Session::start(python_server(&api, rules, start, "lifetime = 'session'"), &mode());
