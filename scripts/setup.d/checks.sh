@@ -7,10 +7,12 @@ debian_packages shellcheck openssl swtpm swtpm-tools tpm2-tools acpica-tools git
 
 python_environment python ruff mypy sev-snp-measure==0.0.13 mcp==2.4.1
 npm_environment mcp @modelcontextprotocol/{sdk@1.32.3,client@2.6.0,conformance@0.1.16}
+npm_environment javascript eslint@9 @eslint/js@9 globals@16 typescript@5 @types/node@20
 # The conformance suite asks for this Node.
 conda_environment node nodejs=24
 conda_environment vault vault
-expose "$tools"/python/bin/{ruff,mypy,sev-snp-measure} "$tools/vault/bin/vault"
+expose "$tools"/python/bin/{ruff,mypy,sev-snp-measure} "$tools/vault/bin/vault" \
+    "$tools"/javascript/node_modules/.bin/{eslint,tsc}
 
 if command -v cargo-nextest >/dev/null; then
     :

@@ -14,8 +14,11 @@ use crate::web;
 
 const BUILT_IN: &str = "/home/conda/placeholder_placeholder";
 
+/// Its entry in the index, and its file.
+type Package = (Value, Vec<u8>);
+
 #[derive(Clone, Default)]
-struct Channel(Arc<Mutex<BTreeMap<String, (Value, Vec<u8>)>>>);
+struct Channel(Arc<Mutex<BTreeMap<String, Package>>>);
 
 impl Channel {
     fn publish(&self, name: &str, version: &str, depends: &[&str], path: &str, contents: &str) {

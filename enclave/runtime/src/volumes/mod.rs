@@ -21,6 +21,8 @@ use room::Room;
 pub(crate) use snapshot::export;
 use volume::Volume;
 
+/// A name and a caller. A folder of this machine is one for all callers.
+type Key = (String, Option<String>);
 /// Locked while its volume is being opened, so that calls that come together share one.
 type Slot = tokio::sync::Mutex<Option<Arc<Volume>>>;
 
@@ -28,8 +30,7 @@ pub(crate) struct Volumes {
     services: Arc<Services>,
     spawner: Arc<Spawner>,
     room: Arc<Room>,
-    /// By name and caller. A folder of this machine is one for all callers.
-    slots: Mutex<BTreeMap<(String, Option<String>), Arc<Slot>>>,
+    slots: Mutex<BTreeMap<Key, Arc<Slot>>>,
 }
 
 impl Volumes {

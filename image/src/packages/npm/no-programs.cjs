@@ -3,12 +3,13 @@
 
 const processes = require("node:child_process");
 
+/** @param {string[]} words @returns {never} */
 function refuse(words) {
   const repository = words.find((word) => /[:@]/.test(word) && !word.startsWith("-")) ?? words[0];
   throw new Error(`no program may run for ${String(repository).replace(/\/\/[^/]*@/, "//")}`);
 }
 
-processes.ChildProcess.prototype.spawn = ({ args }) => refuse(args);
+Object.assign(processes.ChildProcess.prototype, { spawn: (/** @type {{ args: string[] }} */ { args }) => refuse(args) });
 for (const name of ["spawnSync", "execSync", "execFileSync"]) {
-  processes[name] = (program) => refuse([program]);
+  Object.assign(processes, { [name]: (/** @type {string} */ program) => refuse([program]) });
 }

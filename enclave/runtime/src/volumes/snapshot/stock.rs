@@ -22,6 +22,8 @@ pub(super) const BLOCKS_AT_ONCE: usize = 8;
 const MAX_SMALL_BLOCKS: usize = 64;
 const SMALL_BLOCK_BYTES: usize = 64 << 10;
 
+type Writing = JoinHandle<Result<BlockId, Failure>>;
+
 /// A block, and the start and the length of a piece in it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Place(BlockId, u32, u32);
@@ -62,7 +64,7 @@ pub(super) struct Stock {
     pieces: HashMap<Fingerprint, (u64, u32, u32)>,
     /// By number, with their sizes. A block has an id only once it is written.
     blocks: HashMap<u64, (BlockId, usize)>,
-    writing: VecDeque<(u64, usize, JoinHandle<Result<BlockId, Failure>>)>,
+    writing: VecDeque<(u64, usize, Writing)>,
     /// The block that is being filled, and its number.
     open: (u64, Vec<u8>),
 }

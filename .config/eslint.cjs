@@ -1,0 +1,3 @@
+const { node } = require("globals");
+
+module.exports = [require("@eslint/js").configs.recommended, { languageOptions: { globals: node } }];
