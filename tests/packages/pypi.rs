@@ -93,3 +93,27 @@ fn markers_and_versions_are_judged_for_the_sandboxs_own_patch_release() {
         assert_eq!(pinned()["packages"][request], pins);
     }
 }
+
+#[test]
+fn a_server_that_crashes_with_the_newest_sdk_is_pinned_with_the_older_one() {
+    let project = Project::new("[servers.s]\npypi = 'demo'\npackages = ['zed']\nfiles = 'tool'");
+    project.write("tool/description", "a tool");
+    let files = [
+        ("demo/__init__.py", "def main():\n    from mcp import old\n    import demo.server"),
+        ("demo/server.py", PYTHON_SERVER),
+        ("INFO/entry_points.txt", "[console_scripts]\ndemo = demo:main\n"),
+    ];
+    wheel(&project, "demo", "1", "Requires-Dist: mcp>=1", &files);
+    wheel(&project, "zed", "1", "", &[]);
+    wheel(&project, "mcp", "1.9", "", &[("mcp.py", "old = 1")]);
+    wheel(&project, "mcp", "2.0", "", &[("mcp.py", "")]);
+    for arguments in [&["lock"][..], &["lock", "--update"], &["lock"], &["build", "--locked"]] {
+        let ran = run(&project, "cache", "", arguments);
+        assert_eq!(ran["ok"], true, "{ran}");
+        assert!(
+            project.read("strongroom.lock").contains("mcp-1.9") && !project.read("strongroom.lock").contains("mcp-2")
+        );
+    }
+    project.replace("strongroom.toml", "'zed'", "'mcp>=2'");
+    assert_eq!(run(&project, "cache", "", &["lock"])["check"], "exit_status", "the manifest's own wish counts");
+}

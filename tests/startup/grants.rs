@@ -85,6 +85,26 @@ fn a_host_gets_its_declared_upstream_or_a_new_one_that_only_reads() {
 }
 
 #[test]
+fn the_one_secret_that_is_sent_nowhere_is_offered_to_a_new_host_as_a_guess() {
+    let api = Api::start(&["api.test", "acme.test"]);
+    let project = with_shell(with_api(&api, ""), "[]");
+    project.extend("env.ACME_TOKEN = { placeholder = 'acme' }\n[secrets.acme]\nfrom = 'file:acme'");
+    project.write("acme", "acme-7d1f0b3c9e52");
+    let several = call(&project, "sh", "curl -sf https://acme.test/; curl -sf https://usage.test/").json();
+    let lines = several["grant"].as_str().unwrap();
+    assert!(lines.contains("\n# auth = ") && !lines.contains("\nauth = "), "{lines}");
+
+    let denied = call(&project, "sh", "curl -sf https://acme.test/page");
+    assert!(denied.stderr.contains("`auth` is a guess"), "{denied:?}");
+    paste(&project, &denied);
+    let header = "[upstreams.acme-test]";
+    project.replace("strongroom.toml", header, &format!("{header}\nca = 'ca.pem'\ndial = '{}'", api.address));
+    let later = call(&project, "sh", "curl -sf https://acme.test/page; curl -sf https://usage.test/").json();
+    assert_eq!(api.seen("/page")[0].header("authorization"), "Bearer acme-7d1f0b3c9e52");
+    assert!(!later["grant"].as_str().unwrap().contains("auth"), "{later}");
+}
+
+#[test]
 fn a_name_that_is_no_host_gets_no_lines_and_stays_on_one_line() {
     let api = Api::start(&["api.test"]);
     let project = with_shell(with_api(&api, ""), "['api']");

@@ -9,7 +9,8 @@ use super::Builder;
 use super::servers::LeftOut;
 use crate::lock::Changes;
 use crate::manifest::{Program, Runs};
-use crate::{Manifest, Sandboxes};
+use crate::packages::pypi::older_mcp;
+use crate::{Manifest, Sandboxes, progress};
 
 pub struct Locked {
     pub path: std::path::PathBuf,
@@ -61,8 +62,29 @@ impl Builder<'_> {
     fn pin_program(&mut self, name: &str, declared: &Program) -> Result<(), Failure> {
         match &declared.runs {
             // Only a server that runs can be asked for its tools, and once is enough.
-            Runs::Server(_) if self.mode == Mode::Process => self.program(name, declared).map(drop),
+            Runs::Server(_) if self.mode == Mode::Process => self.pin_server(name, declared),
             _ => self.pin(declared).map(drop),
         }
+    }
+
+    fn pin_server(&mut self, name: &str, declared: &Program) -> Result<(), Failure> {
+        let before = self.lock.clone();
+        let Err(failure) = self.program(name, declared) else { return Ok(()) };
+        if failure.check != Check::ExitStatus || !older_mcp::is_passed_over(&self.lock, &declared.requirements()) {
+            return Err(failure);
+        }
+        let Some(mut held) = Manifest::read(&self.manifest.path)?.programs.remove(name) else { return Err(failure) };
+        held.packages.pypi.insert(older_mcp::REQUIREMENT.into());
+        let first = std::mem::replace(&mut self.lock, before);
+        // Once the lock has those pins, they serve for the server as it is declared.
+        if self.pin(&held).is_err() || self.program(name, declared).is_err() {
+            self.lock = first;
+            return Err(failure);
+        }
+        progress::warn(&format!(
+            "server `{name}` fails with the newest `mcp`, so it is pinned with {}",
+            older_mcp::REQUIREMENT
+        ));
+        Ok(())
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use toml::{Table, Value};
 
 use super::Options;
-use super::finding::Finder;
+use super::finding::{Doubt, Finder};
 use super::reading::secret_in;
 use crate::manifest::is_variable_name;
 use crate::services::DeclaredUpstream;
@@ -44,6 +44,8 @@ pub(super) struct Draft<'a> {
     pub(super) finder: &'a Finder,
     pub(super) taken: &'a Taken,
     pub(super) sources: Vec<Source>,
+    /// Credentials in what is left out.
+    pub(super) withheld: Vec<String>,
     /// By name, as TOML.
     pub(super) secrets: BTreeMap<String, String>,
     pub(super) upstreams: Vec<DeclaredUpstream>,
@@ -83,6 +85,7 @@ impl<'a> Draft<'a> {
             finder,
             taken,
             sources: Vec::new(),
+            withheld: Vec::new(),
             secrets: BTreeMap::new(),
             upstreams: Vec::new(),
             volumes: BTreeMap::new(),
@@ -102,6 +105,12 @@ impl<'a> Draft<'a> {
         if !self.notes.contains(&note) {
             self.notes.push(note);
         }
+    }
+
+    /// A setting is left out, and its credentials must still be known under any other name.
+    pub(super) fn withhold(&mut self, name: &str, value: &str) {
+        let found = self.finder.find(name, value).into_iter().filter(|found| found.doubt == Doubt::None);
+        self.withheld.extend(found.map(|found| found.value));
     }
 
     pub(super) fn set(&mut self, key: &str, value: impl Into<Value>) {

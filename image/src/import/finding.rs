@@ -8,11 +8,18 @@ use url::Url;
 
 use super::reading::{first_secret, secret_in};
 use super::words::{Words, is_among, names_secret};
-use crate::leaks::spotting::{holds_credential, is_credential};
+use crate::leaks::spotting::{holds_credential, is_credential, is_uuid};
 
 /// Values that choose a way to log in.
 const MODES: &str = "0 1 azcli basic bearer env envvar false interactive no none oauth off on pat true yes";
-const KEY_FILES: &str = "cfg conf crt env ini json key p12 p8 pem pfx pickle toml txt yaml yml";
+const KEY_FILES: &str = "json p12 p8 pem pfx pickle";
+/// A password may end so too.
+const OTHER_FILES: &str = "cfg conf crt env ini key toml txt yaml yml";
+/// In a URL, what follows one of these names a thing.
+const NAMING_WORDS: &str = "ACCOUNT ACCOUNTS ENVIRONMENT ENVIRONMENTS ID IDS ORG ORGANIZATION ORGANIZATIONS ORGS PROJECT \
+    PROJECTS REALMS SUBSCRIPTIONS TEAM TEAMS TENANT TENANTS WORKSPACE WORKSPACES";
+/// From this length, what follows `code=` or `private_` in a URL is no word.
+const MIN_CODE_BYTES: usize = 16;
 /// A value with more is taken whole.
 const MAX_PARTS: usize = 16;
 
@@ -40,12 +47,33 @@ pub(super) struct Found {
     pub(super) place: Option<Place>,
     /// It is a longer text, from which the credential could not be told apart.
     pub(super) is_mixed: bool,
+    pub(super) doubt: Doubt,
+}
+
+/// A UUID with no telling name may be a key, or the id of a tenant or a page.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Doubt {
+    None,
+    MayBeId,
+    /// The word before it says so.
+    LikelyId,
+}
+
+impl Doubt {
+    fn of(before: &str, value: &str) -> Self {
+        match is_uuid(value) && !names_secret(before) {
+            false => Self::None,
+            true if Words::of(before).ends_with(NAMING_WORDS) => Self::LikelyId,
+            true => Self::MayBeId,
+        }
+    }
 }
 
 impl Found {
     fn at(start: usize, value: &str, label: &str, place: Option<Place>) -> Self {
         let range = start..start + value.len();
-        Self { range, named_from: start, value: value.into(), label: label.into(), place, is_mixed: false }
+        let (value, label) = (value.into(), label.into());
+        Self { range, named_from: start, value, label, place, is_mixed: false, doubt: Doubt::None }
     }
 
     fn moved(self, by: usize, named_from: usize) -> Self {
@@ -85,6 +113,9 @@ impl Finder {
             }
         }
         let is_whole = is_secret(name, value) || self.known.iter().any(|known| known == value);
+        if !is_whole && name.is_empty() && is_uuid(value) {
+            return vec![Found { doubt: Doubt::MayBeId, ..Found::at(0, value, name, None) }];
+        }
         let whole = Found { is_mixed: !is_whole, ..Found::at(0, value, name, None) };
         Vec::from_iter((is_whole || self.is_in(value)).then_some(whole))
     }
@@ -135,7 +166,11 @@ impl Finder {
 /// Whether the whole value is a credential.
 fn is_secret(name: &str, value: &str) -> bool {
     let extension = value.rsplit_once('.').map_or("", |(_, extension)| extension);
-    let is_file = value.starts_with("./") || value.starts_with("~/") || is_among(extension, KEY_FILES);
+    let is_password =
+        ["PASS", "PASSPHRASE", "PASSWD", "PASSWORD", "PWD"].iter().any(|end| name.to_uppercase().ends_with(end));
+    let may_be_file = value.contains('/') || !names_secret(name) || Words::of(name).has("CREDENTIALS CREDS");
+    let has_extension = is_among(extension, KEY_FILES) || may_be_file && is_among(extension, OTHER_FILES);
+    let is_file = !is_password && (value.starts_with("./") || value.starts_with("~/") || has_extension);
     let is_path = value.starts_with('/') && std::path::Path::new(value).exists();
     if value.is_empty() || is_among(value, MODES) || is_file || is_path {
         return false;
@@ -187,17 +222,21 @@ pub(super) fn in_url(text: &str) -> Option<Vec<Found>> {
         let place = Place::Password(decoded(user));
         parts.extend((!password.is_empty()).then(|| part(colon + 1, password, "password", place, colon)));
     }
-    let mut at = path;
+    let (mut at, mut before) = (path, "");
     for segment in text[path..query].split('/') {
-        if is_secret("", segment) {
-            parts.push(part(at, segment, "token", Place::Path(text[path..at].into()), at));
+        let is_private = segment.strip_prefix("private_").is_some_and(|rest| rest.len() >= MIN_CODE_BYTES);
+        if is_secret("", segment) || is_private || is_uuid(segment) {
+            let found = part(at, segment, "token", Place::Path(text[path..at].into()), at);
+            parts.push(Found { doubt: Doubt::of(before, segment), ..found });
         }
-        at += segment.len() + 1;
+        (at, before) = (at + segment.len() + 1, segment);
     }
     for pair in text.get(query + 1..).unwrap_or_default().split('&') {
         let (name, value) = pair.split_once('=').unwrap_or(("", pair));
-        if is_secret(name, value) {
-            parts.push(part(at + pair.len() - value.len(), value, name, Place::Query(decoded(name)), at));
+        let is_code = name == "code" && value.len() >= MIN_CODE_BYTES;
+        if is_secret(name, value) || is_secret(name, &decoded(value)) || is_code || is_uuid(value) {
+            let found = part(at + pair.len() - value.len(), value, name, Place::Query(decoded(name)), at);
+            parts.push(Found { doubt: if is_code { Doubt::None } else { Doubt::of(name, value) }, ..found });
         }
         at += pair.len() + 1;
     }

@@ -3,12 +3,12 @@
 use toml::Value;
 
 use super::draft::{Draft, table};
-use super::launchers::Program;
-use super::reading::{is_unresolved, secret_reference};
+use super::launchers::{Program, is_installers};
+use super::reading::{first_secret, is_unresolved, secret_reference};
 use super::recipes::Subject;
 use super::settings::{self, Setting};
 use super::words::{is_among, names_secret};
-use super::{network, volumes};
+use super::{env_files, network, volumes};
 use crate::manifest::is_variable_name;
 
 /// They describe this machine, and a sandbox has its own.
@@ -20,19 +20,24 @@ const ROOT_VARIABLES: &str =
 
 pub(super) fn write(mut program: Program, draft: &mut Draft) -> Result<(), String> {
     let subject = Subject::new(&program.package, &draft.name);
-    if program.command.iter().any(|word| draft.finder.is_known_in(word)) {
-        return Err("its command has a credential in it".into());
+    if let Some(reason) = &subject.recipe.cannot {
+        return Err(reason.clone());
     }
+    env_files::narrow(&mut program, &subject, draft);
     // Other clients keep a server running between calls, and some servers rely on it.
     draft.set("lifetime", "session");
     follow_recipe(&mut program, &subject, draft);
     network::prepare(&mut program, &subject, draft);
     keep_usable_variables(&mut program.env, draft);
 
-    let mut settings = settings::of(&program.args, &program.env);
+    // An interpreter's own options, as in `java -Dpassword=x -jar`, are settings too. Their paths are left alone.
+    let is_option = |word: &String| word.starts_with('-') && word.contains('=');
+    let options = Vec::from_iter(program.command.iter().filter(|word| is_option(word)).cloned());
+    let mut settings = settings::of(&options, &[]);
+    settings.extend(settings::of(&program.args, &program.env));
     let tokens = settings::take_credentials(&mut settings, &subject, draft);
     network::grant(&settings, tokens, &subject, draft);
-    volumes::mount(&mut settings, &program, &subject, draft);
+    volumes::mount(&mut settings[options.len()..], &program, &subject, draft);
 
     let mut args = Vec::new();
     for Setting { name, value, lead, secret, .. } in settings {
@@ -47,6 +52,12 @@ pub(super) fn write(mut program: Program, draft: &mut Draft) -> Result<(), Strin
             (None, None) if is_unresolved(&value) => {}
             (None, None) => drop(draft.env.insert(name, value.into())),
         }
+    }
+    for (word, cleaned) in program.command.iter_mut().filter(|word| is_option(word)).zip(args.drain(..options.len())) {
+        *word = cleaned;
+    }
+    if program.command.iter().any(|word| draft.finder.is_known_in(word) || first_secret(word).is_some()) {
+        return Err("its command has a credential in it".into());
     }
     if !program.command.is_empty() {
         draft.set("command", [program.command, args].concat());
@@ -100,6 +111,7 @@ fn keep_usable_variables(env: &mut Vec<(String, String)>, draft: &mut Draft) {
             _ if !is_variable_name(&name) => "no variable can have that name",
             upper if is_among(&upper, MACHINE_VARIABLES) => "a sandbox has its own",
             upper if is_among(&upper, PROXY_VARIABLES) => "the gateway is its only way out",
+            upper if is_installers(&upper) => "nothing is installed while it runs",
             upper if is_among(&upper, ROOT_VARIABLES) => {
                 "it must trust the gateway; give that file as an upstream's `ca`"
             }
@@ -109,6 +121,7 @@ fn keep_usable_variables(env: &mut Vec<(String, String)>, draft: &mut Draft) {
                 continue;
             }
         };
+        draft.withhold(&name, &value);
         draft.note(format!("the variable {name:.64} is left out, as {reason}"));
     }
 }

@@ -1,9 +1,11 @@
 //! Turns an MCP client's configuration into a manifest. No credential's value is copied into it, or into a note.
 
 mod draft;
+mod env_files;
 mod finding;
 mod launchers;
 mod local;
+mod machine;
 mod network;
 mod options;
 mod reading;
@@ -22,6 +24,7 @@ use crate::leaks::is_distinctive;
 use draft::{Draft, Source, Taken, unused_name};
 use finding::Finder;
 use launchers::Launch;
+pub use network::guessed_auth;
 pub use options::Options;
 use reading::{Entry, Listed, secret_in};
 
@@ -58,7 +61,8 @@ pub fn import(path: &Path, options: &Options) -> Result<Imported, Failure> {
         let mut draft = Draft::new(&name, options, &finder, &taken);
         let written = entry.clone().and_then(|entry| write(entry, &mut draft)).and_then(|()| checked(&head, &draft));
         imported.private_files.append(&mut draft.private_files);
-        let has_values = draft.sources.iter().any(|source| secret_in(&source.value).is_none());
+        let mut values = draft.sources.iter().map(|source| &source.value).chain(&draft.withheld);
+        let has_values = values.any(|value| secret_in(value).is_none());
         // Nothing is known of what a server that is left out holds.
         if written.is_err() || has_values || entry.as_ref().is_ok_and(|entry| !entry.defaults.is_empty()) {
             imported.private_files.push(file.clone());
@@ -72,9 +76,7 @@ pub fn import(path: &Path, options: &Options) -> Result<Imported, Failure> {
             Err(reason) => imported.notes.push(format!("{name}: left out, as {reason}")),
         }
     }
-    if imported.manifest.contains("\"chromium\"") {
-        imported.manifest += "\n[machine]\nmemory = \"4GiB\"   # a browser's files are unpacked into it\n";
-    }
+    imported.manifest += &machine::table_for(&imported.manifest, options).unwrap_or_default();
     imported.tidy(&finder);
     if imported.servers.is_empty() {
         let reasons: String = imported.notes.iter().map(|note| format!("\n  {note}")).collect();
@@ -93,6 +95,7 @@ fn survey(listed: &[Listed], options: &Options) -> (Finder, Taken) {
         let mut draft = Draft::new("server", options, &finder, &taken);
         let _ = write(entry.clone(), &mut draft);
         second.own_folders.append(&mut draft.own_folders);
+        values.append(&mut draft.withheld);
         values.extend(draft.sources.into_iter().map(|source| source.value).chain(entry.defaults.clone()));
     }
     values.retain(|value| is_distinctive(value.as_bytes()) && secret_in(value).is_none());

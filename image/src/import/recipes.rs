@@ -7,12 +7,12 @@ use serde::Deserialize;
 use toml::{Table, Value};
 
 use super::reading::secret_in;
-use super::words::Words;
+use super::words::{Words, is_among};
 use crate::services::{self, Service};
 
 /// Such a credential is not what an API takes with a request.
 pub(super) const NOT_FOR_REQUESTS: &str =
-    "COOKIE ENCRYPTION JWT MNEMONIC PASSPHRASE REFRESH SESSION SIGNING SSH WEBHOOK";
+    "COOKIE ENCRYPTION JWT MNEMONIC PASSPHRASE PEPPER REFRESH SALT SESSION SIGNING SSH WEBHOOK";
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -29,7 +29,9 @@ pub(super) struct Recipe {
     /// Its first plain argument is the service's tenant.
     pub(super) tenant_argument: bool,
     /// A variable that holds `USER:TOKEN` in base64.
-    pub(super) encoded: String,
+    pub(super) encoded: Option<String>,
+    /// Options that look as if they took a password, and do not.
+    pub(super) plain: String,
     /// Upstreams that take no credential, as in the manifest.
     pub(super) hosts: Vec<Table>,
     pub(super) open_web: bool,
@@ -48,6 +50,8 @@ pub(super) struct Recipe {
     /// The variable that names its state file, and a name for that file where the configuration has none.
     pub(super) state: Option<(String, String)>,
     pub(super) note: Option<String>,
+    /// Why it cannot work in a sandbox, and is left out.
+    pub(super) cannot: Option<String>,
 }
 
 /// A server that keeps Google's client and tokens in two JSON files.
@@ -132,7 +136,9 @@ impl Subject {
                     service.names().any(is_owner) || service.words.iter().any(|word| word == words.first())
                 })
             })
-            .unwrap_or_else(|| if owner.is_empty() { self.services() } else { Vec::new() });
+            .unwrap_or_else(
+                || if owner.is_empty() || is_among(&variable, "K T") { self.services() } else { Vec::new() },
+            );
         // A client's secret buys a token, and is none.
         let is_clients = words.has("CLIENT") && words.has("SECRET");
         found.retain(|service| service.is_oauth() == is_clients || service.variables.contains(&variable));

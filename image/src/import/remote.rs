@@ -5,7 +5,7 @@ use toml::{Table, Value};
 use url::Url;
 
 use super::draft::{Draft, table};
-use super::finding::{Found, Place, in_url};
+use super::finding::{Doubt, Found, Place, in_url};
 use super::network::auth;
 use super::reading::{Entry, is_unresolved};
 use super::words::{Words, is_among};
@@ -20,6 +20,7 @@ pub(super) fn write(entry: &Entry, draft: &mut Draft) -> Result<(), String> {
         return Err("its URL names a variable that has no value here; set it and import again".into());
     }
     let mut found = in_url(written).ok_or("its `url` is not a URL, or its credential cannot be told from the rest")?;
+    leave_ids(&mut found, entry, draft);
     let url = without(written, &found).filter(|url| !draft.finder.is_in(url.as_str()));
     let url = url.ok_or("its URL has a credential in it that cannot be told from the rest")?;
 
@@ -58,6 +59,23 @@ pub(super) fn write(entry: &Entry, draft: &mut Draft) -> Result<(), String> {
         draft.note("all of its tools are offered, those that write too; narrow them with `expose` or `ask`");
     }
     Ok(())
+}
+
+/// A login is for the URL as it is, so the id of a tenant must stay in it.
+fn leave_ids(found: &mut Vec<Found>, entry: &Entry, draft: &mut Draft) {
+    let is_id = |found: &mut Found| {
+        let is_hex = matches!(found.place, Some(Place::Path(_))) && found.value.chars().all(|c| c.is_ascii_hexdigit());
+        let has_login = entry.oauth.is_some() && (is_hex || found.doubt == Doubt::MayBeId);
+        (has_login || found.doubt == Doubt::LikelyId) && !draft.finder.is_known_in(&found.value)
+    };
+    if found.extract_if(.., is_id).count() > 0 {
+        draft.note("an id in its URL stays in the manifest; if that is a key, make it a secret and give it in `auth`");
+    }
+    if found.iter().any(|found| found.doubt == Doubt::MayBeId) {
+        let remedy =
+            "if it is a tenant's id and the server has a login, add `\"oauth\": {}` to its entry and import again";
+        draft.note(format!("the UUID in its URL is taken for a key; {remedy}"));
+    }
 }
 
 /// The URL with the places of its credentials empty, as the gateway wants it.

@@ -3,10 +3,10 @@
 use strongroom_protocol::deployment::placeholder;
 
 use super::draft::Draft;
-use super::finding::{Found, Place};
+use super::finding::{Doubt, Found, Place};
 use super::reading::{is_unresolved, secret_in};
 use super::recipes::Subject;
-use super::words::{Words, names_secret};
+use super::words::{Words, is_among, names_secret};
 use crate::leaks::spotting::{attached_password, is_credential};
 use crate::manifest::is_variable_name;
 use crate::services::Service;
@@ -39,6 +39,8 @@ pub(super) struct Token {
     pub(super) variable: String,
     pub(super) words: Words,
     pub(super) place: Option<Place>,
+    /// The variable that would have held it, if the configuration only refers to it.
+    pub(super) unset: Option<String>,
     /// The known services that it may be for.
     pub(super) services: Vec<&'static Service>,
     /// Whether an upstream sends it, or a note says why none does.
@@ -78,7 +80,8 @@ fn option_and_value<'a>(previous: &'a str, argument: &'a str) -> (&'a str, &'a s
     let is_name = |name: &str| name.starts_with('-') && !name.contains(' ') || is_variable_name(name);
     match argument.split_once('=') {
         Some((option, value)) if is_name(option) && (option.starts_with('-') || !value.contains('=')) => {
-            (option, value)
+            // Java's properties are given as `-Dname=value`.
+            (option.strip_prefix("-D").filter(|name| !name.is_empty()).unwrap_or(option), value)
         }
         _ => (if follows_option && !argument.starts_with('-') { previous } else { "" }, argument),
     }
@@ -86,10 +89,26 @@ fn option_and_value<'a>(previous: &'a str, argument: &'a str) -> (&'a str, &'a s
 
 /// Declares a secret for each credential.
 pub(super) fn take_credentials(settings: &mut [Setting], subject: &Subject, draft: &mut Draft) -> Vec<Token> {
+    let finder = draft.finder;
+    let find = |setting: &Setting| match is_among(&setting.name, &subject.recipe.plain) {
+        true if !finder.is_known_in(&setting.value) => Vec::new(),
+        _ => finder.find(&setting.name, &setting.value),
+    };
+    let all = Vec::from_iter(settings.iter().map(find));
+    // A server that has a credential has no need of a second, nameless one.
+    let has_certain = all.iter().flatten().any(|found| found.doubt == Doubt::None);
     let mut tokens = Vec::new();
-    for (index, setting) in settings.iter_mut().enumerate() {
+    for (index, (setting, parts)) in settings.iter_mut().zip(all).enumerate() {
         let (mut cleaned, mut end) = (String::new(), 0);
-        for found in draft.finder.find(&setting.name, &setting.value) {
+        for found in parts {
+            let is_id = found.doubt == Doubt::LikelyId || found.doubt == Doubt::MayBeId && has_certain;
+            if is_id && !finder.is_known_in(&found.value) {
+                let given_as = if setting.name.is_empty() { "an argument" } else { &setting.name };
+                draft.note(format!(
+                    "a UUID in {given_as} is taken for an id and stays; if it is a key, make it a secret"
+                ));
+                continue;
+            }
             let is_whole = found.range.len() == setting.value.len();
             let token = token(index, setting, &found, subject, draft);
             let shape = token.services.first().and_then(|service| service.shape_in(&[&token.variable]));
@@ -128,5 +147,6 @@ fn token(index: usize, setting: &Setting, found: &Found, subject: &Subject, draf
         draft.note(format!("all of {given_as} is now secret `{secret}`, as there is a credential in it; {remedy}"));
     }
     let place = found.place.clone();
-    Token { secret, source, setting: index, variable, words, place, services, is_settled: found.is_mixed }
+    let unset = secret_in(&found.value).map(|name| name.trim_start_matches("input-").to_owned());
+    Token { secret, source, setting: index, variable, words, place, unset, services, is_settled: found.is_mixed }
 }

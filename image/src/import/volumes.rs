@@ -26,6 +26,7 @@ const SCRATCH_WORDS: &str = "CACHE LOG LOGS PROFILE TEMP TEMPFILE TMP";
 const SYSTEM_FOLDERS: &[&str] = &["/bin", "/dev", "/etc", "/lib", "/proc", "/run", "/sbin", "/sys", "/usr", "/var/run"];
 /// As a manifest has it by default.
 const USUAL_SIZE: u64 = 256 << 20;
+const SETTINGS_MIB: u64 = 4;
 const MAX_SEARCHED_BYTES: u64 = 1 << 20;
 const MAX_WEIGHED_FILES: usize = 100_000;
 
@@ -176,7 +177,11 @@ impl Mounter<'_, '_> {
         let keys = match (path.exists(), is_state) {
             (false, _) => lasting(),
             (true, true) => self.seeded(lasting(), path),
-            (true, false) => self.seeded(table([("lifetime", "session".into())]), path),
+            (true, false) => {
+                // A guest sets aside a volume's whole size, and settings hardly grow.
+                let size = format!("{}MiB", weight(path).saturating_mul(2).div_ceil(1 << 20).max(SETTINGS_MIB));
+                self.seeded(table([("lifetime", "session".into()), ("size", size.into())]), path)
+            }
         };
         Some(format!("{}/{}", self.draft.volume(None, keys), path.file_name()?.display()))
     }

@@ -19,6 +19,10 @@ pub(super) fn is_among(word: &str, list: &str) -> bool {
     list.split_whitespace().any(|listed| listed == word)
 }
 
+fn is_version(word: &str) -> bool {
+    word.strip_prefix('V').is_some_and(|number| number.parse::<u8>().is_ok())
+}
+
 impl Words {
     pub(super) fn of(name: &str) -> Self {
         let mut spaced = String::new();
@@ -47,7 +51,11 @@ impl Words {
 
     /// Those that say whose it is: `ACME` of `ACME_API_KEY`.
     pub(super) fn owner(&self) -> Self {
-        Self(self.0.iter().filter(|word| !is_among(word, GENERIC)).cloned().collect())
+        Self(self.0.iter().filter(|word| !is_among(word, GENERIC) && !is_version(word)).cloned().collect())
+    }
+
+    pub(super) fn without(&self, list: &str) -> Self {
+        Self(self.0.iter().filter(|word| !is_among(word, list)).cloned().collect())
     }
 
     pub(super) fn first(&self) -> &str {

@@ -41,6 +41,8 @@ const SECRET_ENDINGS: &[&str] = &[
     "SECRETS",
     "TOKEN",
 ];
+/// These count only as a name's last word.
+const SECRET_LAST_WORDS: &[&str] = &["PEPPER", "SALT"];
 /// A name that ends with one of these says something about a credential, and is none.
 const SETTING_WORDS: &[&str] = &["FILE", "PATH", "DIR", "MODE", "TYPE", "METHOD", "URL", "ID", "NAME", "LIMIT"];
 /// Names that end so, and are credentials all the same.
@@ -68,7 +70,8 @@ pub(crate) fn names_credential(name: &str) -> bool {
         |word: &String| SECRET_WORDS.contains(&word.as_str()) || SECRET_ENDINGS.iter().any(|end| word.ends_with(end));
     let is_setting = words.last().is_some_and(|last| SETTING_WORDS.contains(&last.as_str()));
     let is_phrase = words.last_chunk::<2>().is_some_and(|last| SECRET_PHRASES.iter().any(|phrase| last == phrase));
-    is_phrase || !is_setting && words.iter().any(is_secret)
+    let is_last = words.last().is_some_and(|last| SECRET_LAST_WORDS.contains(&last.as_str()));
+    is_phrase || is_last || !is_setting && words.iter().any(is_secret)
 }
 
 /// `${NAME}`, `${env:NAME}` or `${NAME:-default}`, as the name and the default.
@@ -89,7 +92,30 @@ pub(crate) fn is_credential(name: &str, value: &str) -> bool {
             || matches!(name, "-u" | "--user" | "--login") && value.contains(':')
             || reference(value).is_some_and(|(variable, _)| names_credential(variable))
             || TOKEN_PREFIXES.iter().any(|prefix| value.starts_with(prefix))
-            || !value.starts_with('/') && value.split(|c: char| !c.is_ascii_alphanumeric()).any(looks_random))
+            || !value.starts_with('/') && value.split(|c: char| !c.is_ascii_alphanumeric()).any(looks_random)
+            || looks_encoded(value))
+}
+
+pub(crate) fn is_uuid(text: &str) -> bool {
+    text.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && text.chars().all(|c| c == '-' || c.is_ascii_hexdigit())
+}
+
+/// Random bytes in base64, whose `-` and `_` cut it into short runs. Words, as in a model's name, change less often
+/// between small letters, capitals and digits, and have more dashes.
+fn looks_encoded(value: &str) -> bool {
+    let text = value.trim_end_matches('=').as_bytes();
+    let is_break = |pair: &&[u8]| {
+        let is_inside = pair.iter().all(u8::is_ascii_alphanumeric);
+        is_inside && pair[0].is_ascii_digit() != pair[1].is_ascii_digit()
+            || pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase()
+    };
+    let breaks = text.windows(2).filter(is_break).count();
+    let dashes = text.iter().filter(|byte| b"-_".contains(byte)).count();
+    let is_mixed = [u8::is_ascii_lowercase, u8::is_ascii_uppercase].iter().all(|kind| text.iter().any(kind));
+    let is_camel_case =
+        !text.iter().any(u8::is_ascii_digit) && !text.windows(3).any(|run| run.iter().all(u8::is_ascii_uppercase));
+    let is_base64 = text.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_+".contains(byte));
+    text.len() >= 20 && is_base64 && is_mixed && !is_camel_case && breaks >= 5.max(dashes * 2)
 }
 
 fn looks_random(run: &str) -> bool {

@@ -64,12 +64,14 @@ pub struct Service {
     /// Under `ask`, with `--write`.
     pub(super) write: Vec<Value>,
     /// What `init --from` adds for the service's MCP servers.
-    pub(super) servers: ServerRules,
+    pub(crate) servers: ServerRules,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct ServerRules {
+pub(crate) struct ServerRules {
+    /// What a server may do with them, if that is more than reading.
+    pub(crate) may: Option<String>,
     pub(super) allow: Vec<Value>,
     pub(super) ask: Vec<Value>,
     pub(super) startup: Vec<Value>,
@@ -188,6 +190,13 @@ impl Service {
     /// Whether the way that this token begins shows it to be the service's.
     pub(crate) fn issued(&self, token: &str) -> bool {
         self.prefixes.iter().any(|prefix| token.starts_with(prefix))
+    }
+
+    /// Whether its clients read this variable.
+    pub(crate) fn reads(&self, variable: &str) -> bool {
+        let SettingVariables { url, user, sites, .. } = &self.settings;
+        self.variables.iter().chain(url).chain(user).chain(sites.keys()).any(|own| own == variable)
+            || self.extra.iter().any(|extra| extra.is_in(variable))
     }
 
     pub(crate) fn is_http(&self) -> bool {

@@ -63,12 +63,15 @@ impl Service {
 
     pub fn upstreams(&self, choices: &Choices) -> Result<Vec<DeclaredUpstream>, Failure> {
         let marks = self.marks(choices)?;
-        let address = self.address(choices.url.as_deref(), &marks)?;
         let own: Written = [&self.read, &self.run, &self.write];
-        let note = self.note.as_deref().map(comment).unwrap_or_default();
-        let mut all = vec![self.upstream(choices.name.clone(), &address, own, &note, choices, &marks)];
-        // The credential of a self-hosted copy must not go to the vendor.
-        let is_moved = self.url.is_some() && self.address(None, &marks).map_or(true, |usual| usual.url != address.url);
+        let (mut all, mut is_moved) = (Vec::new(), false);
+        if !self.lacks_own_host(choices) {
+            let address = self.address(choices.url.as_deref(), &marks)?;
+            let note = self.note.as_deref().map(comment).unwrap_or_default();
+            all.push(self.upstream(choices.name.clone(), &address, own, &note, choices, &marks));
+            // The credential of a self-hosted copy must not go to the vendor.
+            is_moved = self.url.is_some() && self.address(None, &marks).map_or(true, |usual| usual.url != address.url);
+        }
         for host in self.also.iter().filter(|_| !is_moved) {
             let rules: Written = [&host.read, &host.run, &host.write];
             let rules = if rules.iter().all(|list| list.is_empty()) { own } else { rules };
@@ -78,6 +81,11 @@ impl Service {
             }
         }
         Ok(all)
+    }
+
+    /// Whether an imported server gets only the hosts that all customers share, as it learns the others from those.
+    pub(crate) fn lacks_own_host(&self, choices: &Choices) -> bool {
+        choices.for_server && choices.url.is_none() && self.url.is_none() && !self.also.is_empty()
     }
 
     fn upstream(
@@ -96,7 +104,7 @@ impl Service {
         let write = if choices.write { write } else { Vec::new() };
         // A further host with rules of its own has none of these.
         let is_served = choices.for_server && written[0] == self.read;
-        let ServerRules { allow, ask, startup } = &self.servers;
+        let ServerRules { allow, ask, startup, .. } = &self.servers;
         let [allow, ask, startup] =
             [allow, ask, startup].map(|rules| spell_out(if is_served { rules } else { &[] }, &self.base));
         let risky = spell_out(&self.risky, &self.base);
@@ -173,7 +181,9 @@ impl Service {
             let secret = choices.extra_secrets.get(index).cloned().unwrap_or(format!("{name}-{}", extra.suffix));
             marks.push((format!("{{name}}-{}", extra.suffix), secret));
         }
-        marks.push(("{url}".into(), self.address(choices.url.as_deref(), &marks)?.url));
+        if !self.lacks_own_host(choices) {
+            marks.push(("{url}".into(), self.address(choices.url.as_deref(), &marks)?.url));
+        }
         Ok(marks)
     }
 

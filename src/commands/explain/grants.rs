@@ -31,6 +31,7 @@ pub(crate) fn lines_for(manifest: &Manifest, tool: &str, denials: &[Denial]) -> 
     for (wanted, denial) in wanted.take(MAX_GRANTS) {
         edits.grant(name, wanted, denial.message.starts_with(AT_START));
     }
+    edits.guess_credential(name);
     Some(edits.to_text()).filter(|text| !text.is_empty())
 }
 
@@ -43,7 +44,7 @@ struct Edits<'a> {
 
 #[derive(Default)]
 struct Edit {
-    comment: Option<&'static str>,
+    comment: Option<String>,
     keys: Vec<(&'static str, Value)>,
 }
 
@@ -57,7 +58,7 @@ impl Edits<'_> {
                 self.append("upstreams", upstream, rules, rule.to_string());
                 if is_wide {
                     self.edit("upstreams", upstream).comment =
-                        Some("A rule without conditions allows any query, body or action; narrow the new one.");
+                        Some("A rule without conditions allows any query, body or action; narrow the new one.".into());
                 }
             }
             Wanted::Login { upstream } => self.set(upstream, "startup", true.into()),
@@ -101,9 +102,30 @@ impl Edits<'_> {
         self.set(&name, "url", url);
         self.append("upstreams", &name, rules, "GET /**".into());
         self.edit("upstreams", &name).comment = Some(
-            "Only the host's name is known. This allows reads, with no credential; narrow it to the paths needed.",
+            "Only the host's name is known. This allows reads, with no credential; narrow it to the paths needed."
+                .into(),
         );
         name
+    }
+
+    /// The tool chose the hosts. If there are several, one is likely its telemetry, so the owner must pick.
+    fn guess_credential(&mut self, program: &str) {
+        let table = self.written("servers", program).or_else(|| self.written("tools", program));
+        let Some(auth) = table.and_then(|table| super::unsent::auth_for(self.manifest, table)) else { return };
+        let has_tls =
+            |(key, url): &(&str, Value)| *key == "url" && url.as_str().is_some_and(|url| url.starts_with("https:"));
+        let mut new = Vec::from_iter(self.tables.values_mut().filter(|edit| edit.keys.iter().any(has_tls)));
+        let reads = "Only the host's name is known. This allows reads; narrow it to the paths needed.";
+        if let [only] = &mut new[..] {
+            let caution =
+                "`auth` is a guess. Keep it only if that secret belongs to this host, and check how its API takes it.";
+            only.comment = Some(format!("{reads}\n{caution}"));
+            return only.keys.push(("auth", auth));
+        }
+        for edit in new {
+            edit.comment =
+                Some(format!("{reads}\nA guess, only for the host that this secret belongs to:\nauth = {auth}"));
+        }
     }
 
     fn written(&self, kind: &str, name: &str) -> Option<&Value> {
@@ -140,7 +162,7 @@ impl Edits<'_> {
     fn to_text(&self) -> String {
         let table = |((kind, name), Edit { comment, keys }): (&(&str, String), &Edit)| {
             let mut text = format!("{}\n", table_header(kind, name));
-            comment.inspect(|comment| _ = writeln!(text, "# {comment}"));
+            comment.iter().flat_map(|comment| comment.lines()).for_each(|line| _ = writeln!(text, "# {line}"));
             for (key, value) in keys {
                 let _ = match value.as_array().filter(|_| value.to_string().len() > LINE_BYTES) {
                     Some(entries) => {

@@ -1,5 +1,6 @@
 mod database;
 pub(crate) mod grants;
+mod unsent;
 
 use std::fmt::Display;
 

@@ -3,17 +3,19 @@
 mod containers;
 mod installed;
 mod packages;
+mod private;
 mod projects;
 mod scripts;
 mod shims;
+mod wrappers;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::draft::Draft;
-use super::reading::Entry;
+use super::reading::{Entry, variables_in};
 use super::words::is_among;
-use crate::manifest::is_variable_name;
 pub(super) use containers::Bind;
+pub(super) use private::is_installers;
 
 /// How many of `cmd /c`, `sh -c` and `env` may stand before a program.
 const MAX_WRAPPERS: usize = 8;
@@ -32,6 +34,10 @@ pub(super) struct Program {
     pub(super) command: Vec<String>,
     pub(super) args: Vec<String>,
     pub(super) env: Vec<(String, String)>,
+    /// Those of `env` that come from a file.
+    pub(super) from_files: Vec<(String, String)>,
+    /// The launcher's options that name a registry, with their values.
+    registries: Vec<(String, String)>,
     /// Where its sandbox has a script's folder.
     pub(super) code: String,
     /// What its relative paths start from.
@@ -51,7 +57,7 @@ pub(super) fn recognise(mut entry: Entry, draft: &mut Draft) -> Result<Launch, S
         };
     }
     for _ in 0..MAX_WRAPPERS {
-        if !unwrap(&mut entry, draft)? {
+        if !wrappers::unwrap(&mut entry, draft)? {
             break;
         }
     }
@@ -60,9 +66,13 @@ pub(super) fn recognise(mut entry: Entry, draft: &mut Draft) -> Result<Launch, S
         return Err("its `command` has a credential in it; list the arguments under `args`".into());
     }
     let (folder, has_cwd) = (entry.folder.clone(), entry.has_cwd);
-    let mut program = Program { env: entry.env.clone(), folder, has_cwd, ..Program::default() };
-    let words = Vec::from_iter(args.iter().map(String::as_str));
-    match (program_name(command).as_str(), &words[..]) {
+    let (env, from_files) = (entry.env.clone(), entry.from_files.clone());
+    let mut program = Program { env, from_files, folder, has_cwd, ..Program::default() };
+    let (name, mut words) = (program_name(command), Vec::from_iter(args.iter().map(String::as_str)));
+    if is_among(&name, "bun npm pnpm yarn") {
+        packages::subcommand_first(&mut words);
+    }
+    match (name.as_str(), &words[..]) {
         ("strongroom", _) => return Err("it is Strongroom itself".into()),
         ("npx" | "bunx" | "pnpx", rest)
         | ("npm" | "bun", ["exec" | "x", rest @ ..])
@@ -80,51 +90,34 @@ pub(super) fn recognise(mut entry: Entry, draft: &mut Draft) -> Result<Launch, S
         draft.keys.retain(|key, _| key == "expose");
         return Ok(Launch::Remote(remote));
     }
+    private::check_registries(&program, draft)?;
     if let Some(url) = entry.url.filter(|url| !draft.finder.is_in(url)) {
         draft.set("listen", url.replace("//localhost", "//127.0.0.1"));
     }
     Ok(Launch::Local(program))
 }
 
+impl Program {
+    /// The variables that it has already count for more.
+    fn read_env_file(&mut self, file: &str, draft: &mut Draft) {
+        let variables = env_file(file, &self.folder, draft);
+        self.from_files.extend(variables.clone());
+        self.env.splice(..0, variables);
+    }
+}
+
+fn env_file(file: &str, folder: &Path, draft: &mut Draft) -> Vec<(String, String)> {
+    let path = draft.options.resolve(folder, file);
+    let read = variables_in(&path)
+        .inspect_err(|failure| draft.note(format!("its file of variables is left out: {}", failure.message)));
+    draft.private_files.push(path);
+    read.unwrap_or_default()
+}
+
 /// Without its folder, and without the ending that it has on Windows.
 fn program_name(command: &str) -> String {
     let name = command.rsplit(['/', '\\']).next().unwrap_or(command);
     [".exe", ".cmd", ".bat", ".EXE", ".CMD"].iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(name).into()
-}
-
-/// Takes off a program that only starts another. False if there is none.
-fn unwrap(entry: &mut Entry, draft: &Draft) -> Result<bool, String> {
-    let words = Vec::from_iter(entry.command.iter().map(String::as_str));
-    let Some((first, rest)) = words.split_first() else { return Ok(false) };
-    let is_line = first.contains(' ') && !first.contains('\\') && !draft.options.resolve(&entry.folder, first).exists();
-    let assigned = first.split_once('=').filter(|(name, _)| is_variable_name(name) && !is_line);
-    entry.command = match (program_name(first).as_str(), rest) {
-        _ if is_line => [split(first)?, owned(rest)].concat(),
-        _ if assigned.is_some() => {
-            entry.env.extend(assigned.map(|(name, value)| (name.into(), value.into())));
-            owned(rest)
-        }
-        ("cmd", ["/c" | "/C" | "/k", rest @ ..] | ["/d", "/s", "/c", rest @ ..]) => owned(rest),
-        ("wsl", ["-e" | "--exec" | "--", rest @ ..] | rest) | ("env" | "exec", rest) => owned(rest),
-        ("sh" | "bash" | "zsh" | "powershell" | "pwsh", [.., "-c" | "-lc" | "-ic" | "-Command", line]) => split(line)?,
-        ("cd", [folder, "&&", rest @ ..]) => {
-            (entry.folder, entry.has_cwd) = (draft.options.resolve(&entry.folder, folder), true);
-            owned(rest)
-        }
-        ("export", [variable, "&&", rest @ ..]) => owned(&[&[*variable], rest].concat()),
-        _ if words.contains(&"&&") => return Err(NEEDS_SHELL.into()),
-        _ => return Ok(false),
-    };
-    Ok(true)
-}
-
-const NEEDS_SHELL: &str = "its command needs a shell; give the program as `command`, and its variables as `env`";
-
-fn split(line: &str) -> Result<Vec<String>, String> {
-    let is_syntax = |word: &String| word.contains("$(") || word.ends_with(';') || word.starts_with(['|', '>', '`']);
-    let mut words = shlex::split(line).filter(|words| !words.iter().any(is_syntax)).ok_or(NEEDS_SHELL)?;
-    words.retain(|word| !word.starts_with("2>"));
-    Ok(words)
 }
 
 /// A launcher's options, up to its first plain word.

@@ -1,6 +1,6 @@
 //! `npx`, `uvx` and their like.
 
-use super::{Flags, Program, owned, program_name, projects, scripts};
+use super::{Flags, Program, owned, private, program_name, projects, scripts};
 use crate::import::draft::Draft;
 use crate::import::words::is_among;
 use crate::manifest::{is_npm_package, is_requirement};
@@ -8,15 +8,15 @@ use crate::manifest::{is_npm_package, is_requirement};
 const NPM_VALUES: &str = "-p --package --registry --cache --prefix --loglevel --userconfig --node-options -c --call";
 const UV_VALUES: &str = "-p --python -w --with --with-requirements --with-editable --from --spec --index -i --index-url \
     --extra-index-url --default-index --directory --project -C --env-file --extra --group --package --pip-args -c \
-    --constraints --prerelease --python-preference --cache-dir --refresh-package --exclude-newer --link-mode";
-const REGISTRIES: &str = "--registry --index -i --index-url --extra-index-url --default-index";
+    --constraints --prerelease --python-preference -f --find-links --cache-dir --refresh-package --exclude-newer --link-mode";
+const REGISTRIES: &str = "--registry --index -i --index-url --extra-index-url --default-index -f --find-links";
 const NOT_PINNABLE: &str = "its package does not come from a registry, so it cannot be pinned; \
     check it out, and give the folder as `files`";
 
 pub(super) fn npm(words: &[&str], program: &mut Program, draft: &mut Draft) -> Result<(), String> {
     let flags = Flags::read(words, |option| is_among(option, NPM_VALUES));
     let (first, args) = flags.rest.split_first().ok_or("its command names no package")?;
-    note_dropped(&flags, draft);
+    note_dropped(&flags, program, draft);
     let mut named = Vec::from_iter(flags.all("-p --package").into_iter().map(|name| name.trim_end_matches("@latest")));
     if named.is_empty() && matches!(*first, "tsx" | "ts-node") {
         return scripts::node(first, args, program, draft);
@@ -28,8 +28,20 @@ pub(super) fn npm(words: &[&str], program: &mut Program, draft: &mut Draft) -> R
     if !named.iter().chain([&package]).all(|package| is_npm_package(package)) {
         return Err(NOT_PINNABLE.into());
     }
+    let has_packages = flags.last("-p --package").is_some();
+    // The project's own copy comes before the registry's, unless a version is asked for.
+    let mut providing = None;
+    if has_packages {
+        flags
+            .all("-p --package")
+            .into_iter()
+            .try_for_each(|name| private::in_project(name, &program.folder).map(drop))?;
+    } else {
+        providing = private::in_project(first, &program.folder)?.filter(|name| name != package);
+    }
+    let package = providing.as_deref().unwrap_or(package);
     draft.set("npm", package);
-    if flags.last("-p --package").is_some() {
+    if has_packages || providing.is_some() {
         draft.set("bin", *first);
     }
     if !named.is_empty() {
@@ -40,7 +52,15 @@ pub(super) fn npm(words: &[&str], program: &mut Program, draft: &mut Draft) -> R
     Ok(())
 }
 
-fn npm_name(package: &str) -> &str {
+/// Turns `--silent exec x` into `exec --silent x`.
+pub(super) fn subcommand_first(words: &mut [&str]) {
+    let at = words.len() - Flags::read(words, |option| is_among(option, NPM_VALUES)).rest.len();
+    if let Some(start) = words.get_mut(..=at) {
+        start.rotate_right(1);
+    }
+}
+
+pub(super) fn npm_name(package: &str) -> &str {
     package.rfind('@').filter(|at| *at > 0).map_or(package, |at| &package[..at])
 }
 
@@ -91,13 +111,12 @@ fn requirement(written: &str) -> Option<String> {
 
 /// Takes over the options that `uvx` and `uv run` share, and returns the further requirements.
 pub(super) fn uv_options(flags: &Flags, program: &mut Program, draft: &mut Draft) -> Result<Vec<String>, String> {
-    note_dropped(flags, draft);
+    note_dropped(flags, program, draft);
     if let Some(folder) = flags.last("--directory --project -C") {
         program.folder = draft.options.resolve(&program.folder, folder);
     }
     for file in flags.all("--env-file") {
-        let variables = super::containers::env_file(file, program, draft);
-        program.env.splice(..0, variables);
+        program.read_env_file(file, draft);
     }
     if let Some(wanted) = flags.last("-p --python") {
         let version = wanted.rsplit("python").next().unwrap_or_default().trim_start_matches(['@', '=']);
@@ -129,10 +148,14 @@ fn requirements_in(list: &str) -> Vec<String> {
     all
 }
 
-fn note_dropped(flags: &Flags, draft: &mut Draft) {
-    for (option, _) in &flags.given {
-        if is_among(option, REGISTRIES) {
-            draft.note(format!("{option} is left out; `lock` uses the registry in your settings for pip and npm"));
+fn note_dropped(flags: &Flags, program: &mut Program, draft: &mut Draft) {
+    for (option, value) in &flags.given {
+        if is_among(option, REGISTRIES)
+            || option.ends_with(":registry")
+            || *option == "--pip-args" && value.contains("://")
+        {
+            draft.withhold("", value);
+            program.registries.push((option.to_string(), value.to_string()));
         } else if is_among(
             option,
             "--with-editable --pip-args --constraints --extra --group --exclude-newer --prerelease",

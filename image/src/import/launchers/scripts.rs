@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::installed::{self, Installed};
-use super::{Flags, Program, owned, packages, program_name, projects};
+use super::{Flags, Program, owned, packages, private, program_name, projects};
 use crate::import::draft::{Draft, table};
 use crate::import::recipes;
 use crate::import::words::is_among;
@@ -44,7 +44,7 @@ pub(super) fn other(command: &str, args: &[&str], program: &mut Program, draft: 
     (program.package, program.args) = (name.clone(), owned(args));
     let located = installed::locate(command, &program.folder, draft.options);
     match (located.as_deref().and_then(installed::package_of), located) {
-        (Some(Installed::Npm(package)), _) => from_npm(package, Some(&name), program, draft),
+        (Some(Installed::Npm(package)), Some(path)) => from_npm(package, &path, Some(&name), program, draft)?,
         (Some(Installed::Pypi(package)), _) => packages::from_pypi(&package, Some(&name), Vec::new(), program, draft)?,
         (None, Some(path)) if command.contains('/') && !path.starts_with("/usr") && !path.starts_with("/bin") => {
             let words = [&[command], args].concat();
@@ -64,10 +64,19 @@ pub(super) fn other(command: &str, args: &[&str], program: &mut Program, draft: 
     Ok(())
 }
 
-fn from_npm(package: String, bin: Option<&str>, program: &mut Program, draft: &mut Draft) {
+/// `file` is one of the package's, as it is installed here.
+fn from_npm(
+    package: String,
+    file: &Path,
+    bin: Option<&str>,
+    program: &mut Program,
+    draft: &mut Draft,
+) -> Result<(), String> {
+    private::check_installed(file, &package)?;
     draft.set("npm", package.as_str());
     draft.keys.extend(bin.map(|bin| ("bin".into(), bin.into())));
     program.package = package;
+    Ok(())
 }
 
 pub(super) fn node(runner: &str, words: &[&str], program: &mut Program, draft: &mut Draft) -> Result<(), String> {
@@ -76,15 +85,12 @@ pub(super) fn node(runner: &str, words: &[&str], program: &mut Program, draft: &
     let mut command = vec![runner.to_owned()];
     for (option, value) in &flags.given {
         match *option {
-            "--env-file" => {
-                let variables = super::containers::env_file(value, program, draft);
-                program.env.splice(..0, variables);
-            }
+            "--env-file" => program.read_env_file(value, draft),
             _ => command.extend([*option, *value].into_iter().filter(|word| !word.is_empty()).map(String::from)),
         }
     }
     if let Some(Installed::Npm(package)) = installed::package_of(&file) {
-        from_npm(package, None, program, draft);
+        from_npm(package, &file, None, program, draft)?;
         program.args = owned(&flags.rest[1..]);
         return Ok(());
     }

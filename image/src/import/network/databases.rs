@@ -71,6 +71,23 @@ impl Granter<'_, '_> {
         if let Some(login) = self.in_settings() {
             self.connect(login);
         }
+        self.unset_urls();
+    }
+
+    /// A database's URL is often asked for as a password, and says nothing until it has a value.
+    fn unset_urls(&mut self) {
+        let lacks_database = self.scheme_of_package().is_some() && self.draft.upstreams.is_empty();
+        for token in self.tokens.iter_mut().filter(|token| !token.is_settled) {
+            let setting = &self.settings[token.setting];
+            let is_url = setting.words.ends_with("CONNECTION DSN STRING URI URL") && !setting.words.has("WEBHOOK")
+                || lacks_database && setting.name.is_empty();
+            if let Some(variable) = token.unset.as_ref().filter(|_| is_url && setting.secret.is_some()) {
+                token.is_settled = true;
+                self.draft.note(format!(
+                    "has no upstream for a URL that has no value here; set {variable} to it, and import again"
+                ));
+            }
+        }
     }
 
     fn scheme_of_package(&self) -> Option<&'static str> {

@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 
 use toml::Table;
 
-use super::addresses::Address;
+use super::addresses::{Address, EDITION_WORDS};
 use super::{Granter, auth};
 use crate::import::finding::Place;
 use crate::import::settings::Token;
 use crate::import::words::Words;
 use crate::services::{Choices, Service, Setting};
+
+/// An address with such a name may be a proxy that takes a model's key.
+const MODEL_WORDS: &str = "AI CHAT COMPLETIONS EMBEDDING EMBEDDINGS GATEWAY INFERENCE LITELLM LLM MODEL";
 
 /// Where a server's settings say that a service is.
 enum Whereabouts {
@@ -112,7 +115,12 @@ impl Granter<'_, '_> {
             (false, true) => "may read, and run billed work,",
             (false, false) => "may only read",
         };
-        self.draft.note(format!("{may} at {urls}; see [upstreams.{}]", choices.name));
+        let may = service.servers.may.as_deref().filter(|_| !choices.write).unwrap_or(may);
+        self.draft.note(format!("{may} at {urls}; see [upstreams.{}]", first.name));
+        if service.lacks_own_host(choices) {
+            let remedy = format!("`strongroom add {} --name NAME --url URL`", service.name);
+            self.draft.note(format!("each host of your own there needs an upstream too; run {remedy}"));
+        }
         self.draft.upstreams.extend(upstreams);
         Some(())
     }
@@ -120,7 +128,9 @@ impl Granter<'_, '_> {
     /// If the settings show that the credential is not of the service's usual kind.
     fn other_auth(&self, token: &Token, service: &Service) -> Option<Vec<Table>> {
         let encoded = Place::Header { name: "Authorization".into(), prefix: "Basic ".into() };
-        let place = if token.place.as_ref() == Some(&encoded) || token.variable == self.subject.recipe.encoded {
+        let place = if token.place.as_ref() == Some(&encoded)
+            || self.subject.recipe.encoded.as_ref() == Some(&token.variable)
+        {
             encoded
         } else if token.words.ends_with("PASSWORD") && service.forms() != ["basic"] {
             Place::Password(self.user_beside(&token.words)?)
@@ -172,17 +182,30 @@ impl Granter<'_, '_> {
         let names = Words::of(&Vec::from_iter(service.names().chain(first_words).chain([&*token.variable])).join(" "));
         let is_about =
             token.words.owner().is_empty() || self.subject.services().iter().any(|own| own.name == service.name);
-        let rank = |address: &Address| match address.words.owner() {
+        // With GH_ENTERPRISE_TOKEN beside it, GITHUB_TOKEN is not for GITHUB_ENTERPRISE_URL.
+        let is_anothers = |address: &Address| {
+            let fits = |token: &Token| match address.words.has(EDITION_WORDS) {
+                true => token.words.has(EDITION_WORDS),
+                false => token.words.has_all(&address.owner()),
+            };
+            !fits(token) && self.tokens.iter().any(fits)
+        };
+        let rank = |address: &Address| match address.owner() {
+            _ if address.is_aside(&token.words) || address.words.has(EDITION_WORDS) && is_anothers(address) => None,
             owner if token.words.has_all(&owner) => Some(0),
             owner if names.has_all(&owner) || service.settings.url.contains(&self.settings[address.setting].name) => {
                 Some(1)
             }
+            _ if is_anothers(address) => None,
+            owner if names.has(owner.first()) || service.runs_work() && owner.has(MODEL_WORDS) => Some(3),
             owner if !owner.is_empty() || address.words.is_empty() => None,
             _ if is_about => Some(2),
             _ => (address.words.has("API BASE") && self.tokens.len() == 1).then_some(3),
         };
         let ranked = self.addresses.iter().enumerate().filter_map(|(at, address)| Some((rank(address)?, at)));
-        let Some((rank, at)) = ranked.min() else { return Whereabouts::Usual };
+        let Some((rank, at)) = ranked.min() else {
+            return if token.words.has("ENTERPRISE") { Whereabouts::Elsewhere } else { Whereabouts::Usual };
+        };
         if service.settings.never_moves && rank < 2 {
             // The address is then that of another API of the same vendor, and so is a credential in another variable.
             if service.variables.contains(&token.variable) {
@@ -198,11 +221,15 @@ impl Granter<'_, '_> {
         if !has_tenant && service.url.as_deref().is_some_and(|usual| site_of(usual) == site_of(&origin)) {
             return Whereabouts::Usual;
         }
-        if url.scheme() == "http" {
-            self.note_plain(&origin);
+        if rank == 3 {
+            let Token { variable, .. } = &self.tokens[index];
+            self.draft
+                .note(format!("its settings do not say whether {variable} is for {origin} or for {}", service.title));
+            return Whereabouts::Elsewhere;
         }
+        self.note_tls(&url, &origin);
         let path = if url.path() == "/" { &service.settings.own_path } else { url.path() };
-        if rank == 3 { Whereabouts::Elsewhere } else { Whereabouts::At(format!("{origin}{path}")) }
+        Whereabouts::At(format!("{origin}{path}"))
     }
 }
 

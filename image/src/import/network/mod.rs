@@ -16,6 +16,7 @@ use super::settings::{Setting, Token};
 use super::words::Words;
 use addresses::Address;
 pub(super) use inherited::prepare;
+pub use unknown::guessed_auth;
 
 const WEB_RULES: [&str; 3] = ["GET /**", "HEAD /**", "OPTIONS /**"];
 
@@ -76,7 +77,10 @@ impl Granter<'_, '_> {
                 }
             };
             let what = if variable.is_empty() { "a credential" } else { variable };
-            let remedy = format!("fill in [upstreams.{secret}]{other_way}, and add it to the server's `uses`");
+            let mut remedy = format!("fill in [upstreams.{secret}]{other_way}, and add it to the server's `uses`");
+            if services.is_empty() {
+                remedy += ". `strongroom call` shows the host that it asks for";
+            }
             self.draft.note(format!("{what} is sent nowhere yet; {remedy}"));
         }
     }

@@ -1,13 +1,15 @@
 //! Addresses of services that the catalog does not have, with the credential that stands beside each.
 
 use toml::{Table, Value};
+use url::Url;
 
-use super::addresses::Address;
+use super::addresses::{Address, is_local};
 use super::{Granter, auth};
 use crate::import::draft::table;
 use crate::import::finding::Place;
 use crate::import::recipes::NOT_FOR_REQUESTS;
 use crate::import::settings::Token;
+use crate::import::words::Words;
 
 /// Searches and GraphQL queries are the reads that APIs commonly take by `POST`.
 const READS: [&str; 4] = ["GET /**", "HEAD /**", "POST /**/search", "POST /**/_search"];
@@ -18,9 +20,27 @@ pub(super) fn dial(host: &str, port: u16) -> Option<(String, Value)> {
     (host == "host.docker.internal").then(|| ("dial".into(), format!("127.0.0.1:{port}").into()))
 }
 
+/// The `auth` that an unknown API most likely wants for the secret in this variable, if it is one for requests.
+pub fn guessed_auth(variable: &str, secret: &str) -> Option<Value> {
+    let words = Words::of(variable);
+    (!words.has(NOT_FOR_REQUESTS) && !words.has("CLIENT PASS PASSWORD PWD")).then(|| usual_auth(&words, secret).0)
+}
+
+/// With the words for it.
+fn usual_auth(words: &Words, secret: &str) -> (Value, &'static str) {
+    if !words.has("KEY APIKEY") {
+        return (auth(None, secret).into(), "as a bearer token");
+    }
+    let header = auth(Some(&Place::Header { name: "X-Api-Key".into(), prefix: String::new() }), secret);
+    (vec![auth(None, secret), header].into(), "as a bearer token and as X-Api-Key")
+}
+
 impl Granter<'_, '_> {
     pub(super) fn other_services(&mut self) {
-        for index in 0..self.addresses.len() {
+        // ACME_API_URL has a better claim to a token than ACME_APP_URL.
+        let mut order = Vec::from_iter(0..self.addresses.len());
+        order.sort_by_key(|index| !self.addresses[*index].words.has("API"));
+        for index in order {
             let address = &self.addresses[index];
             let (Some(url), Some(origin)) = (address.url.clone().filter(|_| !address.is_claimed), address.origin())
             else {
@@ -29,22 +49,21 @@ impl Granter<'_, '_> {
             let token = self.tokens.iter().position(|token| !token.is_settled && self.is_for(token, address));
             // A bare host may speak anything.
             let is_unclear =
-                !address.is_url && token.is_none_or(|token| self.tokens[token].words.has("PASS PASSWORD PWD"));
+                !address.is_http && token.is_none_or(|token| self.tokens[token].words.has("PASS PASSWORD PWD"));
             if is_unclear || self.draft.reaches(&origin) {
                 continue;
             }
             let mut keys = self.rules();
             keys.extend(dial(url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default()));
             let mut name = self.draft.free_name(&self.draft.name);
-            match token {
-                Some(token) if url.scheme() == "https" => {
+            if let Some(token) = token {
+                if url.scheme() == "https" {
                     name = self.tokens[token].secret.clone();
                     keys.insert("auth".into(), self.auth_for(token, &origin));
                 }
-                Some(_) => self.note_plain(&origin),
-                None => {}
+                self.note_tls(&url, &origin);
+                self.tokens[token].is_settled = true;
             }
-            token.into_iter().for_each(|token| self.tokens[token].is_settled = true);
             self.draft.upstream(&name, &origin, &keys);
             self.draft.note(format!(
                 "may GET and search anything at {origin}; narrow [upstreams.{name}] if a GET can write there"
@@ -52,9 +71,14 @@ impl Granter<'_, '_> {
         }
     }
 
-    pub(super) fn note_plain(&mut self, origin: &str) {
-        let remedy = "serve it at https://, and give a private authority as `ca`";
-        self.draft.note(format!("its credential is not sent to {origin}, as that has no TLS; {remedy}"));
+    /// For an address that a credential is meant for.
+    pub(super) fn note_tls(&mut self, url: &Url, origin: &str) {
+        if url.scheme() == "http" {
+            let remedy = "serve it at https://, and give a private authority as `ca`";
+            self.draft.note(format!("its credential is not sent to {origin}, as that has no TLS; {remedy}"));
+        } else if is_local(url) {
+            self.draft.note(format!("the gateway checks the certificate of {origin}; give it as that upstream's `ca`"));
+        }
     }
 
     /// Whether the names say that this credential is for this address, and no other service's.
@@ -64,15 +88,16 @@ impl Granter<'_, '_> {
         }
         let is_for_requests = !token.words.has(NOT_FOR_REQUESTS) && !token.words.has("CLIENT");
         let is_in_url = matches!(token.place, Some(Place::Query(_) | Place::Path(_) | Place::Password(_)));
-        if !is_for_requests || is_in_url || !token.services.is_empty() {
+        if !is_for_requests || is_in_url || !token.services.is_empty() || address.is_aside(&token.words) {
             return false;
         }
-        let (whose, where_of) = (token.words.owner(), address.words.owner());
-        let is_only_address = self.addresses.iter().all(|other| other.is_claimed || other.origin() == address.origin());
+        let (whose, where_of) = (token.words.owner(), address.owner());
+        let mut others = self.addresses.iter().filter(|other| !other.is_claimed && !other.is_aside(&token.words));
+        let is_only_address = others.all(|other| other.origin() == address.origin());
         match (whose.is_empty(), where_of.is_empty()) {
-            (false, false) => whose.has_all(&where_of) || is_only_address && whose.first() == where_of.first(),
+            (false, false) => whose.has_all(&where_of),
             (true, true) => is_only_address,
-            (true, false) => is_only_address && self.subject.words.has(where_of.first()),
+            (true, false) => is_only_address && self.subject.words.has_all(&where_of),
             (false, true) => {
                 let is_in_host = address
                     .url
@@ -89,15 +114,11 @@ impl Granter<'_, '_> {
         if place.is_some() {
             return auth(place.as_ref(), secret).into();
         }
-        let header = |name: &str| auth(Some(&Place::Header { name: name.into(), prefix: String::new() }), secret);
         let (auth, how) = match self.user_beside(words) {
             Some(user) if words.has("PASS PASSWORD PWD") || user.contains('@') => {
                 (auth(Some(&Place::Password(user)), secret).into(), "by basic authentication")
             }
-            _ if words.has("KEY APIKEY") => {
-                (vec![auth(None, secret), header("X-Api-Key")].into(), "as a bearer token and as X-Api-Key")
-            }
-            _ => (auth(None, secret).into(), "as a bearer token"),
+            _ => usual_auth(words, secret),
         };
         self.draft
             .note(format!("{variable} goes to {origin} {how}, which is a guess; if it is refused, change `auth`"));

@@ -32,6 +32,8 @@ pub(crate) struct Entry {
     pub(crate) has_cwd: bool,
     pub(crate) expose: Vec<String>,
     pub(crate) env_files: Vec<PathBuf>,
+    /// Those of `env` that come from a file.
+    pub(crate) from_files: Vec<(String, String)>,
     /// Credentials that were written as a reference's default.
     pub(crate) defaults: Vec<String>,
     pub(crate) notes: Vec<String>,
@@ -63,7 +65,8 @@ impl Entry {
             }
             entry.env_files.push(path);
         }
-        variables.extend(pairs(program, &["env", "environment"])?);
+        let own = pairs(program, &["env", "environment"])?;
+        variables.extend(own.clone());
         let mut words = texts(program.get("path").unwrap_or(&program["command"]));
         // A whole line is split before its references are filled in, as their values may have spaces.
         if let [line] = &words[..]
@@ -82,6 +85,8 @@ impl Entry {
             entry.env.push((name, text));
         }
         filler.own = entry.env.clone();
+        entry.from_files = entry.env.clone();
+        entry.from_files.retain(|(name, _)| own.iter().all(|(other, _)| other != name));
 
         let mut option = "";
         for word in words.iter().filter(|_| program.get("command").or(program.get("path")).is_some()) {

@@ -3,6 +3,7 @@
 pub(crate) mod bytecode;
 mod environment;
 pub(crate) mod names;
+pub(crate) mod older_mcp;
 mod pip;
 mod python;
 mod resolve;
@@ -38,7 +39,7 @@ pub(crate) struct Target<'a> {
 
 /// Pins serve every patch release of a Python, unless one of the wheels tells those apart.
 pub(crate) fn pin(lock: &mut Lock, target: &Target, requirements: &[String]) -> Result<Vec<Pin>, Unresolved> {
-    let python = target.python;
+    let (python, requirements) = (target.python, &older_mcp::as_pinned(lock, requirements, target.server.is_some()));
     let [general, exact] = [&python.version, &python.full_version].map(|version| python.request(version, requirements));
     // Earlier releases did not tell them apart, so `lock` looks at the wheels again.
     let is_reviewing = lock.changes == Changes::Review;

@@ -108,6 +108,74 @@ fn ordinary_settings_stay_as_they_are() {
     assert!(written.imported.private_files.is_empty() && written.manifest.volumes.is_empty());
 }
 
+const UUID: &str = "7c9e6679-7425-40de-944b-e07fc1f90ae7";
+
+#[test]
+fn a_key_with_no_telling_name_is_found_by_its_form() {
+    for (url, key) in [
+        ("https://h.test/api/v1/u/@@/sse", UUID),
+        ("https://h.test/@@/gmail", UUID),
+        ("https://h.test/mcp?k=@@", UUID),
+        ("https://h.test/sse?code=@@", "abc_Zx9-aB3kLmN0pQ_rS7tUvW-xYz12AbCd_EfGh34IjKl=="),
+        ("https://h.test/private_@@", "zctpwlxazkiarboqdflpxw"),
+        ("https://h.test/@@/mcp", "zc-pwlX7ZkIAr7oq_fLPxw"),
+        ("@@", UUID),
+    ] {
+        let given = url.replace("@@", key);
+        let local = json!({ "command": "npx", "args": ["x", "run", "ada@a.test", given] });
+        for entry in [local].into_iter().chain(url.contains("://").then(|| json!({ "url": given }))) {
+            let imported = imported(json!({ "s": entry })).imported;
+            assert!(!format!("{}{:?}", imported.manifest, imported.notes).contains(key), "{}", imported.manifest);
+            assert!(imported.credentials[0].value.as_ref().unwrap().expose().ends_with(key.as_bytes()), "{url}");
+        }
+    }
+    let line = "Qwen3-235B-A22B-Instruct-FP8 Llama-4-Scout-17B-16E-Instruct getUserByIdAndOrgName --page";
+    assert!(command(&format!("npx x {line} {UUID}"), json!({})).manifest.secrets.is_empty());
+}
+
+#[test]
+fn a_tenants_id_stays_and_so_does_the_login() {
+    let (named, bare) = (format!("https://h.test/tenants/{UUID}/mcp"), format!("https://h.test/{UUID}/mcp"));
+    for entry in [json!({ "url": named }), json!({ "url": bare, "oauth": {} })] {
+        let written = imported(json!({ "s": entry }));
+        assert_eq!(written.says("an id in its URL stays").toml["secrets"]["s"]["oauth"]["resource"], entry["url"]);
+    }
+    imported(json!({ "s": { "url": bare } })).says("if it is a tenant's id");
+    let written = command("npx x", json!({ "ACME_URL": bare, "ACME_TOKEN": "canary" }));
+    assert_eq!(written.says("is taken for an id").granted("s"), ["h.test s"]);
+}
+
+#[test]
+fn a_password_is_no_file_and_no_option_of_java() {
+    command("npx x", json!({ "ACME_PASSWORD": "canary.Pass.key", "API_KEY": "canary.env", "APP_SALT": "canary" }));
+    let line = "java -Xmx1g -Ddb.url=jdbc:postgresql://db.test/shop?user=ada -Ddb.password=canary -jar s/a.jar b";
+    let written = Home::new().with("project/s/a.jar", "").command(line, json!({}));
+    let cleaned = line.replace("canary", "strongroom-placeholder-s").replace("s/a.jar", "/tool/a.jar");
+    assert_eq!(written.has(json!({ "command": Vec::from_iter(cleaned.split(' ')) })).granted("s"), ["db.test s"]);
+}
+
+#[test]
+fn a_server_gets_only_its_own_part_of_a_shared_file() {
+    let shared = "AIRTABLE_API_KEY=canary1\nSTRIPE_SECRET_KEY=canary2\nDATABASE_URL=postgres://a:canary3@db.test/shop\n\
+                  API_URL=https://app.test\nACME_TOKEN=canary4\nACME_URL=https://a.test\nODD=canary5";
+    let home = Home::new().with("project/.env", shared);
+    let from_file = |package| json!({ "command": "npx", "args": [package], "envFile": ".env" });
+    for (entry, expected) in [
+        (from_file("airtable-mcp-server"), vec!["api.airtable.com s"]),
+        (from_file("acme-mcp"), vec!["a.test s"]),
+        (from_file("postgres-mcp"), vec!["db.test s"]),
+        (from_file("mcp-server-time"), vec![]),
+        (json!({ "command": "docker run -i --env-file .env mcp/airtable" }), vec!["api.airtable.com s"]),
+        (json!({ "command": "npx dotenv-cli -e .env -- npx airtable-mcp-server" }), vec!["api.airtable.com s"]),
+        (json!({ "command": "sh", "args": ["-c", ". .env && npx airtable-mcp-server"] }), vec!["api.airtable.com s"]),
+    ] {
+        assert_eq!(home.servers(json!({ "s": entry })).says("STRIPE_SECRET_KEY, ").granted("s"), expected, "{entry}");
+    }
+    let mut entry = from_file("airtable-mcp-server");
+    entry["env"] = json!({ "STRIPE_SECRET_KEY": "${STRIPE_SECRET_KEY}" });
+    assert_eq!(home.servers(json!({ "s": entry })).granted("s"), ["api.airtable.com s", "api.stripe.com s-2"]);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 200, rng_seed: prop::test_runner::RngSeed::Fixed(15), ..Default::default() })]
 

@@ -13,6 +13,16 @@ fn finds_the_package_behind_each_launcher() {
             json!({ "npm": "pack@1.2", "bin": "pack", "npm_packages": ["more"], "args": ["a"] }),
         ),
         ("cmd /c npx.cmd -y server", json!({ "npm": "server" })),
+        ("npm --silent exec -y server a", json!({ "npm": "server", "args": ["a"] })),
+        ("pnpm --silent dlx server", json!({ "npm": "server" })),
+        ("op run --account canary -- npx -y server -- node", json!({ "npm": "server", "args": ["node"] })),
+        ("mise exec node@22 -- npx -y server", json!({ "npm": "server" })),
+        ("ssh h.test -- npx server", json!({ "npm": null })),
+        (
+            "docker run -i -eA=1 -ite B=2 -w/a a/b -eC",
+            json!({ "image": "a/b", "env": { "A": "1", "B": "2" }, "args": ["-eC"] }),
+        ),
+        ("docker run -i -eAPI_TOKEN a/b stdio", json!({ "image": "a/b", "args": ["stdio"] })),
         ("'npx -y server a'", json!({ "npm": "server", "args": ["a"] })),
         ("bash -lc 'export A=1 && env B=2 pnpm dlx server'", json!({ "npm": "server", "env": { "A": "1", "B": "2" } })),
         (
@@ -78,6 +88,52 @@ fn an_installed_program_is_pinned_as_its_package() {
     symlink(home.path("lib/node_modules/@a/b/cli.js"), home.path("bin/b-mcp")).unwrap();
     home.command("b-mcp a", json!({})).has(json!({ "npm": "@a/b", "bin": "b-mcp", "args": ["a"] }));
     home.command("~/venv/bin/serve", json!({})).has(json!({ "pypi": "acme-mcp==1.2", "bin": "serve" }));
+}
+
+#[test]
+fn a_private_package_never_becomes_the_public_one_of_its_name() {
+    let home = Home::new()
+        .with("project/package.json", r#"{ "devDependencies": { "linked": "workspace:*", "@a/open": "^1" } }"#)
+        .with("project/node_modules/.bin/script", "")
+        .with("project/node_modules/own/package.json", r#"{ "name": "own", "private": true }"#)
+        .with("project/node_modules/own/x.js", "")
+        .with("project/node_modules/@a/open/x.js", "")
+        .with("project/.npmrc", "@acme:registry=https://npm.test/\n@set:registry=https://set.test/")
+        .with(".npmrc", "@set:registry=https://set.test");
+    symlink("../@a/open/x.js", home.path("project/node_modules/.bin/open")).unwrap();
+    home.command("npx open", json!({})).has(json!({ "npm": "@a/open", "bin": "open" }));
+    home.command("npx @set/x", json!({ "UV_INDEX_URL": "https://u:canary@p.test" })).has(json!({ "uses": null }));
+    for (line, env, reason) in [
+        ("npx script", json!({}), "script is a package of your own"),
+        ("npx -y linked", json!({}), "linked is a package of your own"),
+        ("npx own", json!({}), "own is a package of your own"),
+        ("node node_modules/own/x.js", json!({}), "own is a package of your own"),
+        ("npx @acme/x", json!({}), ".npmrc names a registry"),
+        ("npx --registry=https://npm.test x", json!({}), "--registry names a registry"),
+        ("npx x", json!({ "npm_config_registry": "https://npm.test" }), "npm_config_registry names a registry"),
+        ("uvx --index-url https://u:canary@p.test x", json!({}), "--index-url names a registry"),
+        ("uvx x", json!({ "UV_DEFAULT_INDEX": "https://u:canary@p.test" }), "UV_DEFAULT_INDEX names a registry"),
+        ("pipx run x", json!({ "PIP_EXTRA_INDEX_URL": "https://p.test" }), "PIP_EXTRA_INDEX_URL names a registry"),
+    ] {
+        let written = home.servers(json!({ "s": { "command": line, "env": env }, "kept": { "command": "npx x" } }));
+        assert_eq!(written.says(reason).imported.servers, ["kept"]);
+    }
+}
+
+#[test]
+fn what_a_password_manager_would_fill_in_is_read_from_a_variable() {
+    let written = command("op run -- npx x", json!({ "GITHUB_TOKEN": "op://vault/item/field" }));
+    assert!(written.says("op is left out").imported.credentials[0].value.is_none());
+}
+
+#[test]
+fn a_known_server_that_cannot_work_says_why() {
+    let server = |package| json!({ "command": "npx", "args": [package] });
+    let written = imported(json!({ "s": server("cclsp"), "a": server("expo-mcp"), "b": server("@salesforce/mcp") }));
+    written
+        .says("s: its sandbox lacks")
+        .says("a: left out, as it works through")
+        .says("b: left out, as it uses a login");
 }
 
 #[test]

@@ -29,7 +29,7 @@ fn state_lasts_and_starts_from_what_is_there() {
         (
             "--config ./settings.json",
             "/volumes/s/settings.json",
-            json!({ "lifetime": "session", "from": "settings.json" }),
+            json!({ "lifetime": "session", "from": "settings.json", "size": "4MiB" }),
         ),
         ("--cache-dir cache", &home.text("project/cache"), json!({ "lifetime": "session" })),
         ("--out-dir /nowhere/here", "/nowhere/here", json!({ "lifetime": "lasting" })),
@@ -67,4 +67,15 @@ fn a_script_in_a_folder_that_a_server_may_change_runs_from_there() {
     }));
     written.has(json!({ "files": null, "command": ["python3", "/volumes/s/main.py"] }));
     assert_eq!(written.toml["volumes"], json!({ "s": { "path": ".", "read_only": true }, "tree": { "path": "." } }));
+}
+
+#[test]
+fn the_guest_has_room_for_every_servers_volumes_at_once() {
+    let memory = |package: &str, count: usize| {
+        let server = |number| (format!("s{number}"), json!({ "command": "npx", "args": [package] }));
+        Home::new().servers((0..count).map(server).collect()).manifest.machine.memory_mib
+    };
+    assert_eq!(memory("@modelcontextprotocol/server-memory", 1), 2048);
+    assert!((2 * 6 * 321 + 1024..=6144).contains(&memory("@modelcontextprotocol/server-memory", 6)));
+    assert_eq!(memory("@playwright/mcp", 1), 4096);
 }
