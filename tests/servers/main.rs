@@ -21,10 +21,11 @@ macro_rules! servers {
 
 servers! {
     quick: brave context7_remote mongodb stripe tavily_remote;
-    slow: antv atlassian aws_api aws_bedrock_kb aws_documentation aws_location azure_devops chrome_devtools
-        circleci context7 datadog duckdb excel fetch figma filesystem firecrawl git github github_docker gitlab
-        gmail google_maps launchdarkly memory n8n notion pdf_tools playwright playwright_executeautomation
-        postgres puppeteer sentry sequential_thinking slack supabase tavily word
+    slow: antv atlassian aws_api aws_bedrock_kb aws_documentation aws_location azure_devops brightdata
+        chrome_devtools circleci context7 datadog duckdb excel fetch figma filesystem firecrawl git github
+        github_docker gitlab gmail google_maps hubspot kagi launchdarkly memory n8n netlify notion pdf_tools
+        pinecone playwright playwright_executeautomation postgres puppeteer sentry sequential_thinking slack sqlite
+        supabase tavily trello word
 }
 
 #[test]

@@ -10,7 +10,7 @@ use super::reading::is_unresolved;
 use super::recipes::{Subject, WorksIn};
 use super::settings::Setting;
 use super::words::{Words, is_among, names_secret};
-use crate::leaks::spotting::sets_credential;
+use crate::leaks::spotting::{has_token, sets_credential};
 use crate::services::writing::inline;
 use crate::{Manifest, disk, leaks};
 
@@ -238,7 +238,7 @@ fn lasting() -> Table {
 fn holds_credentials(file: &Path) -> bool {
     let bytes = disk::read(file, MAX_SEARCHED_BYTES).unwrap_or_default();
     let text = str::from_utf8(&bytes).unwrap_or_default();
-    leaks::is_left_out(file, false) || leaks::holds_key(text) || text.lines().any(sets_credential)
+    leaks::is_left_out(file, false) || leaks::holds_key(text) || has_token(text) || text.lines().any(sets_credential)
 }
 
 fn weight(path: &Path) -> u64 {

@@ -150,6 +150,12 @@ pub(crate) fn sets_credential(line: &str) -> bool {
         })
 }
 
+/// Whether a word of this text begins as a service's tokens do, and is as long as one.
+pub(crate) fn has_token(text: &str) -> bool {
+    let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
+    words.any(|word| word.len() >= 24 && TOKEN_PREFIXES.iter().any(|prefix| word.starts_with(prefix)))
+}
+
 /// Each `name=…` and `name: …`, as the name and all that follows.
 fn assigned(text: &str) -> impl Iterator<Item = (&str, &str)> {
     let filler = [' ', '\t', '"', '\'', '\\'];

@@ -3,6 +3,8 @@
 
 use std::path::Path;
 
+use serde_json::Value;
+
 use super::Program;
 use super::installed::{Installed, package_of};
 use super::packages::npm_name;
@@ -80,6 +82,30 @@ fn npmrc(folder: &Path) -> Vec<(String, String)> {
         Some((scope.trim_end_matches(':').into(), url.trim().trim_matches(['"', '\'']).into()))
     };
     String::from_utf8_lossy(disk::without_bom(&bytes)).lines().filter_map(registry).collect()
+}
+
+/// Takes note of the registries that a Python project names, and refuses one with dependencies from elsewhere.
+pub(super) fn in_python_project(root: &Path, program: &mut Program) -> Result<(), String> {
+    let project = document(&root.join("pyproject.toml")).unwrap_or_default();
+    let uv = &project["tool"]["uv"];
+    let mut sources = uv["sources"].as_object().into_iter().flatten();
+    if let Some((name, _)) = sources.find(|(_, source)| source.is_object() && source["index"].is_null()) {
+        let remedy = "install the project in an image, and give that as `image`";
+        return Err(format!("its dependency {name:.200} is not the registry's package of that name; {remedy}"));
+    }
+    let indexes =
+        [&uv["index"], &project["tool"]["poetry"]["source"]].into_iter().filter_map(Value::as_array).flatten();
+    let urls = indexes.map(|index| &index["url"]).chain([&uv["index-url"], &uv["extra-index-url"][0]]);
+    program.registries.extend(urls.filter_map(Value::as_str).map(|url| ("pyproject.toml".into(), url.into())));
+
+    let listed = disk::read(&root.join("requirements.txt"), MAX_SETTINGS_BYTES).unwrap_or_default();
+    for line in String::from_utf8_lossy(&listed).lines() {
+        let (option, url) = line.trim().split_once([' ', '=']).unwrap_or_default();
+        if is_among(option, "-i --index-url --extra-index-url") {
+            program.registries.push(("requirements.txt".into(), url.trim().into()));
+        }
+    }
+    Ok(())
 }
 
 /// The public package that `npx NAME` finds installed in this folder or above it.

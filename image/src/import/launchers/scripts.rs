@@ -152,6 +152,7 @@ pub(super) fn in_python_project(
         }
         _ => return Err(format!("{} has no such script or module; name its package with `pypi`", folder.display())),
     };
+    private::in_python_project(&root, program)?;
     needed.extend(projects::python_dependencies(&root, file.as_deref(), draft));
     if needed.is_empty() {
         draft.note("no file says what its script depends on; list that in `packages`");

@@ -99,6 +99,10 @@ fn a_private_package_never_becomes_the_public_one_of_its_name() {
         .with("project/node_modules/own/x.js", "")
         .with("project/node_modules/@a/open/x.js", "")
         .with("project/.npmrc", "@acme:registry=https://npm.test/\n@set:registry=https://set.test/")
+        .with("a/pyproject.toml", "[project]\ndependencies = ['lib']\n[tool.uv.sources]\nlib = { path = '../lib' }")
+        .with("a/s.py", "")
+        .with("b/requirements.txt", "--extra-index-url https://u:canary@p.test\nlib")
+        .with("b/s.py", "")
         .with(".npmrc", "@set:registry=https://set.test");
     symlink("../@a/open/x.js", home.path("project/node_modules/.bin/open")).unwrap();
     home.command("npx open", json!({})).has(json!({ "npm": "@a/open", "bin": "open" }));
@@ -113,6 +117,8 @@ fn a_private_package_never_becomes_the_public_one_of_its_name() {
         ("npx x", json!({ "npm_config_registry": "https://npm.test" }), "npm_config_registry names a registry"),
         ("uvx --index-url https://u:canary@p.test x", json!({}), "--index-url names a registry"),
         ("uvx x", json!({ "UV_DEFAULT_INDEX": "https://u:canary@p.test" }), "UV_DEFAULT_INDEX names a registry"),
+        ("uv run ~/a/s.py", json!({}), "its dependency lib is not the registry's"),
+        ("uv run ~/b/s.py", json!({}), "requirements.txt names a registry"),
         ("pipx run x", json!({ "PIP_EXTRA_INDEX_URL": "https://p.test" }), "PIP_EXTRA_INDEX_URL names a registry"),
     ] {
         let written = home.servers(json!({ "s": { "command": line, "env": env }, "kept": { "command": "npx x" } }));

@@ -56,6 +56,8 @@ fn logins_and_the_systems_folders_are_not_mounted() {
         .says(".ssh is not mounted")
         .says("a.yaml is not copied")
         .says("account.json is not copied");
+    let other = Home::new().with("project/b.yaml", "value: ghp_canary0123456789abcdef0123");
+    other.command("npx x --config b.yaml", json!({})).says("b.yaml is not copied");
     assert_eq!(written.imported.private_files, [home.path("project/a.yaml"), home.path("project/account.json")]);
 }
 
