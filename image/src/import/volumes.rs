@@ -10,7 +10,7 @@ use super::reading::is_unresolved;
 use super::recipes::{Subject, WorksIn};
 use super::settings::Setting;
 use super::words::{Words, is_among, names_secret};
-use crate::leaks::spotting::sets_credential;
+use crate::leaks::spotting::{has_token, sets_credential};
 use crate::services::writing::inline;
 use crate::{Manifest, disk, leaks};
 
@@ -26,6 +26,7 @@ const SCRATCH_WORDS: &str = "CACHE LOG LOGS PROFILE TEMP TEMPFILE TMP";
 const SYSTEM_FOLDERS: &[&str] = &["/bin", "/dev", "/etc", "/lib", "/proc", "/run", "/sbin", "/sys", "/usr", "/var/run"];
 /// As a manifest has it by default.
 const USUAL_SIZE: u64 = 256 << 20;
+const SETTINGS_MIB: u64 = 4;
 const MAX_SEARCHED_BYTES: u64 = 1 << 20;
 const MAX_WEIGHED_FILES: usize = 100_000;
 
@@ -176,7 +177,11 @@ impl Mounter<'_, '_> {
         let keys = match (path.exists(), is_state) {
             (false, _) => lasting(),
             (true, true) => self.seeded(lasting(), path),
-            (true, false) => self.seeded(table([("lifetime", "session".into())]), path),
+            (true, false) => {
+                // A guest sets aside a volume's whole size, and settings hardly grow.
+                let size = format!("{}MiB", weight(path).saturating_mul(2).div_ceil(1 << 20).max(SETTINGS_MIB));
+                self.seeded(table([("lifetime", "session".into()), ("size", size.into())]), path)
+            }
         };
         Some(format!("{}/{}", self.draft.volume(None, keys), path.file_name()?.display()))
     }
@@ -233,7 +238,7 @@ fn lasting() -> Table {
 fn holds_credentials(file: &Path) -> bool {
     let bytes = disk::read(file, MAX_SEARCHED_BYTES).unwrap_or_default();
     let text = str::from_utf8(&bytes).unwrap_or_default();
-    leaks::is_left_out(file, false) || leaks::holds_key(text) || text.lines().any(sets_credential)
+    leaks::is_left_out(file, false) || leaks::holds_key(text) || has_token(text) || text.lines().any(sets_credential)
 }
 
 fn weight(path: &Path) -> u64 {
