@@ -19,6 +19,7 @@ limits = { time = "10m" }
 
 [tools.once]
 builtin = "python"
+root.debian = []
 packages = ["pandas==2.3.3", "matplotlib==3.10.7", "openpyxl==3.1.5"]
 limits = { time = "10m" }
 "#;

@@ -5,11 +5,12 @@ use std::path::Path;
 
 use strongroom_protocol::boot::Mode;
 use strongroom_protocol::deployment::Root;
-use strongroom_protocol::{Digest, Failure};
+use strongroom_protocol::{Check, Digest, Failure};
 
 use super::Builder;
 use crate::archive::{self, Leave, Start, Tree, Unpacked};
 use crate::container::{self, reference::Reference};
+use crate::debian::Take;
 use crate::interpreter::Interpreter;
 use crate::lock::Pin;
 use crate::manifest::{Program, RootSource, Runs, SecretSource};
@@ -21,6 +22,8 @@ use crate::{debian, disk, progress};
 pub(super) const LEFT_OUT_OF_FILES: &[&str] = &[".git", ".hg", ".svn", ".env", "__pycache__", ".DS_Store"];
 /// Java's versions that Debian's default release does not have, with the release that does.
 const JAVA_SUITES: &[(&str, &str)] = &[("17", "bookworm")];
+/// Wheels such as NumPy's count on the system to have it, and Python does not bring it.
+const FOR_WHEELS: &str = "libstdc++6";
 
 /// A root that is pinned, and not yet made.
 #[derive(Clone)]
@@ -96,7 +99,17 @@ impl Builder<'_> {
             suite = named.as_deref().unwrap_or(suite);
             packages.extend(own.iter().cloned());
         }
-        debian::pin(&mut self.lock, &debian::root_request(suite, &packages)).map(RootPin::Debian)
+        let mut pins = debian::pin(&mut self.lock, &debian::root_request(suite, &packages))?;
+        if !program.requirements().is_empty() && pins.iter().all(|pin| pin.name != FOR_WHEELS) {
+            let request =
+                debian::Request { suite: suite.into(), packages: [FOR_WHEELS.into()].into(), take: Take::Named };
+            match debian::pin(&mut self.lock, &request) {
+                // A lock that may not change builds what it pins.
+                Err(failure) if failure.check == Check::Lock => {}
+                library => pins.extend(library?),
+            }
+        }
+        Ok(RootPin::Debian(pins))
     }
 
     /// Also what an image says of how to start in it.

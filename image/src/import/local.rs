@@ -90,7 +90,8 @@ fn follow_recipe(program: &mut Program, subject: &Subject, draft: &mut Draft) {
     }
     for (name, value) in &recipe.env {
         let inherited = is_unresolved(value).then(|| secret_reference(name));
-        if !program.env.iter().any(|(own, _)| own == name) && !(has_credential && inherited.is_some()) {
+        let is_covered = program.env.iter().any(|(own, _)| own == name) || has_credential && inherited.is_some();
+        if !is_covered {
             program.env.push((name.clone(), inherited.unwrap_or(value.clone())));
         }
     }
