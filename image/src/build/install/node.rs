@@ -57,7 +57,9 @@ impl Builder<'_> {
             pinned.workshop = match root {
                 RootPin::Host if TOOLS.iter().all(|tool| on_this_machine(tool).is_some()) => Some(RootPin::Host),
                 RootPin::Host | RootPin::Debian(_) => {
-                    if_possible(self.pin_debian(declared, TOOLS.map(String::from).into()), &wanted, "a compiler")?
+                    // An add-on finds a library's `-dev` package through pkg-config.
+                    let packages = TOOLS.into_iter().chain(["pkgconf"]).map(String::from).collect();
+                    if_possible(self.pin_debian(declared, packages), &wanted, "a compiler")?
                 }
                 own => Some(own.clone()),
             };
