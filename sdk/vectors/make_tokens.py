@@ -73,7 +73,7 @@ def claims(path: str = "", value: object = ABSENT) -> Json:
         "iat": ISSUED,
         "exp": EXPIRES,
         "ear_verifier_id": {"developer": "Strongroom", "build": "0.1.0"},
-        "cnf": {"jwk": ENCLAVE.jwk},
+        "cnf": {"jwk": dict(ENCLAVE.jwk)},
         "submods": {"enclave": appraisal},
     }
     if path:
