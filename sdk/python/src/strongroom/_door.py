@@ -1,0 +1,141 @@
+"""Finds the enclave, checks it, and keeps the means to connect to its key alone."""
+
+from __future__ import annotations
+
+import contextlib
+import http.client
+import socket
+import ssl
+import threading
+import time
+from dataclasses import dataclass
+
+from ._connection import Connection, host_and_port
+from ._errors import Error, Refused, Unavailable, UsageError
+from ._keys import key_of_certificate
+from ._reading import FilePath, member, parse_json
+from ._token import TrustedEnclave
+
+VERSION = 1
+WELL_KNOWN = "/.well-known/strongroom"
+MAX_GREETING_BYTES = 1 << 20
+CONNECT_SECONDS = 10
+#: OpenSSL's X509_V_FLAG_NO_CHECK_TIME. The token says how long the key is good for, and the certificate does not.
+IGNORE_DATES = 0x200000
+
+
+@dataclass(frozen=True)
+class Pin:
+    """A checked enclave, and where it was found."""
+
+    enclave: TrustedEnclave
+    address: str
+    certificate: bytes
+
+    def context(self) -> ssl.SSLContext:
+        """Trusts this one certificate, and no authority."""
+        context = _context()
+        context.load_verify_locations(cadata=self.certificate)
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN | IGNORE_DATES
+        return context
+
+
+class Door:
+    """Threads may share one."""
+
+    def __init__(self, source: Connection | FilePath) -> None:
+        self.connection = source if isinstance(source, Connection) else Connection.load(source)
+        self._source = source
+        self._pin: Pin | None = None
+        self._lock = threading.Lock()
+
+    def pin(self, failed: Pin | None = None) -> Pin:
+        """Checks the enclave, unless it has a current pin other than the one that `failed`."""
+        with self._lock:
+            if self._pin is None or self._pin is failed or not self._pin.enclave.is_current(time.time()):
+                self._pin = None
+                self._follow_file()
+                self._pin = _find(self.connection)
+            return self._pin
+
+    def fresh_pin(self) -> Pin:
+        return self.pin(self._pin)
+
+    def _follow_file(self) -> None:
+        """`push` and `up` rewrite the file. It never leads into another mode or deployment."""
+        if not isinstance(self._source, Connection):
+            with contextlib.suppress(UsageError):
+                newer = Connection.load(self._source)
+                if (newer.mode, newer.name) == (self.connection.mode, self.connection.name):
+                    self.connection = newer
+
+
+def _find(connection: Connection) -> Pin:
+    errors: list[Error] = []
+    for address in connection.addresses:
+        try:
+            return _check(address, connection)
+        except Error as error:
+            errors.append(error)
+    # A refusal says more than another address's silence.
+    for refusal in (error for error in errors if error.check != "connection"):
+        raise refusal
+    causes = "; ".join(error.message for error in errors) or "the connection file has no address"
+    raise Unavailable("connection", f"no enclave answers: {causes}; check the address, and that its launcher runs")
+
+
+def _check(address: str, connection: Connection) -> Pin:
+    try:
+        certificate, body = _greet(address)
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        raise Unavailable("connection", f"{address}: {str(error)[:200]}") from None
+    try:
+        greeting = parse_json(body)
+        if (version := member(greeting, int, "version")) != VERSION:
+            remedy = "use the same release at both ends"
+            raise Unavailable("version", f"{address} speaks version {version}, and this SDK {VERSION}; {remedy}")
+        token = member(greeting, str, "token")
+    except ValueError as error:
+        raise Refused("token_format", f"{address} sent no token: {error}; check the address") from None
+    # The certificate in the body proves nothing. This one's key has signed the handshake.
+    enclave = TrustedEnclave.check(token, connection, key_of_certificate(certificate), time.time())
+    return Pin(enclave, address, certificate)
+
+
+def _greet(address: str) -> tuple[bytes, bytes]:
+    """Gives the certificate that ended the connection, and the body. It sends nothing about the caller."""
+    context = _context()
+    context.verify_mode = ssl.CERT_NONE
+    client = http.client.HTTPSConnection(*host_and_port(address), timeout=CONNECT_SECONDS, context=context)
+    with contextlib.closing(client):
+        client.connect()
+        sock = client.sock
+        certificate = member(sock, ssl.SSLSocket).getpeercert(binary_form=True) or b""
+        # A peer that sends a byte now and then must not keep us from the next address.
+        deadline = threading.Timer(CONNECT_SECONDS, _cut, [sock])
+        deadline.start()
+        try:
+            client.request("GET", WELL_KNOWN)
+            with client.getresponse() as response:
+                body = response.read(MAX_GREETING_BYTES + 1)
+        finally:
+            deadline.cancel()
+    if response.status != http.HTTPStatus.OK:
+        raise ValueError(f"it answers {response.status} {response.getheader('Strongroom-Check', '')}".strip())
+    if len(body) > MAX_GREETING_BYTES:
+        raise ValueError("its answer has more than 1 MiB")
+    return certificate, body
+
+
+def _cut(sock: ssl.SSLSocket) -> None:
+    with contextlib.suppress(OSError):
+        # SSLSocket's own method would drop TLS first, and let the reader take plain bytes for the enclave's.
+        socket.socket.shutdown(sock, socket.SHUT_RDWR)
+
+
+def _context() -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.check_hostname = False
+    context.set_alpn_protocols(["http/1.1"])
+    return context
