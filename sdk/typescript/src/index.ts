@@ -1,0 +1,14 @@
+export { readConnection, type Connection, type ConnectionSource, type Mode } from "./connection.js";
+export { Conversation } from "./conversation.js";
+export type { Identity, IdToken } from "./credential.js";
+export { Enclave, type CallerInfo, type EnclaveOptions, type Tool } from "./enclave.js";
+export { StrongroomError, type Kind } from "./error.js";
+export type { Fetch } from "./fetch.js";
+export type { FileEntry, Files, Options } from "./files.js";
+export { Receipt, type Contents } from "./receipt.js";
+export { CallError, type CallResult } from "./result.js";
+export type { Denial, Statement } from "./statement.js";
+export { TrustedEnclave } from "./token.js";
+export { Transcript } from "./transcript.js";
+export type { VerifiedReceipt } from "./verified.js";
+export type { AgentSocket, WebSocketOptions } from "./websocket.js";
