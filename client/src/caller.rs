@@ -15,7 +15,7 @@ use strongroom_protocol::link::Mismatch;
 use strongroom_protocol::listing::offered_name;
 use strongroom_protocol::tls::{self, Peer, Purpose};
 use strongroom_protocol::token::Appraisal;
-use strongroom_protocol::{Check, Failure, PublicKey, SigningKey, wire};
+use strongroom_protocol::{Check, Failure, PublicKey, SigningKey, personal, wire};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::{broadcast, mpsc, oneshot};
@@ -69,6 +69,7 @@ struct State {
     credentials: Arc<Credentials>,
     last_id: u64,
     waiting: HashMap<u64, Waiting>,
+    asking: HashMap<u64, oneshot::Sender<Result<personal::Answer, Failure>>>,
     broken: Option<Failure>,
 }
 
@@ -123,14 +124,7 @@ impl Client {
             Err(failure) if !is_only_expired(&failure) => return Err(failure),
             checked => checked,
         };
-        let (servers, next) = match receive(MAX_TO_CALLER_BYTES).await? {
-            ToCaller::Servers(servers) => (servers, receive(MAX_TO_CALLER_BYTES).await?),
-            other => (BTreeMap::new(), other),
-        };
-        let ToCaller::Tools(tools) = next else {
-            return Err(unreachable(address, "it did not list its tools"));
-        };
-        let enclave = match checked {
+        let mut enclave = match checked {
             Ok(enclave) => enclave,
             Err(expired) => {
                 let Ok(ToCaller::Credentials(renewed)) =
@@ -142,7 +136,22 @@ impl Client {
                 check(&credentials)?
             }
         };
-        let state = State { enclave, credentials, last_id: 0, waiting: HashMap::new(), broken: None }.into();
+        let hello = FromCaller::Hello { id_token: None, labels: Default::default() };
+        wire::send(&mut channel.stream, &hello).await.map_err(|error| unreachable(address, error))?;
+        let mut servers = BTreeMap::new();
+        let tools = loop {
+            let message = wire::receive(&mut channel.stream, MAX_TO_CALLER_BYTES).await;
+            match message.map_err(|error| unreachable(address, error))? {
+                ToCaller::Tools(tools) => break tools,
+                ToCaller::Servers(listed) => servers = listed,
+                ToCaller::Refused(failure) => return Err(failure),
+                ToCaller::Credentials(renewed) => (enclave, credentials) = (check(&renewed)?, renewed.into()),
+                _ => return Err(unreachable(address, "it did not list its tools")),
+            }
+        };
+        let state =
+            State { enclave, credentials, last_id: 0, waiting: HashMap::new(), asking: HashMap::new(), broken: None }
+                .into();
         let (moved_at, news) = (now().into(), broadcast::Sender::new(QUEUED_NEWS));
         let shared = Arc::new(Shared { expected: expected.clone(), peer: channel.peer, state, moved_at, news });
         let (outgoing, queued) = mpsc::unbounded_channel();
@@ -230,6 +239,20 @@ impl Client {
         })
     }
 
+    /// Asks about what is held for this caller alone.
+    pub async fn personal(&self, request: personal::Request) -> Result<personal::Answer, Failure> {
+        let (answer, answered) = oneshot::channel();
+        {
+            let mut state = self.shared.state();
+            state.check_usable()?;
+            state.last_id += 1;
+            let id = state.last_id;
+            state.asking.insert(id, answer);
+            let _ = self.outgoing.send(FromCaller::Personal { id, request });
+        }
+        answered.await.map_err(|_| lost("it was closed"))?
+    }
+
     fn own_name<'a>(&'a self, tool: &'a str) -> &'a str {
         if self.tools.contains_key(tool) {
             return tool;
@@ -252,7 +275,14 @@ impl Answer {
     pub fn receipt(&self) -> Option<Bundle> {
         let Credentials { token, proof } = (*self.credentials).clone();
         let receipt = self.result.receipt.clone()?;
-        Some(Bundle { version: Bundle::VERSION, signed: receipt.signed, salt: receipt.salt, token, proof })
+        Some(Bundle {
+            version: Bundle::VERSION,
+            signed: receipt.signed,
+            salt: receipt.salt,
+            token,
+            proof,
+            children: Vec::new(),
+        })
     }
 }
 
@@ -338,6 +368,7 @@ impl Shared {
         let mut state = self.state();
         state.broken = Some(failure);
         state.waiting.clear();
+        state.asking.clear();
     }
 
     fn receive(&self, message: ToCaller, outgoing: &mpsc::UnboundedSender<FromCaller>) -> Result<(), Failure> {
@@ -379,7 +410,9 @@ impl Shared {
             }
             ToCaller::News { server, news } => _ = self.news.send((server, news)),
             ToCaller::Refused(failure) => return Err(failure),
+            ToCaller::Personal { id, answer } => _ = state.asking.remove(&id).map(|asked| asked.send(answer)),
             ToCaller::Servers(_) | ToCaller::Tools(_) | ToCaller::Pong => {}
+            ToCaller::Evidence(_) | ToCaller::Deployment(_) | ToCaller::Labels(_) => {}
         }
         Ok(())
     }

@@ -167,7 +167,7 @@ mod tests {
 
     fn upstream(host: &str, dial: Option<String>) -> Upstream {
         let (origin, service) = (Origin { host: host.into(), port: 443 }, Service::Https(Default::default()));
-        Upstream { origin, dial, roots: None, service, record: Default::default() }
+        Upstream { origin, dial, roots: None, service, record: Default::default(), labels: Default::default() }
     }
 
     #[tokio::test]

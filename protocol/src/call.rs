@@ -1,7 +1,9 @@
 //! What a caller and an enclave say to each other, over [`crate::tls::Purpose::Call`].
 //!
-//! The enclave speaks first: [`ToCaller::Credentials`], perhaps [`ToCaller::Servers`], and then
-//! [`ToCaller::Tools`]; or else [`ToCaller::Refused`].
+//! The enclave speaks first, with [`ToCaller::Credentials`]. The caller checks them, perhaps sends a
+//! [`FromCaller::Challenge`], and then says [`FromCaller::Hello`]. The enclave answers with [`ToCaller::Servers`], if it has
+//! any, and [`ToCaller::Tools`]. It may say [`ToCaller::Refused`] in place of any of these, and shows new credentials at
+//! any time.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -10,8 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::deployment::Role;
 use crate::evidence::Proof;
+use crate::labels::Labels;
 use crate::receipt::Denial;
-use crate::{Blob, Failure};
+use crate::{Blob, Failure, Secret, personal};
 
 pub const MAX_INPUT_BYTES: usize = 16 << 20;
 pub const MAX_OUTPUT_BYTES: usize = 64 << 20;
@@ -24,6 +27,25 @@ pub const THINKING_TIME: Duration = Duration::from_mins(10);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromCaller {
+    /// Once, before `Hello`. Answered with [`ToCaller::Evidence`].
+    Challenge {
+        nonce: [u8; 32],
+    },
+    /// Without a token, the caller is known by the connection's key. `labels` are those that its conversation has already.
+    Hello {
+        id_token: Option<Secret>,
+        labels: Labels,
+    },
+    /// More that its conversation has, from elsewhere.
+    Labels(Labels),
+    /// A newer one, for the same person. Calls are refused once the last has expired.
+    IdToken(Secret),
+    /// Answered with [`ToCaller::Deployment`].
+    Describe,
+    Personal {
+        id: u64,
+        request: personal::Request,
+    },
     /// `input` is JSON text. The caller picks an `id` that it has not used on this connection.
     Call {
         id: u64,
@@ -46,6 +68,16 @@ pub enum FromCaller {
 pub enum ToCaller {
     /// Sent again at each renewal.
     Credentials(Box<Credentials>),
+    /// Bound to the caller's nonce and this connection's exporter.
+    Evidence(Box<Proof>),
+    /// The very bytes whose digest was measured.
+    Deployment(Blob),
+    Personal {
+        id: u64,
+        answer: Result<personal::Answer, Failure>,
+    },
+    /// The conversation's, sent at each change and before anything that could carry the data.
+    Labels(Labels),
     /// This caller's tools.
     Tools(BTreeMap<String, ToolListing>),
     /// The connection is not served.
@@ -190,6 +222,8 @@ pub enum OutputFormat {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CallReceipt {
+    /// See [`crate::receipt::Receipt::call`].
+    pub call: u64,
     pub signed: Blob,
     /// Only the caller gets this, so that the broker cannot guess inputs or outputs from their digests.
     pub salt: Blob,

@@ -11,11 +11,14 @@ pub mod deployment;
 pub mod descriptors;
 pub mod emulation;
 pub mod evidence;
+pub mod front_door;
+pub mod labels;
 pub mod link;
 pub mod listing;
 pub mod minting;
 #[cfg(feature = "verifier")]
 pub mod owner;
+pub mod personal;
 pub mod receipt;
 pub mod relay;
 pub mod rules;

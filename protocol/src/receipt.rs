@@ -6,9 +6,10 @@ use coset::{CoseSign1, CoseSign1Builder, HeaderBuilder, TaggedCborSerializable, 
 use serde::{Deserialize, Serialize};
 
 use crate::boot::Mode;
-use crate::{Digest, PublicKey, SigningKey, wire};
+use crate::labels::{Labels, Verdict};
+use crate::{Blob, Digest, PublicKey, SigningKey, wire};
 
-/// Version 1 lacks `call`, `masked` and `shared_with`.
+/// Version 1 lacks the members that have a default.
 pub const VERSION: u32 = 2;
 /// A receipt lists this many requests that only read, as many that may write and as many denials, and counts the rest.
 pub const MAX_LISTED: usize = 256;
@@ -62,6 +63,41 @@ pub struct Activity {
     /// The output is an MCP tool result although the tool's name has no `__`, as a notebook's is.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_blocks: bool,
+    /// The agent that made this call for its caller.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
+    /// For a request to an agent: the status of its response.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+    /// For a request to an agent: the calls that the agent made meanwhile, in the order that they ended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub children: Vec<Child>,
+    /// Its conversation's, when it ended.
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
+    /// Absent if the labels held nothing back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Verdict>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Child {
+    /// See [`Receipt::call`].
+    pub call: u64,
+    pub tool: String,
+    /// Of its signed receipt.
+    pub digest: Digest,
+}
+
+/// The signed receipt of a [`Child`], as its caller gets it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Branch {
+    pub signed: Blob,
+    pub salt: Blob,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub children: Vec<Branch>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

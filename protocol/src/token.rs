@@ -137,10 +137,10 @@ impl Claims {
     }
 }
 
-fn encode_part(part: &impl Serialize) -> String {
+pub(crate) fn encode_part(part: &impl Serialize) -> String {
     URL_SAFE_NO_PAD.encode(serde_json::to_vec(part).expect("claims can be encoded"))
 }
 
-fn decode_part<T: DeserializeOwned>(part: &str) -> Option<T> {
+pub(crate) fn decode_part<T: DeserializeOwned>(part: &str) -> Option<T> {
     serde_json::from_slice(&URL_SAFE_NO_PAD.decode(part).ok()?).ok()
 }

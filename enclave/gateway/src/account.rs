@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use strongroom_protocol::admission::ApprovalRequest;
 use strongroom_protocol::deployment::{Deployment, Program};
+use strongroom_protocol::labels::Labels;
 use strongroom_protocol::{Check, Failure};
 use tokio::sync::{Notify, Semaphore, watch};
 
@@ -57,6 +58,19 @@ pub trait Account: Send + Sync {
         false
     }
 
+    /// Whether the work's conversation has read both private and untrusted data.
+    fn is_restrained(&self) -> bool {
+        false
+    }
+
+    /// Whether the work may use its databases all the same, as the owner has seen its input or it only reads.
+    fn is_cleared(&self) -> bool {
+        false
+    }
+
+    /// Called before the sandbox gets a byte from something with these labels.
+    fn take_on(&self, _: Labels) {}
+
     /// Returns `Ok` once the owner has approved exactly this request.
     fn approve(&self, request: ApprovalRequest) -> BoxFuture<'_, Result<(), Failure>>;
 
@@ -95,6 +109,14 @@ pub enum Note<'a> {
 
 pub fn no_call() -> Failure {
     Failure::refused(Check::NoCall, "a tool may reach its upstreams only while it serves a call")
+}
+
+/// For what an approver could not be shown whole.
+pub(crate) fn restrained(what: &str) -> Failure {
+    let message = format!(
+        "this conversation has read both private and untrusted data, so {what}; use a tool, or begin a new conversation"
+    );
+    Failure::refused(Check::Labels, message)
 }
 
 /// One sandbox, as the gateway knows it.

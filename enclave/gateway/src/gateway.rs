@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use strongroom_protocol::deployment::{Deployment, Origin, Program};
+use strongroom_protocol::deployment::{Deployment, Issuer, Origin, Program};
 use strongroom_protocol::tls::Trust;
 use strongroom_protocol::{Check, Failure};
 
 use crate::authority::{self, Authority};
 use crate::databases;
 use crate::dial::{Dialer, Uplink};
+use crate::documents::Documents;
 use crate::https::{HttpsProxy, Site};
 use crate::proxy::Proxy;
 use crate::routes::{Routes, Target};
@@ -20,6 +21,8 @@ pub struct Gateway {
     authority: String,
     upstreams: BTreeMap<String, Target>,
     token_services: BTreeMap<Origin, Arc<dyn Proxy>>,
+    /// By the upstream's name.
+    issuers: BTreeMap<String, Documents>,
 }
 
 impl Gateway {
@@ -31,10 +34,14 @@ impl Gateway {
     fn build(deployment: Arc<Deployment>, uplink: &Uplink) -> Result<Self, authority::Error> {
         let authority = Arc::new(Authority::new()?);
         let public_roots = Trust::public(&deployment.public_roots);
-        let mut upstreams = BTreeMap::new();
+        let (mut upstreams, mut issuers) = (BTreeMap::new(), BTreeMap::new());
         for (name, upstream) in &deployment.upstreams {
             let trust = upstream.roots.as_deref().map_or_else(|| public_roots.clone(), Trust::named);
             let dialer = Dialer::new(uplink, name, upstream, trust)?;
+            if deployment.callers.values().filter_map(|caller| caller.oidc.as_ref()).any(|it| it.upstream == *name) {
+                issuers.insert(name.clone(), Documents { origin: upstream.origin.clone(), dialer });
+                continue;
+            }
             let target = match upstream.service.http().map(|http| Site::new(name, &upstream.origin, http)) {
                 Some(site) if upstream.origin.is_wildcard() => {
                     Target::AnyHost(Wildcard::new(site, authority.clone(), dialer).into())
@@ -49,12 +56,16 @@ impl Gateway {
             let site = Site::new("", &endpoint.origin, &Default::default());
             token_services.insert(endpoint.origin.clone(), Arc::new(HttpsProxy::new(site, &authority, None)?));
         }
-        Ok(Self { deployment, authority: authority.pem(), upstreams, token_services })
+        Ok(Self { deployment, authority: authority.pem(), upstreams, token_services, issuers })
     }
 
     /// The certificate that sandboxes must trust, as PEM.
     pub fn authority(&self) -> &str {
         &self.authority
+    }
+
+    pub fn documents_of(&self, issuer: &Issuer) -> Documents {
+        self.issuers[&issuer.upstream].clone()
     }
 
     pub fn routes(&self, program: &Program) -> Routes {

@@ -11,6 +11,7 @@ mod credential;
 mod database_proxy;
 mod databases;
 mod dial;
+mod documents;
 mod encoding;
 mod gateway;
 mod https;
@@ -31,6 +32,7 @@ pub use credential::Credential;
 pub use credential::keyring::{Keyring, LeasedSecret, Secrets};
 pub use credential::steps::{Approved, Parsed, Permit, Permitted, Recorded, Request};
 pub use dial::Uplink;
+pub use documents::Documents;
 pub use gateway::Gateway;
 #[cfg(any(test, fuzzing))]
 pub use https::fuzzing::parsers as fuzz_parsers;

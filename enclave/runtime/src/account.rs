@@ -1,12 +1,14 @@
 //! The calls that answer for a sandbox's requests: asking for their approvals, and putting requests on their record.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt, select_all};
 use strongroom_gateway::{Account, Actor, Entry, Note, Outgoing, no_call};
 use strongroom_protocol::admission::{ApprovalRequest, Verdict, Write};
-use strongroom_protocol::deployment::Record;
+use strongroom_protocol::deployment::{Kind, Record};
+use strongroom_protocol::labels::{self, Labels};
 use strongroom_protocol::receipt::UpstreamRequest;
 use strongroom_protocol::{Check, Failure};
 
@@ -53,8 +55,29 @@ impl Account for CallAccount {
         self.calls.iter().any(|call| call.cut_short.is_cancelled())
     }
 
+    /// A remote server gets only its call's input, and that was held back whole.
+    fn is_restrained(&self) -> bool {
+        let is_remote = matches!(&self.newest().actor.grants().kind, Kind::Server(it) if it.transport.is_remote());
+        !is_remote && self.calls.iter().any(|call| call.labels.labels().restrains())
+    }
+
+    fn is_cleared(&self) -> bool {
+        self.calls.iter().all(|call| call.is_cleared.load(Ordering::SeqCst))
+    }
+
+    fn take_on(&self, labels: Labels) {
+        self.calls.iter().for_each(|call| call.labels.take_on(labels));
+    }
+
     fn approve(&self, request: ApprovalRequest) -> BoxFuture<'_, Result<(), Failure>> {
-        Box::pin(self.ask(ApprovalRequest { tool: self.tool().into(), ..request }))
+        Box::pin(async move {
+            let is_for_labels = request.rule == labels::RULE;
+            // Unless an answer comes, nothing was sent.
+            let mut judged = Judged { calls: if is_for_labels { &self.calls } else { &[] }, is_approved: false };
+            self.ask(ApprovalRequest { tool: self.tool().into(), ..request }).await?;
+            judged.approve();
+            Ok(())
+        })
     }
 
     /// Charges the request to the lease and lists it for the receipts. One that may write goes to the broker's log first.
@@ -76,6 +99,25 @@ impl Account for CallAccount {
                 Note::Fatal(failure) => call.abort(failure.clone()),
             }
         }
+    }
+}
+
+/// Puts the labels' verdict on the record, however the wait for it ends.
+struct Judged<'a> {
+    calls: &'a [Arc<Call>],
+    is_approved: bool,
+}
+
+impl Judged<'_> {
+    fn approve(&mut self) {
+        self.is_approved = true;
+    }
+}
+
+impl Drop for Judged<'_> {
+    fn drop(&mut self) {
+        let verdict = if self.is_approved { labels::Verdict::Approved } else { labels::Verdict::Refused };
+        self.calls.iter().for_each(|call| call.record_verdict(verdict));
     }
 }
 
@@ -108,9 +150,11 @@ impl CallAccount {
     }
 
     async fn ask(&self, request: ApprovalRequest) -> Result<(), Failure> {
-        let rule = request.rule.clone();
-        let refusal =
-            |check, outcome| Err(Failure::refused(check, format!("\"{rule}\" in `ask` needs approval, and {outcome}")));
+        let why = match request.rule.as_str() {
+            labels::RULE => format!("{}, so this", labels::RULE),
+            rule => format!("\"{rule}\" in `ask`"),
+        };
+        let refusal = |check, outcome| Err(Failure::refused(check, format!("{why} needs approval, and {outcome}")));
         if self.services().approvals.timeout().is_zero() {
             let outcome =
                 "only a stack that `strongroom up` keeps running can be given one; start that, and call again";

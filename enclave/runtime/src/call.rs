@@ -1,12 +1,15 @@
 //! One call in flight: who made it, which secrets it may use, and the record of what it did.
 
+use std::collections::BTreeSet;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use strongroom_gateway::{Actor, Masked};
 use strongroom_protocol::admission::{Event, EventKind, Subject};
 use strongroom_protocol::call::{Notice, ToCaller};
-use strongroom_protocol::deployment::Role;
+use strongroom_protocol::deployment::{Deployment, Role, as_grantee, stands_for, table_of};
+use strongroom_protocol::labels::Verdict;
 use strongroom_protocol::receipt::{Activity, Denial, MAX_LISTED, UpstreamRequest};
 use strongroom_protocol::{Check, Failure};
 use tokio::sync::{mpsc, watch};
@@ -14,6 +17,7 @@ use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::dialogue::Dialogue;
+use crate::labels::{Carrier, Flow};
 use crate::lease::{Dependant, Epoch};
 use crate::services::Services;
 use crate::thinking::Questions;
@@ -21,13 +25,29 @@ use crate::thinking::Questions;
 /// A tool chooses the paths and names that are recorded, so each is cut to this.
 const MAX_RECORDED_BYTES: usize = 512;
 
-/// A caller's connection, as its calls see it.
+/// A caller's connection, or an agent's sandbox, as its calls see it.
 pub(crate) struct Session {
     pub(crate) caller: String,
+    /// Set if an agent makes the calls for that caller.
+    pub(crate) agent: Option<String>,
+    pub(crate) labels: Arc<Carrier>,
     pub(crate) outgoing: mpsc::Sender<ToCaller>,
     /// Cancelled when the connection ends.
     pub(crate) closed: CancellationToken,
     pub(crate) dialogue: Dialogue,
+}
+
+impl Session {
+    /// An agent has its own list, whatever its caller has.
+    pub(crate) fn tools<'a>(&self, deployment: &'a Deployment) -> &'a BTreeSet<String> {
+        let agent = self.agent.as_ref().and_then(|name| deployment.programs[name].agent());
+        agent.map_or(&deployment.caller(&self.caller).tools, |agent| &agent.tools)
+    }
+
+    /// Whose grants it uses, as [`Subject::Grant`] names them.
+    pub(crate) fn grantee(&self) -> String {
+        self.agent.as_deref().map_or_else(|| table_of(&self.caller).into(), as_grantee)
+    }
 }
 
 pub(crate) struct Call {
@@ -49,6 +69,11 @@ pub(crate) struct Call {
     record: Mutex<Record>,
     approvals: watch::Sender<Approvals>,
     pub(crate) questions: Mutex<Questions>,
+    /// Joined to its conversation's, and to those of the volumes and the sandbox that it uses.
+    pub(crate) labels: Arc<Carrier>,
+    flows: Mutex<Vec<Flow>>,
+    /// See [`strongroom_gateway::Account::is_cleared`].
+    pub(crate) is_cleared: AtomicBool,
 }
 
 #[derive(Default)]
@@ -89,7 +114,7 @@ impl Drop for AwaitingApproval<'_> {
 }
 
 impl Call {
-    pub(crate) fn begin(
+    pub(crate) async fn begin(
         services: &Arc<Services>,
         session: &Arc<Session>,
         id: u64,
@@ -104,8 +129,9 @@ impl Call {
             caller: session.caller.clone(),
             program: program.clone(),
             deployment: services.deployment.clone(),
-            keyring: services.lease.keyring(program)?,
+            keyring: services.lease.keyring_for(program, &session.caller).await?,
         };
+        let labels = Arc::<Carrier>::default();
         let call = Arc::new(Self {
             id,
             number,
@@ -120,8 +146,16 @@ impl Call {
             record: Record { activity, ..Record::default() }.into(),
             approvals: watch::Sender::default(),
             questions: Mutex::default(),
+            flows: Vec::from(labels.join(&session.labels)).into(),
+            labels,
+            is_cleared: false.into(),
         });
         services.lease.enrol(call.clone()).map(|()| call)
+    }
+
+    /// Until it is dropped.
+    pub(crate) fn keep(&self, flows: impl IntoIterator<Item = Flow>) {
+        self.flows.lock().expect("no panic holds a call's flows").extend(flows);
     }
 
     pub(crate) async fn aborted(&self) -> Failure {
@@ -155,7 +189,7 @@ impl Call {
 
     /// Whether another tool stands revoked, for all or for this caller.
     pub(crate) fn lacks(&self, tool: &str) -> bool {
-        let grant = Subject::Grant { caller: self.actor.caller.clone(), tool: tool.into() };
+        let grant = Subject::Grant { caller: self.session.grantee(), tool: tool.into() };
         [grant, Subject::Tool(tool.into())].iter().any(|subject| self.services.lease.is_revoked(subject))
     }
 
@@ -211,6 +245,11 @@ impl Call {
         }
     }
 
+    pub(crate) fn record_verdict(&self, verdict: Verdict) {
+        let activity = &mut self.record().activity;
+        activity.verdict = activity.verdict.max(Some(verdict));
+    }
+
     pub(crate) fn record_masked(&self, masked: &Masked) {
         for (secret, count) in &masked.0 {
             *self.record().activity.masked.entry(secret.clone()).or_default() += count;
@@ -229,6 +268,9 @@ impl Call {
     }
 
     pub(crate) fn record_denial(&self, check: Check, subject: &str, message: &str) {
+        if check == Check::Labels {
+            self.record_verdict(Verdict::Refused);
+        }
         let denial =
             Denial { check: check.name().into(), subject: self.recordable(subject), message: self.recordable(message) };
         let activity = &mut self.record().activity;
@@ -264,9 +306,9 @@ impl Dependant for Call {
     fn depends_on(&self, subject: &Subject) -> bool {
         match subject {
             Subject::Secret(name) => self.actor.keyring.names().any(|held| held == name),
-            Subject::Caller(name) => *name == self.actor.caller,
+            Subject::Caller(name) => stands_for(name, &self.actor.caller),
             Subject::Tool(name) => *name == self.tool || *name == self.actor.program,
-            Subject::Grant { caller, tool } => *caller == self.actor.caller && *tool == self.tool,
+            Subject::Grant { caller, tool } => *tool == self.tool && *caller == self.session.grantee(),
             Subject::Enclave(_) | Subject::Deployment(_) => true,
         }
     }

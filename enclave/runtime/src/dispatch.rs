@@ -7,12 +7,14 @@ use std::time::{Duration, Instant};
 
 use strongroom_protocol::admission::EventKind;
 use strongroom_protocol::call::{CallReceipt, CallResult, OutputFormat};
-use strongroom_protocol::receipt::{self, Activity, Receipt, salted_digest};
+use strongroom_protocol::deployment::Role;
+use strongroom_protocol::receipt::{self, Activity, Receipt, SALT_BYTES, salted_digest};
 use strongroom_protocol::{Check, Digest, Failure, FailureKind, random};
 use strongroom_sandbox::Limit;
 use tokio_util::sync::CancellationToken;
 
 use crate::asking;
+use crate::broker::Ticket;
 use crate::call::{Call, Record, Session};
 use crate::kinds::server::Sessions;
 use crate::kinds::{AnyPool, Produced};
@@ -41,25 +43,51 @@ pub(crate) struct Request {
     pub(crate) servers: Arc<Sessions>,
 }
 
-impl Dispatcher {
-    pub(crate) async fn call(&self, session: &Arc<Session>, mut request: Request) -> CallResult {
-        let services = &self.services;
-        let ticket = match services.outbox.begin_call(|| services.lease.check_held()) {
-            Ok(ticket) => ticket,
-            Err(failure) => {
-                services.outbox.count_refusal(&session.caller, &failure);
-                return failure.into();
-            }
-        };
-        request.tool.truncate(request.tool.floor_char_boundary(MAX_TOOL_NAME_BYTES));
-        let (started, started_ms) = (Instant::now(), services.clock.now_ms());
-        let (mut result, activity) = match self.begin(session, &request, ticket.number) {
-            Ok(call) => self.run(&call, &request).await,
-            Err(failure) => (failure.into(), Activity::default()),
-        };
-        let salt: [u8; 32] = random();
-        result.denials.clone_from(&activity.denials);
-        result.masked.clone_from(&activity.masked);
+/// A call's place in the enclave, which ends with its receipt.
+pub(crate) struct Place<'a> {
+    services: &'a Arc<Services>,
+    session: &'a Arc<Session>,
+    tool: String,
+    ticket: Ticket<'a>,
+    started: (Instant, u64),
+    pub(crate) salt: [u8; SALT_BYTES],
+}
+
+impl<'a> Place<'a> {
+    pub(crate) fn take(services: &'a Arc<Services>, session: &'a Arc<Session>, tool: &str) -> Result<Self, Failure> {
+        let ticket = services.outbox.begin_call(|| services.lease.check_held());
+        let ticket = ticket.inspect_err(|failure| services.outbox.count_refusal(&session.caller, failure))?;
+        let tool = tool[..tool.floor_char_boundary(MAX_TOOL_NAME_BYTES)].into();
+        Ok(Self { services, session, tool, ticket, started: (Instant::now(), services.clock.now_ms()), salt: random() })
+    }
+
+    pub(crate) fn number(&self) -> u64 {
+        self.ticket.number
+    }
+
+    /// `is_agent` says which of the two the caller takes it for.
+    pub(crate) async fn begin(&self, id: u64, is_agent: bool) -> Result<Arc<Call>, Failure> {
+        let Self { services, session, tool, .. } = self;
+        let (what, key) = if is_agent { ("agent", "agents") } else { ("tool", "tools") };
+        // One answer whether the tool exists or not, so that callers learn nothing of each other's tools.
+        if !session.tools(&services.deployment).contains(tool) {
+            let message = match &session.agent {
+                Some(agent) => format!("agent `{agent}` has no {what} `{tool}`; see `{key}` under [agents]"),
+                None => format!("caller `{}` has no {what} `{tool}`; see `{key}` under [callers]", session.caller),
+            };
+            return Err(Failure::refused(Check::Tool, message));
+        }
+        match (services.deployment.tools[tool].role == Role::Agent, is_agent) {
+            (true, false) => Err(Failure::usage(Check::Tool, format!("`{tool}` is an agent; use `strongroom proxy`"))),
+            (false, true) => Err(Failure::usage(Check::Tool, format!("`{tool}` is a tool, and no agent"))),
+            _ => Call::begin(services, session, id, self.number(), tool).await,
+        }
+    }
+
+    /// `digests` are of the input and the output, each after the salt.
+    pub(crate) fn seal(self, digests: [Digest; 2], failure: Option<&Failure>, activity: Activity) -> CallReceipt {
+        let Self { services, session, tool, ticket, started: (started, started_ms), salt } = self;
+        let ([input, output], call) = (digests, ticket.number);
         let receipt = Receipt {
             version: receipt::VERSION,
             mode: services.settings.mode,
@@ -67,28 +95,35 @@ impl Dispatcher {
             deployment: services.settings.deployment,
             sequence: 0,
             previous: Digest::ZERO,
-            call: Some(ticket.number),
+            call: Some(call),
             started_ms,
             duration_ms: started.elapsed().as_millis() as u64,
             caller: session.caller.clone(),
-            tool: request.tool,
-            input: salted_digest(&salt, request.input.as_bytes()),
-            output: salted_digest(&salt, &result.output),
-            failure: result.failure.as_ref().map(|failure| failure.check.name().into()),
-            activity,
+            tool,
+            input,
+            output,
+            failure: failure.map(|failure| failure.check.name().into()),
+            activity: Activity { agent: session.agent.clone(), labels: session.labels.labels(), ..activity },
         };
-        result.receipt = Some(CallReceipt { signed: ticket.issue(receipt, &services.key), salt: salt[..].into() });
-        result
+        CallReceipt { call, signed: ticket.issue(receipt, &services.key), salt: salt[..].into() }
     }
+}
 
-    fn begin(&self, session: &Arc<Session>, request: &Request, number: u64) -> Result<Arc<Call>, Failure> {
-        let Request { id, tool, .. } = request;
-        // One answer whether the tool exists or not, so that callers learn nothing of each other's tools.
-        if !self.services.deployment.callers[&session.caller].tools.contains(tool) {
-            let message = format!("caller `{}` has no tool `{tool}`; see `tools` under [callers]", session.caller);
-            return Err(Failure::refused(Check::Tool, message));
-        }
-        Call::begin(&self.services, session, *id, number, tool)
+impl Dispatcher {
+    pub(crate) async fn call(&self, session: &Arc<Session>, request: Request) -> CallResult {
+        let place = match Place::take(&self.services, session, &request.tool) {
+            Ok(place) => place,
+            Err(failure) => return failure.into(),
+        };
+        let (mut result, activity) = match place.begin(request.id, false).await {
+            Ok(call) => self.run(&call, &request).await,
+            Err(failure) => (failure.into(), Activity::default()),
+        };
+        result.denials.clone_from(&activity.denials);
+        result.masked.clone_from(&activity.masked);
+        let digests = [request.input.as_bytes(), &result.output].map(|data| salted_digest(&place.salt, data));
+        result.receipt = Some(place.seal(digests, result.failure.as_ref(), activity));
+        result
     }
 
     async fn run(&self, call: &Arc<Call>, request: &Request) -> (CallResult, Activity) {
@@ -103,8 +138,11 @@ impl Dispatcher {
         let (mut produced, mut mounted) = (Produced::default(), None);
         let work = async {
             self.validation.check_input(caller, &call.tool, &request.input).await?;
-            asking::await_approval(call, &request.input).await?;
-            let mounted = mounted.insert(self.volumes.mounted_for(call).await?);
+            asking::await_ask(call, &request.input).await?;
+            let opened = self.volumes.mounted_for(call).await?;
+            asking::await_clearance(call, &request.input, opened.declared()).await?;
+            call.labels.take_on(call.actor.grants().labels);
+            let mounted = mounted.insert(opened);
             pool.run(call, mounted, &request.servers, &request.input, &mut produced).await
         };
         // Dropping the work kills its sandbox.
@@ -150,7 +188,7 @@ impl Dispatcher {
 }
 
 /// Records a limit that was hit, drops output that must not be used, and returns what the caller is told.
-fn account_for(call: &Call, mut failure: Failure, output: &mut Vec<u8>) -> Failure {
+pub(crate) fn account_for(call: &Call, mut failure: Failure, output: &mut Vec<u8>) -> Failure {
     call.scrub_text(&mut failure.message);
     let limit = Limit::behind(&failure).map(Limit::check);
     if let Some(limit) = limit {

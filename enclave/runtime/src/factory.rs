@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use strongroom_gateway::Routes;
+use strongroom_gateway::{Keyring, Routes};
 use strongroom_protocol::Failure;
 use strongroom_protocol::deployment::Program;
 use strongroom_sandbox::{BlueprintId, Observer, Sandbox, Sockets, Spawner};
@@ -32,6 +32,11 @@ impl InstanceFactory {
     /// One whose sandboxes have a caller's volumes.
     pub(crate) fn with(&self, mounted: &Mounted) -> Self {
         Self { mounted: mounted.clone(), denied_at_start: Arc::default(), ..self.clone() }
+    }
+
+    /// What an instance starts with.
+    pub(crate) async fn keyring(&self) -> Result<Arc<Keyring>, Failure> {
+        self.services.lease.keyring(&self.name)
     }
 
     pub(crate) async fn spawn(&self, observer: Arc<dyn Observer>) -> Result<(Sandbox, Sockets), Failure> {

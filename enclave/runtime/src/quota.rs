@@ -37,6 +37,11 @@ impl Quota {
             .map_err(|_| Failure::unavailable(Check::CallerConnections, message))
     }
 
+    /// Waits until no call runs, and lets none begin for as long as the result is kept.
+    pub(crate) async fn drain(&self) -> OwnedSemaphorePermit {
+        self.calls.clone().acquire_many_owned(self.concurrency).await.expect("a quota is never closed")
+    }
+
     /// A second's worth of calls may come at once.
     pub(crate) fn call(&self) -> Result<OwnedSemaphorePermit, Failure> {
         let place = self.calls.clone().try_acquire_owned().map_err(|_| {

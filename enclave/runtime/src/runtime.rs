@@ -12,7 +12,7 @@ use strongroom_gateway::{Gateway, Stream, Uplink};
 use strongroom_protocol::boot::{BootSettings, Mode};
 use strongroom_protocol::deployment::{self, Deployment, Root};
 use strongroom_protocol::relay::{GuestRequest, GuestStatus};
-use strongroom_protocol::{Check, Digest, Failure, wire};
+use strongroom_protocol::{Blob, Check, Digest, Failure, wire};
 use strongroom_sandbox::{Blueprint, Network, Spawner};
 use tokio::io::AsyncReadExt;
 use tokio::sync::watch;
@@ -24,6 +24,8 @@ use crate::dispatch::Dispatcher;
 use crate::factory::InstanceFactory;
 use crate::kinds::{self, AnyPool};
 use crate::machine::Machine;
+use crate::reception::Reception;
+use crate::roster::Roster;
 use crate::schema::Validation;
 use crate::services::Services;
 use crate::volumes::{Mounted, Volumes};
@@ -83,8 +85,8 @@ async fn boot_and_serve(
         booted = boot(settings, machine) => booted?,
         () = &mut stop => return Ok(()),
     };
-    let Booted { dispatcher, gateway, spawner } = &booted;
-    let services = &dispatcher.services;
+    let Booted { reception, gateway, spawner } = &booted;
+    let Reception { dispatcher, services, roster, .. } = &**reception;
     let mut pools = JoinSet::new();
     for pool in dispatcher.pools.values() {
         pools.spawn(pool.clone().maintain());
@@ -92,7 +94,7 @@ async fn boot_and_serve(
     let warming = dispatcher.clone();
     pools.spawn(async move { warming.validation.warm_up().await });
     let serve_until_stopped = async {
-        let mut serving = pin!(callers::serve(dispatcher.clone()).fuse());
+        let mut serving = pin!(callers::serve(reception.clone()).fuse());
         let ended = tokio::select! {
             () = &mut serving => Ok(()),
             () = &mut stop => Ok(()),
@@ -113,6 +115,7 @@ async fn boot_and_serve(
     let ended = tokio::select! {
         ended = serve_until_stopped => ended,
         never = link::maintain(services) => never,
+        never = roster.sweep() => never,
         never = follow_lease(dispatcher, gateway, status) => never,
     };
     pools.abort_all();
@@ -154,7 +157,7 @@ async fn follow_lease(dispatcher: &Dispatcher, gateway: &Gateway, status: &watch
 }
 
 struct Booted {
-    dispatcher: Arc<Dispatcher>,
+    reception: Arc<Reception>,
     gateway: Gateway,
     spawner: Arc<Spawner>,
 }
@@ -162,7 +165,7 @@ struct Booted {
 /// No secret has arrived yet: the broker is not contacted until this is done.
 async fn boot(settings: BootSettings, machine: Arc<dyn Machine>) -> Result<Booted, Failure> {
     harden();
-    let (mut spawner, deployment) =
+    let (mut spawner, (deployment, described)) =
         tokio::try_join!(Spawner::start(machine.cgroups()), fetch_deployment(settings, &*machine))?;
     if settings.mode != Mode::Process
         && (machine.cgroups().is_none() || deployment.programs.values().any(|p| p.root == Root::Host))
@@ -207,7 +210,10 @@ async fn boot(settings: BootSettings, machine: Arc<dyn Machine>) -> Result<Boote
         pools.insert(factory.name.clone(), Arc::new(AnyPool::new(factory, &volumes, budget.clone())));
     }
     let validation = Validation::new(&services.deployment, services.machine.validator());
-    Ok(Booted { dispatcher: Dispatcher { services, pools, volumes, validation }.into(), gateway, spawner })
+    let dispatcher = Arc::new(Dispatcher { services: services.clone(), pools, volumes, validation });
+    let roster = Roster::new(services.clone(), &gateway);
+    let reception = Reception { services, dispatcher, roster, described, challenges: Arc::default() };
+    Ok(Booted { reception: reception.into(), gateway, spawner })
 }
 
 fn uplink(services: &Services) -> Uplink {
@@ -232,7 +238,7 @@ fn harden() {
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
-async fn fetch_deployment(settings: BootSettings, machine: &dyn Machine) -> Result<Deployment, Failure> {
+async fn fetch_deployment(settings: BootSettings, machine: &dyn Machine) -> Result<(Deployment, Blob), Failure> {
     let mut bytes = Vec::new();
     let stream = machine.request(&GuestRequest::Deployment).await.map_err(host_failed)?;
     stream.take(deployment::MAX_BYTES as u64 + 1).read_to_end(&mut bytes).await.map_err(host_failed)?;
@@ -244,5 +250,5 @@ async fn fetch_deployment(settings: BootSettings, machine: &dyn Machine) -> Resu
         );
         return Err(Failure::refused(Check::DeploymentDigest, message));
     }
-    Deployment::parse(&bytes).map_err(|error| Failure::usage(Check::Deployment, error))
+    Ok((Deployment::parse(&bytes).map_err(|error| Failure::usage(Check::Deployment, error))?, bytes.into()))
 }

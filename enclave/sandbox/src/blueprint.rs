@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::net::{Ipv4Addr, SocketAddrV4};
 
-use strongroom_protocol::deployment::{EnvValue, Kind, Program, placeholder};
+use strongroom_protocol::deployment::{EnvValue, Kind, Program, TOOLS_PORT, placeholder};
 
 use crate::messages::{Blueprint, HOSTNAME, TOOL_ID};
 
@@ -52,7 +52,7 @@ impl Blueprint {
     pub fn new(program: &Program, mut argv: Vec<String>, network: &Network) -> Self {
         let mut env: BTreeMap<String, String> =
             CA_VARIABLES.map(|name| (name.into(), format!("/etc/{CA_FILE}"))).into();
-        let is_server = matches!(program.kind, Kind::Server(_));
+        let is_server = matches!(program.kind, Kind::Server(_) | Kind::Agent(_));
         let is_java = argv.first().is_some_and(|command| command.rsplit('/').next() == Some("java"));
         let defaults = [(is_server || is_java).then_some(LOCALE), is_server.then_some(HASH_SEED)];
         let defaults = VARIABLES.into_iter().chain(defaults.into_iter().flatten());
@@ -62,6 +62,14 @@ impl Blueprint {
             EnvValue::Placeholder(secret) => Some((name.clone(), placeholder(secret))),
             EnvValue::Reveal(_) => None,
         }));
+        let mut listeners = network.listeners.clone();
+        if let Some(agent) = program.agent() {
+            let tools = SocketAddrV4::new(Ipv4Addr::LOCALHOST, TOOLS_PORT);
+            env.insert("PORT".into(), agent.port.to_string());
+            env.insert("STRONGROOM_URL".into(), format!("http://{tools}"));
+            env.insert("STRONGROOM_MCP_URL".into(), format!("http://{tools}/mcp"));
+            listeners.push(tools);
+        }
 
         if is_java && !argv.iter().chain(env.values()).any(|text| HEAP_OPTIONS.iter().any(|part| text.contains(part))) {
             // Java sees no cgroup, and would size its heap for the whole machine. A variable would be echoed to stderr.
@@ -92,7 +100,7 @@ impl Blueprint {
             mount_points: program.volumes.keys().cloned().collect(),
             etc: etc.map(|(name, text)| (name.into(), text)).into(),
             aliases: network.aliases.clone(),
-            listeners: network.listeners.clone(),
+            listeners,
             limits: program.limits,
         }
     }

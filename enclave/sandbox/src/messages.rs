@@ -31,7 +31,7 @@ pub struct Blueprint {
     pub etc: BTreeMap<String, String>,
     /// The addresses that its loopback interface gets besides its own.
     pub aliases: Vec<Ipv4Addr>,
-    /// Where the gateway listens inside the sandbox.
+    /// Where the gateway listens inside the sandbox, and last, for an agent, where its tools are served.
     pub listeners: Vec<SocketAddrV4>,
     pub limits: Limits,
 }

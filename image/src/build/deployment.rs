@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use strongroom_protocol::deployment::{self, Deployment, EnvValue, Kind, Program, TokenEndpoint, Tool, Upstream};
+use strongroom_protocol::deployment::{self, Deployment, EnvValue, Kind, Program, Role, TokenEndpoint, Tool, Upstream};
 use strongroom_protocol::listing::Definition;
 use strongroom_protocol::{Blob, Failure};
 
@@ -33,6 +33,7 @@ impl Builder<'_> {
             env: of_image.chain(declared.env.clone()).collect(),
             limits: declared.limits,
             warm: declared.warm,
+            labels: declared.labels,
         };
         let has_open_web = program.uses.iter().any(|name| self.manifest.upstreams[name].origin.is_open_web());
         if let Some((variable, _)) = program.revealed().next().filter(|_| has_open_web) {
@@ -57,6 +58,14 @@ impl Builder<'_> {
                 one_tool(definition)
             }
             Runs::Server(server) => self.server(name, (declared, server), &pinned, &mut program)?,
+            Runs::Agent(agent) => {
+                let mut settings = agent.settings.clone();
+                if settings.argv.is_empty() {
+                    settings.argv = self.entry_point(declared, &pinned, &[])?;
+                }
+                program.kind = Kind::Agent(settings);
+                [(name.into(), Tool { role: Role::Agent, ..Tool::new(name, Definition::new()) })].into()
+            }
             Runs::Python { lifetime, deny_imports, definition } => {
                 let interpreter = if declared.packages.pypi.is_empty() { "python3" } else { pypi::PYTHON }.into();
                 program.kind = Kind::python(interpreter, *lifetime, deny_imports);
@@ -88,16 +97,19 @@ pub(super) fn assemble(builder: &mut Builder, parties: &Parties) -> Result<Deplo
         tools.extend(its_tools);
     }
     let names: BTreeSet<String> = tools.keys().cloned().collect();
-    let grantable = left_out.beside(&names);
+    let grantable = left_out.beside(&without_agents(&tools));
+    for (name, program) in &mut programs {
+        if let (Kind::Agent(built), Some(declared)) = (&mut program.kind, manifest.programs[name].runs.agent()) {
+            built.tools = declared.grant(&grantable)?;
+        }
+    }
     let callers = manifest.callers.iter().map(|(name, caller)| Ok((name.clone(), caller.grant(&grantable)?)));
     let mut callers = callers.collect::<Result<BTreeMap<_, _>, Failure>>()?;
     // Where the manifest names the local key itself, its own grant stands.
-    if let Some(key) = parties.local_caller.filter(|key| callers.values().all(|caller| caller.key != *key)) {
+    if let Some(key) = parties.local_caller.filter(|key| callers.values().all(|caller| caller.key != Some(*key))) {
         callers.insert(LOCAL_CALLER.into(), Caller::local(key, names));
     }
-    // The relay dials any upstream of the deployment, so one that no program uses stays out of it.
-    let mut upstreams = manifest.upstreams.clone();
-    upstreams.retain(|name, _| programs.values().any(|program| program.uses.contains(name)));
+    let upstreams = manifest.upstreams_in_use(|name| programs.values().any(|program| program.uses.contains(name)));
     let needs_public_roots = upstreams.values().any(|upstream| upstream.roots.is_none());
     let mut deployment = Deployment {
         version: deployment::VERSION,
@@ -110,11 +122,17 @@ pub(super) fn assemble(builder: &mut Builder, parties: &Parties) -> Result<Deplo
         programs,
         tools,
         callers,
+        per_caller: manifest.per_caller_secrets(),
         left_out: left_out.0,
         ..Deployment::default()
     };
     builder.add_volumes(&mut deployment)?;
     Ok(deployment)
+}
+
+/// The names that a list of `tools` can match.
+pub(super) fn without_agents(tools: &BTreeMap<String, Tool>) -> BTreeSet<String> {
+    tools.iter().filter(|(_, tool)| tool.role != Role::Agent).map(|(name, _)| name.clone()).collect()
 }
 
 pub(super) fn token_endpoints(

@@ -1,6 +1,6 @@
 //! Whether a build still is what its manifest declares.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use strongroom_protocol::boot::Reference;
@@ -32,7 +32,7 @@ fn tables(manifest: &Manifest) -> Result<Tables, Failure> {
         Digest::of(json.to_string().as_bytes())
     };
     let mut tables = Tables::from_iter(root.get("machine").map(|table| ("machine".into(), digest(table))));
-    for kind in ["tools", "servers", "volumes"] {
+    for kind in ["tools", "servers", "agents", "volumes"] {
         let programs = root.get(kind).and_then(toml::Value::as_table).into_iter().flatten();
         tables.extend(programs.map(|(name, table)| (format!("{kind}.{name}"), digest(table))));
     }
@@ -49,11 +49,10 @@ pub fn changed_since(
     built: &Deployment,
 ) -> Result<Option<String>, Failure> {
     let built = &super::volumes::without_file_tools(built);
-    let mut upstreams = manifest.upstreams.clone();
-    upstreams.retain(|name, _| manifest.programs.values().any(|program| program.uses.contains(name)));
+    let upstreams = manifest.upstreams_in_use(|name| manifest.programs.values().any(|it| it.uses.contains(name)));
     let mut callers = built.callers.clone();
     callers.remove(LOCAL_CALLER);
-    let tools = BTreeSet::from_iter(built.tools.keys().cloned());
+    let tools = super::deployment::without_agents(&built.tools);
 
     let program = first_difference(&manifest.programs, &built.programs, |name, declared, program| {
         is_same_program(declared, program, built.tools.get(name).map(|tool| &tool.definition))
@@ -67,6 +66,7 @@ pub fn changed_since(
         upstream.map(|name| format!("upstreams.{name}")),
         caller.map(|name| format!("callers.{name}")),
         (!is_same_machine(manifest, reference)).then(|| "machine".into()),
+        manifest.per_caller_secrets().symmetric_difference(&built.per_caller).next().map(|it| format!("secrets.{it}")),
         changed_table(manifest, folder)?,
     ];
     Ok(changed.into_iter().flatten().next())
@@ -91,6 +91,7 @@ fn is_same_program(declared: &manifest::Program, built: &deployment::Program, to
         }
         (Runs::Python { deny_imports, .. }, Kind::Python { deny_imports: built, .. }) => deny_imports == built,
         (Runs::Python { .. }, Kind::Server(server)) => server.notebook,
+        (Runs::Agent(_), Kind::Agent(_)) => true,
         (Runs::Postgres { kind, .. }, built) => kind == built,
         (Runs::Wasm { args, .. }, Kind::Wasm { args: built }) => args == built,
         _ => false,
@@ -117,11 +118,12 @@ fn is_same_env(declared: &manifest::Program, built: &deployment::Program) -> boo
 }
 
 fn program_table(manifest: &Manifest, built: &Deployment, name: &str) -> String {
-    let is_server = match manifest.programs.get(name) {
-        Some(declared) => matches!(declared.runs, Runs::Server(_)),
-        None => matches!(built.programs[name].kind, Kind::Server { .. }),
+    let kind = match (manifest.programs.get(name).map(|it| &it.runs), built.programs.get(name).map(|it| &it.kind)) {
+        (Some(Runs::Server(_)), _) | (None, Some(Kind::Server(_))) => "servers",
+        (Some(Runs::Agent(_)), _) | (None, Some(Kind::Agent(_))) => "agents",
+        _ => "tools",
     };
-    format!("{}.{name}", if is_server { "servers" } else { "tools" })
+    format!("{kind}.{name}")
 }
 
 fn is_same_machine(manifest: &Manifest, built: &Reference) -> bool {

@@ -1,11 +1,13 @@
 //! `strongroom.toml`, read and checked. Paths in it are taken from its folder.
 
+mod agent;
 mod broker;
 mod builtin;
 mod caller;
 mod discovered;
 mod endpoint;
 mod federate;
+mod issuer;
 mod machine;
 mod minted;
 mod node;
@@ -29,6 +31,7 @@ use strongroom_protocol::{Check, Digest, Failure};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+pub use agent::Agent;
 pub use broker::Broker;
 pub use caller::{Caller, LOCAL_CALLER};
 pub use machine::{Firmware, Machine};
@@ -57,6 +60,7 @@ const KEYS: &[&str] = &[
     "volumes",
     "tools",
     "servers",
+    "agents",
     "callers",
     "broker",
     "machine",
@@ -72,7 +76,7 @@ pub struct Manifest {
     pub secrets: BTreeMap<String, SecretSource>,
     pub upstreams: BTreeMap<String, Upstream>,
     pub volumes: BTreeMap<String, Volume>,
-    /// `[tools]` and `[servers]`.
+    /// `[tools]`, `[servers]` and `[agents]`.
     pub programs: BTreeMap<String, Program>,
     pub callers: BTreeMap<String, Caller>,
     pub broker: Broker,
@@ -139,6 +143,8 @@ impl Manifest {
             upstreams.extend(upstream.map(|upstream| (name.clone(), upstream)));
             programs.insert(name, server);
         }
+        let declared = program::Declared { secrets: &secrets, upstreams: &upstreams, volumes: &volumes };
+        programs.extend(agent::read_all(&table, &programs, &declared)?);
         Ok(Self {
             path: path.into(),
             digest,
@@ -154,6 +160,14 @@ impl Manifest {
             volumes,
             programs,
         })
+    }
+
+    /// What a deployment has. The relay dials any of its upstreams, so one that is not used stays out of it.
+    pub(crate) fn upstreams_in_use(&self, is_used: impl Fn(&String) -> bool) -> BTreeMap<String, Upstream> {
+        let issuers = self.callers.values().filter_map(|caller| caller.oidc.as_ref());
+        let used = self.upstreams.iter().filter(|(name, _)| is_used(name));
+        let all = used.chain(issuers.map(|(issuer, upstream)| (&issuer.upstream, upstream)));
+        all.map(|(name, upstream)| (name.clone(), upstream.clone())).collect()
     }
 
     pub fn folder(&self) -> &Path {

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use serde::de::{DeserializeOwned, IntoDeserializer};
+use strongroom_protocol::labels::Labels;
 use strongroom_protocol::{Check, Failure, FailureKind};
 use toml::Spanned;
 use toml::de::DeValue;
@@ -228,6 +229,10 @@ pub(super) struct Table<'a> {
 impl<'a> Table<'a> {
     pub(super) fn get(&self, key: &str) -> Option<&Node<'a>> {
         self.members.get(key)
+    }
+
+    pub(super) fn labels(&self) -> Read<Labels> {
+        Ok(self.list("labels", Node::deserialize)?.into())
     }
 
     pub(super) fn required(&self, key: &str) -> Read<&Node<'a>> {

@@ -1,4 +1,4 @@
-//! What `[tools]` and `[servers]` have in common: a sandbox, and what it is granted.
+//! What `[tools]`, `[servers]` and `[agents]` have in common: a sandbox, and what it is granted.
 
 mod limits;
 mod packages;
@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use strongroom_protocol::deployment::{EnvValue, Limits, MAX_UPSTREAMS_PER_PROGRAM, Upstream};
+use strongroom_protocol::labels::Labels;
 
 use super::node::{Node, Read, Table};
 use super::{Place, Runs, SecretSource, Volume, volume};
@@ -34,6 +35,7 @@ pub(super) const KEYS: &[&str] = &[
     "env",
     "limits",
     "warm",
+    "labels",
 ];
 /// Linux's limit on one argument or variable.
 const MAX_STRING_BYTES: usize = 128 << 10;
@@ -58,6 +60,7 @@ pub struct Program {
     pub env: BTreeMap<String, EnvValue>,
     pub limits: Limits,
     pub warm: Option<u32>,
+    pub labels: Labels,
 }
 
 impl Program {
@@ -100,6 +103,7 @@ pub(super) fn read(name: &str, table: &Table, runs: Runs, limits: Limits, declar
         env: table.optional("env", |node| environment(node, declared))?.unwrap_or_default(),
         limits: table.optional("limits", |node| limits::read(node, limits))?.unwrap_or(limits),
         warm: table.optional("warm", |node| node.integer(0..=MAX_WARM))?,
+        labels: table.labels()?,
     })
 }
 

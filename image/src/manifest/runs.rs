@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use serde_json::{Map, Value};
 use strongroom_protocol::deployment::{Kind, Lifetime};
 
-use super::{Program, Server, ServerSource};
+use super::{Agent, Program, Server, ServerSource};
 use crate::interpreter::Interpreter;
 
 /// One variant for each kind of tool.
@@ -16,6 +16,7 @@ pub enum Runs {
         definition: Map<String, Value>,
     },
     Server(Server),
+    Agent(Agent),
     Python {
         lifetime: Lifetime,
         deny_imports: BTreeSet<String>,
@@ -33,11 +34,16 @@ pub enum Runs {
 }
 
 impl Runs {
+    pub fn agent(&self) -> Option<&Agent> {
+        if let Self::Agent(agent) = self { Some(agent) } else { None }
+    }
+
     pub(super) fn is_entry_point(&self) -> bool {
         match self {
             Self::Command { argv, .. } | Self::Server(Server { source: ServerSource::Command(argv), .. }) => {
                 argv.is_empty()
             }
+            Self::Agent(agent) => agent.settings.argv.is_empty(),
             _ => false,
         }
     }
@@ -48,7 +54,7 @@ impl Runs {
             Self::Server(Server { source: ServerSource::Pypi(_), .. }) => Some(Interpreter::Python),
             Self::Server(Server { source: ServerSource::Npm(_), .. }) => Some(Interpreter::Node),
             Self::Python { .. } | Self::Postgres { .. } => Some(Interpreter::Python),
-            Self::Server(_) | Self::Command { .. } | Self::Wasm { .. } => None,
+            Self::Server(_) | Self::Agent(_) | Self::Command { .. } | Self::Wasm { .. } => None,
         }
     }
 }

@@ -102,3 +102,10 @@ pub(super) fn place(from: &Node) -> Read<SecretSource> {
         )
     })
 }
+
+impl super::Manifest {
+    /// The secrets of which each caller has its own value.
+    pub fn per_caller_secrets(&self) -> std::collections::BTreeSet<String> {
+        Default::default()
+    }
+}

@@ -86,7 +86,7 @@ pub(super) fn read(name: &str, node: &Node, declared: &Declared) -> Read<(Progra
 
 /// Unless its table says otherwise, the service hears nothing until a call needs it, and then has one session.
 fn read_remote(name: &str, table: &Table, declared: &Declared) -> Read<(Program, Option<Upstream>)> {
-    let of_sandbox = program::KEYS.iter().chain(LOCAL_KEYS).filter(|key| !["limits", "warm"].contains(key));
+    let of_sandbox = program::KEYS.iter().chain(LOCAL_KEYS).filter(|key| !["limits", "warm", "labels"].contains(key));
     table.without(&Vec::from_iter(of_sandbox.copied()), "a server with a `url` runs elsewhere, and has no sandbox")?;
     if declared.upstreams.contains_key(name) {
         return Err(table.node.error("it makes an upstream with its own name, which [upstreams] has too; rename one"));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use strongroom_protocol::deployment::{FileAccess, Keeping, LocalFolder, MAX_MOUNTS_PER_PROGRAM, PAGE_BYTES};
+use strongroom_protocol::labels::Labels;
 
 use super::node::{Node, Place, Read};
 
@@ -40,10 +41,11 @@ pub struct Volume {
     /// A folder, or one file.
     pub from: Option<PathBuf>,
     pub files: FileAccess,
+    pub labels: Labels,
 }
 
 pub(super) fn read(node: &Node) -> Read<Volume> {
-    let table = node.table(&["lifetime", "size", "from", "path", "read_only", "files"])?;
+    let table = node.table(&["lifetime", "size", "from", "path", "read_only", "files", "labels"])?;
     let mut files = table.optional("files", Node::deserialize)?.unwrap_or(FileAccess::Write);
     let keeping = if let Some(path) = table.get("path") {
         table
@@ -63,7 +65,14 @@ pub(super) fn read(node: &Node) -> Read<Volume> {
     };
     let size = table.optional("size", |node| node.size(PAGE_BYTES..=1 << 40))?.unwrap_or(DEFAULT_SIZE);
     let from = table.optional("from", Node::path)?;
-    Ok(Volume { place: node.place(), keeping, size: size.next_multiple_of(PAGE_BYTES), from, files })
+    Ok(Volume {
+        place: node.place(),
+        keeping,
+        size: size.next_multiple_of(PAGE_BYTES),
+        from,
+        files,
+        labels: table.labels()?,
+    })
 }
 
 /// Not [`Node::path`]: no build reads the folder, so a change in it calls for none.

@@ -38,7 +38,7 @@ pub fn read_build(manifest: &Manifest, folder: &Path) -> Result<(Build, Deployme
         reference,
         secrets: deployment.secrets().into_iter().map(String::from).collect(),
         masked: deployment.masked_secrets().into_iter().map(String::from).collect(),
-        callers: deployment.callers.iter().map(|(name, caller)| (name.clone(), caller.key)).collect(),
+        callers: deployment.callers.iter().filter_map(|(name, caller)| Some((name.clone(), caller.key?))).collect(),
         granted: deployment.callers.iter().map(|(name, caller)| (name.clone(), caller.tools.clone())).collect(),
         tools: deployment.tools.keys().chain(deployment.programs.keys()).cloned().collect(),
         volumes: lasting.map(|(name, _)| name.clone()).collect(),

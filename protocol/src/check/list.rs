@@ -191,6 +191,11 @@ checks! {
     "Calls" {
         Connection = "connection", "No enclave answers, or the connection to it breaks";
         Caller = "caller", "The key is not that of a caller of this deployment";
+        Bearer = "bearer", "The caller's token is missing, malformed, wrongly signed, or for another enclave or audience";
+        BearerExpired = "bearer_expired", "The caller's token has expired, or is not valid yet";
+        Claims = "claims", "The person's token lacks the claims that `[callers]` asks for";
+        Issuer = "issuer", "The issuer's keys cannot be fetched, or signing in there fails";
+        CallerSecret = "caller_secret", "The caller has no value for a `per_caller` secret, or cannot set one";
         Tool = "tool", "There is no such tool, or this caller may not use it";
         CallerConnections = "connections", "The caller has too many connections open";
         Concurrency = "concurrency", "The caller has as many calls running as its `concurrency` allows";
@@ -220,6 +225,16 @@ checks! {
         ProcessLimit = "processes", "The tool passed `limits.processes`";
         ScratchLimit = "scratch", "The tool passed `limits.scratch`";
         OutputLimit = "output", "The tool passed `limits.output`";
+    }
+    "Agents and the front door" {
+        Request = "request", "The front door has no such path or method, or the request is malformed or too large";
+        Busy = "busy", "The enclave has no room just now for another person, or for another challenge";
+        Agent = "agent", "The agent does not start or answer, or its response is not HTTP";
+        AgentCapacity = "agent_capacity", "All of the agent's `sandboxes` are busy";
+        AgentCalls = "agent_calls", "A request has used up its `max_calls`";
+        AgentDepth = "agent_depth", "A chain of agents would pass `max_depth`";
+        Labels = "labels", "A stream was cut, as its conversation has come to hold both private and untrusted data";
+        NoReceipt = "no_receipt", "The caller has no such receipt, or it is no longer kept";
     }
     "Volumes" {
         Volume = "volume", "The volume cannot be made or read, or this caller has none of that name";
@@ -290,6 +305,7 @@ checks! {
         TokenExpired = "token_expired", "The token has expired, or is not valid yet";
         ReceiptFormat = "receipt_format", "The receipt is malformed, or from a newer release";
         ReceiptSignature = "receipt_signature", "The attested enclave did not sign the receipt";
+        ReceiptTree = "receipt_tree", "A receipt's children are not the ones that it signs";
         ReceiptMode = "receipt_mode", "The receipt's mode does not agree with its evidence's root";
         ReceiptInput = "receipt_input", "The given input is not the call's";
         ReceiptOutput = "receipt_output", "The given or saved output is not the call's";

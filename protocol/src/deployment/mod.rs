@@ -1,6 +1,8 @@
 //! The deployment: everything that decides how an enclave behaves. It holds no secret.
 
+mod agent;
 mod auth;
+mod caller;
 mod server;
 mod service;
 mod tool;
@@ -12,7 +14,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+pub use agent::*;
 pub use auth::{AuthScheme, ClientCertificate, HttpAuth};
+pub use caller::*;
 pub use server::*;
 pub use service::{Database, Rds, Service};
 pub use tool::*;
@@ -20,6 +24,7 @@ pub use transport::*;
 pub use upstream::{Http, NAMES_NETWORK, Record, TokenEndpoint, Upstream};
 pub use volume::*;
 
+use crate::labels::Labels;
 pub use crate::rules::Origin;
 use crate::{Blob, Digest, Failure, FormatError, PublicKey, from_versioned_json};
 
@@ -47,12 +52,15 @@ pub struct Deployment {
     pub programs: BTreeMap<String, Program>,
     pub tools: BTreeMap<String, Tool>,
     pub callers: BTreeMap<String, Caller>,
+    /// The secrets of which each caller has its own value.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub per_caller: BTreeSet<String>,
     /// The servers that a local stack's build could not prepare, and why. Their calls get that failure.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub left_out: BTreeMap<String, Failure>,
 }
 
-/// What runs in a sandbox: one for each of the manifest's `[tools]` and `[servers]`, under the same name.
+/// What runs in a sandbox: one for each of the manifest's `[tools]`, `[servers]` and `[agents]`, under the same name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Program {
@@ -72,6 +80,8 @@ pub struct Program {
     pub limits: Limits,
     /// Sandboxes to keep ready. Unset, the pool follows demand.
     pub warm: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: Labels,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,6 +95,7 @@ pub enum Kind {
         blocks: bool,
     },
     Server(Server),
+    Agent(Agent),
     /// The caller's code, in a fresh interpreter.
     Python {
         interpreter: String,
@@ -183,16 +194,6 @@ impl Default for Limits {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Caller {
-    pub key: PublicKey,
-    pub tools: BTreeSet<String>,
-    /// Calls in flight.
-    pub concurrency: u32,
-    pub calls_per_second: u32,
-}
-
 #[derive(Debug, thiserror::Error)]
 pub enum DeploymentError {
     #[error("the deployment is larger than {MAX_BYTES} bytes")]
@@ -210,9 +211,13 @@ impl Deployment {
             return Err(DeploymentError::TooLarge);
         }
         let this: Self = from_versioned_json(bytes, VERSION)?;
-        let upstreams = this.programs.values().flat_map(|p| &p.uses).filter(|name| !this.upstreams.contains_key(*name));
+        let issuers = this.callers.values().filter_map(|c| Some(&c.oidc.as_ref()?.upstream));
+        let upstreams = this.programs.values().flat_map(|p| &p.uses).chain(issuers);
+        let upstreams = upstreams.filter(|name| !this.upstreams.contains_key(*name));
         let programs = this.tools.values().map(|t| &t.program).filter(|name| !this.programs.contains_key(*name));
-        let tools = this.callers.values().flat_map(|c| &c.tools).filter(|name| !this.tools.contains_key(*name));
+        let of_agents = this.programs.values().filter_map(Program::agent).flat_map(|agent| &agent.tools);
+        let tools = this.callers.values().flat_map(|c| &c.tools).chain(of_agents);
+        let tools = tools.filter(|name| !this.tools.contains_key(*name));
         let volumes =
             this.programs.values().flat_map(|p| p.volumes.values()).filter(|name| !this.volumes.contains_key(*name));
         let undefined = upstreams.chain(programs).chain(tools).chain(volumes).next().cloned();
@@ -277,8 +282,12 @@ impl Deployment {
 impl Program {
     /// With nothing granted.
     pub fn new(kind: Kind, root: Root) -> Self {
-        let (mounts, volumes, uses, env, limits) = Default::default();
-        Self { kind, root, mounts, volumes, workdir: None, uses, env, limits, warm: None }
+        let (mounts, volumes, uses, env, limits, labels) = Default::default();
+        Self { kind, root, mounts, volumes, workdir: None, uses, env, limits, warm: None, labels }
+    }
+
+    pub fn agent(&self) -> Option<&Agent> {
+        if let Kind::Agent(agent) = &self.kind { Some(agent) } else { None }
     }
 
     /// Each variable that holds a secret's real value, with the secret's name.

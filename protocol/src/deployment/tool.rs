@@ -39,6 +39,8 @@ pub enum Role {
     Subscribe,
     Unsubscribe,
     Complete,
+    /// An HTTP request to an agent, which only the front door takes.
+    Agent,
 }
 
 /// Follows a server's `__` in the name of what is no tool, so that no prefix of a tool's name matches it.
@@ -54,6 +56,7 @@ impl Role {
             Self::Subscribe => "resources/subscribe",
             Self::Unsubscribe => "resources/unsubscribe",
             Self::Complete => "completion/complete",
+            Self::Agent => "agent",
         }
     }
 

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{AuthScheme, HttpAuth, Service, auth, is_default};
 use crate::Blob;
+use crate::labels::{Label, Labels};
 use crate::rules::{Origin, Rule};
 
 /// The first address and the mask of the network in which a sandbox finds its upstreams' names. Only its own loopback
@@ -23,6 +24,9 @@ pub struct Upstream {
     pub service: Service,
     #[serde(default, skip_serializing_if = "is_default")]
     pub record: Record,
+    /// As the manifest has them. See [`Self::all_labels`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: Labels,
 }
 
 /// When a request that may write reaches the broker's log.
@@ -75,6 +79,18 @@ pub struct TokenEndpoint {
 }
 
 impl Upstream {
+    /// Anyone can own a host of the open web, whatever the manifest says.
+    pub fn all_labels(&self) -> Labels {
+        let of_the_web = [Label::Untrusted, Label::Outward].into_iter().filter(|_| self.origin.is_anyones());
+        self.labels | of_the_web.collect()
+    }
+
+    /// Whether a request waits for approval once its conversation is [restrained](Labels::restrains).
+    /// A model's API, where every request is a POST, has `record = "after"`, and the conversation goes there anyway.
+    pub fn is_way_out(&self, may_write: bool) -> bool {
+        self.all_labels().has(Label::Outward) || may_write && self.record == Record::Before
+    }
+
     /// Where to connect for `host`, as `host:port`. `None` if this upstream does not stand for that host.
     pub fn address_of(&self, host: &str) -> Option<String> {
         let direct = || format!("{host}:{}", self.origin.port);

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Caller, Deployment};
 use crate::Digest;
+use crate::labels::Labels;
 
 pub const MAX_MOUNTS_PER_PROGRAM: usize = 32;
 /// What a file's content is counted in.
@@ -25,6 +26,8 @@ pub struct Volume {
     pub files: FileAccess,
     /// Whom the files' tools serve.
     pub callers: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,11 +70,11 @@ impl Volume {
 }
 
 impl Deployment {
-    /// Each of a caller's tools that mounts this volume, with where it does.
+    /// Each of the tools and agents in a caller's reach that mounts this volume, with where it does.
     pub fn mounts_of<'a>(&'a self, caller: &'a Caller, volume: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
-        caller.tools.iter().flat_map(move |tool| {
+        self.reach_of(caller).into_iter().flat_map(move |tool| {
             let mounts = self.programs[&self.tools[tool].program].volumes.iter();
-            mounts.filter(move |(_, name)| *name == volume).map(move |(path, _)| (tool.as_str(), path.as_str()))
+            mounts.filter(move |(_, name)| *name == volume).map(move |(path, _)| (tool, path.as_str()))
         })
     }
 }

@@ -14,6 +14,11 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// Whether anyone can own a host that it stands for.
+    pub fn is_anyones(&self) -> bool {
+        self.host.rsplit('.').take(2).any(|label| label == "*")
+    }
+
     pub fn is_wildcard(&self) -> bool {
         self.host.contains('*')
     }

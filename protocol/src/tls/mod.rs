@@ -13,11 +13,11 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::server::{AlwaysResolvesServerRawPublicKeys, NoServerSessionStorage};
+use rustls::server::{AlwaysResolvesServerRawPublicKeys, ClientHello, NoServerSessionStorage};
 use rustls::sign::CertifiedKey;
 use rustls::{AlertDescription, CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
+use tokio_rustls::{StartHandshake, TlsAcceptor, TlsConnector, TlsStream};
 
 pub use trust::Trust;
 
@@ -153,10 +153,26 @@ impl Server {
     }
 
     pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(&self, transport: S) -> io::Result<Channel<S>> {
-        let Self(acceptor, purpose) = self;
-        let stream = acceptor.accept(transport).await.map_err(|error| purpose.explain(End::Server, error))?;
+        self.open(self.0.accept(transport).await).await
+    }
+
+    /// For a port that serves more than this link: whether the client asks for any of ours.
+    pub fn is_asked_for(hello: &ClientHello<'_>) -> bool {
+        hello.alpn().into_iter().flatten().any(|name| name.starts_with(b"strongroom-"))
+    }
+
+    /// As [`Self::accept`], once the client's hello has been read.
+    pub async fn finish<S: AsyncRead + AsyncWrite + Unpin>(&self, start: StartHandshake<S>) -> io::Result<Channel<S>> {
+        self.open(start.into_stream(self.0.config().clone()).await).await
+    }
+
+    async fn open<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        shaken: io::Result<tokio_rustls::server::TlsStream<S>>,
+    ) -> io::Result<Channel<S>> {
+        let stream = shaken.map_err(|error| self.1.explain(End::Server, error))?;
         let exporter = stream.get_ref().1.export_keying_material([0; 32], EXPORTER_LABEL, None);
-        Channel::new(stream.into(), exporter)?.agree_on_version(purpose.link(), End::Server).await
+        Channel::new(stream.into(), exporter)?.agree_on_version(self.1.link(), End::Server).await
     }
 }
 

@@ -288,6 +288,7 @@ fn an_encoded_slash_passes_only_where_the_upstream_opts_in() {
 #[test]
 fn a_host_gets_its_own_upstream_before_any_wildcard() {
     let upstream = |host: &str| Upstream {
+        labels: Default::default(),
         origin: Origin { host: host.into(), port: 443 },
         dial: None,
         roots: None,

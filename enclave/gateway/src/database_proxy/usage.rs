@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::ledger::Ledger;
 use super::refusal::Refusal;
-use crate::account::Requester;
+use crate::account::{Requester, restrained};
 
 /// How long a statement may go on after the last call has answered, as a `ROLLBACK` that nobody waits for does.
 const FINISHING_TIME: Duration = Duration::from_secs(2);
@@ -98,7 +98,15 @@ impl Ledger<'_> {
         statement: Option<&str>,
     ) -> io::Result<bool> {
         let turn = requester.account.turn();
+        let (account, upstream) = (&requester.account, &requester.actor.deployment.upstreams[&self.endpoint.name]);
         let recording = async {
+            match direction {
+                Direction::ToTool => account.take_on(upstream.all_labels()),
+                _ if upstream.is_way_out(true) && account.is_restrained() && !account.is_cleared() => {
+                    return Err(restrained("only a call that was approved may use a database"));
+                }
+                Direction::ToServer => {}
+            }
             let Marks { logged, listed, .. } = *usage.marks();
             if direction == Direction::ToServer && logged < turn {
                 // The gateway does not know which statements write, so any use may.

@@ -155,8 +155,10 @@ impl HttpsProxy {
             error.message = format!("upstream `{}`: {}", self.site.upstream, error.message);
             error
         })?;
+        let upstream = &requester.actor.deployment.upstreams[&self.site.upstream];
+        requester.account.take_on(upstream.all_labels());
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            return open_socket(response, handshake, exchange, jar).await;
+            return open_socket(response, handshake, exchange, jar, upstream.is_way_out(true)).await;
         }
         let mut response = response::cleanse(response, exchange, jar, range).await?;
         if exchange.is_grpc && version != Version::HTTP_2 {
@@ -189,11 +191,12 @@ async fn open_socket(
     handshake: Option<Handshake>,
     exchange: &Arc<Exchange>,
     jar: Option<&Jar>,
+    is_way_out: bool,
 ) -> Result<Answer, HttpError> {
     let unasked = || HttpError::withheld(Check::Tunnel, "the upstream switches to a protocol that was not asked for");
     let upstream = handshake.ok_or_else(unasked)?.finish(&mut response).await?;
     let mut response = response::cleanse(response, exchange, jar, None).await?;
     handshake::add_upgrade(response.headers_mut());
     let scrubber = response::scrubber_for(&exchange.requester, jar);
-    Ok(Answer { response, socket: Some(Socket { upstream, exchange: exchange.clone(), scrubber }) })
+    Ok(Answer { response, socket: Some(Socket { upstream, exchange: exchange.clone(), scrubber, is_way_out }) })
 }

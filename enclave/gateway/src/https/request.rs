@@ -5,9 +5,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::request::Parts;
 use hyper::body::Body as _;
-use strongroom_protocol::Check;
 use strongroom_protocol::deployment::Http;
 use strongroom_protocol::rules::{self, BodyKind, Denied, Granted, Rule};
+use strongroom_protocol::{Check, labels};
 use tokio::sync::Semaphore;
 
 use super::aws::Signing;
@@ -15,13 +15,14 @@ use super::error::HttpError;
 use super::message::{Body, whole};
 use super::site::Site;
 use super::{approval, handshake, head, held, overrides, places};
-use crate::account::{Actor, Requester};
+use crate::account::{Account, Actor, Requester, restrained};
 use crate::credential::sigv4::MAX_CHUNK_BYTES;
 use crate::credential::steps::{Permit, Request};
 
 pub(super) struct HttpRequest<'a> {
     site: &'a Site,
     memory: Arc<Semaphore>,
+    account: Arc<dyn Account>,
     pub(super) head: Parts,
     pub(super) body: Body,
     /// The same body, if it has been read whole.
@@ -34,7 +35,8 @@ pub(super) struct HttpRequest<'a> {
 impl<'a> HttpRequest<'a> {
     pub(super) fn new(site: &'a Site, head: Parts, body: Body, requester: &Requester) -> Self {
         let held = body.is_end_stream().then(Bytes::new);
-        Self { site, memory: requester.memory.clone(), head, body, held, kind: None, signing: None }
+        let Requester { memory, account, .. } = requester.clone();
+        Self { site, memory, account, head, body, held, kind: None, signing: None }
     }
 
     fn granted<'g>(&self, actor: &'g Actor) -> Result<&'g Http, Denied> {
@@ -147,12 +149,21 @@ impl Request for HttpRequest<'_> {
             None => self.body = overrides::screen(&self.head, std::mem::take(&mut self.body)).await?,
         }
         let is_read = self.head.method.is_safe() && !has_body && !head::opens_channel(&self.head);
-        if !granted.needs_approval {
+        let is_way_out = actor.deployment.upstreams[&self.site.upstream].is_way_out(!is_read);
+        let is_held_back = is_way_out && self.account.is_restrained();
+        if is_held_back && socket_rules.is_some() {
+            return Err(restrained("it opens no WebSocket").into());
+        }
+        if !granted.needs_approval && !is_held_back {
+            if is_way_out && self.held.is_none() {
+                self.body = approval::cut_if_restrained(std::mem::take(&mut self.body), self.account.clone());
+            }
             return Ok(Permit { may_write: !is_read, ask: None });
         }
         let bytes = approval::hold(&mut self.body).await?;
         let url = self.site.url(&self.head.uri);
-        let ask = approval::describe(actor, &self.site.upstream, granted.rule, &url, &self.head, &bytes)?;
+        let rule = if is_held_back { labels::RULE.into() } else { granted.rule.to_string() };
+        let ask = approval::describe(actor, &self.site.upstream, rule, &url, &self.head, &bytes)?;
         Ok(Permit { may_write: true, ask: Some(ask) })
     }
 

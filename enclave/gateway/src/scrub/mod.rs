@@ -156,7 +156,7 @@ impl StreamScrubber {
         self.matchers = newest;
     }
 
-    pub(crate) fn finish(&mut self) -> (Bytes, Masked) {
+    pub fn finish(&mut self) -> (Bytes, Masked) {
         self.release(self.held.len())
     }
 

@@ -123,7 +123,14 @@ async fn upstream(stream: tokio::io::DuplexStream, acceptor: TlsAcceptor, steps:
 
 fn deployment(service: Service, root: &[u8]) -> Deployment {
     let origin = Origin { host: HOST.into(), port: 443 };
-    let upstream = Upstream { origin, dial: None, roots: Some(vec![root.into()]), service, record: Record::Before };
+    let upstream = Upstream {
+        origin,
+        dial: None,
+        roots: Some(vec![root.into()]),
+        service,
+        record: Record::Before,
+        labels: Default::default(),
+    };
     let program = Program { uses: ["api".into()].into(), ..Program::new(Kind::command(Vec::new()), Root::Host) };
     Deployment {
         version: 1,

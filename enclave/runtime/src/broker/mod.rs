@@ -8,5 +8,5 @@ mod volumes;
 
 pub(crate) use approvals::Approvals;
 pub(crate) use hold::Hold;
-pub(crate) use outbox::Outbox;
+pub(crate) use outbox::{Outbox, Ticket};
 pub(crate) use volumes::VolumeLink;

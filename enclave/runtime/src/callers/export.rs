@@ -18,7 +18,8 @@ use crate::volumes;
 
 const SEND_TIME: Duration = Duration::from_secs(60);
 
-pub(super) async fn serve(services: &Arc<Services>, mut channel: Channel<Stream>) {
+pub(super) async fn serve(services: Arc<Services>, mut channel: Channel<Stream>) {
+    let services = &services;
     let standing = services.lease.standing().borrow().clone();
     let greeting = match standing {
         Some(Ok(credentials)) => ToCaller::Credentials(Box::new((*credentials).clone())),

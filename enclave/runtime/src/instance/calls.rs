@@ -29,7 +29,7 @@ pub(super) struct ActiveCalls {
     pub(super) services: Arc<Services>,
     /// From before it was made.
     pub(super) since: Epoch,
-    /// Cancelled once a server has been greeted and listed. Any other program has no such time.
+    /// Cancelled once a server has been greeted and listed, or an agent is well. Any other program has no such time.
     pub(super) started: CancellationToken,
     pub(super) denied_at_start: Arc<DeniedAtStart>,
     state: Mutex<State>,
@@ -81,7 +81,7 @@ impl ActiveCalls {
             denied_at_start: factory.denied_at_start.clone(),
             state: Mutex::default(),
         };
-        if !matches!(factory.program().kind, Kind::Server(_)) {
+        if !matches!(factory.program().kind, Kind::Server(_) | Kind::Agent(_)) {
             this.end_start();
         }
         this.into()

@@ -26,6 +26,7 @@ pub(crate) fn argv(program: &Program, can_read_secrets: bool) -> Vec<String> {
         Kind::Command { argv, .. } => argv.clone(),
         Kind::Server(server) if server.notebook => runner::notebook(program, &server.argv, can_read_secrets),
         Kind::Server(server) => server.argv.clone(),
+        Kind::Agent(agent) => agent.argv.clone(),
         Kind::Files => Vec::new(),
         Kind::Python { interpreter, deny_imports } => runner::python(interpreter, deny_imports),
         Kind::Postgres { origin, user, database, max_rows } => runner::postgres(origin, user, database, *max_rows),
@@ -56,6 +57,7 @@ impl AnyPool {
     pub(crate) fn new(factory: InstanceFactory, volumes: &Arc<Volumes>, budget: Arc<Semaphore>) -> Self {
         match &factory.program().kind {
             Kind::Files => Self::Files(Files::new(volumes.clone())),
+            Kind::Agent(_) => unreachable!("an agent takes no calls"),
             Kind::Command { .. } => Self::Command(Pool::new(factory, budget)),
             Kind::Python { .. } | Kind::Postgres { .. } | Kind::Wasm { .. } => Self::Runner(Pool::new(factory, budget)),
             &Kind::Server(deployment::Server { lifetime, .. }) => Self::Server(Pool::new(factory, budget), lifetime),

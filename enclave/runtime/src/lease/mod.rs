@@ -318,6 +318,11 @@ impl Leasehold {
         Ok(keyring)
     }
 
+    /// The secrets with which a program works for one caller.
+    pub(crate) async fn keyring_for(&self, program: &str, _caller: &str) -> Result<Arc<Keyring>, Failure> {
+        self.keyring(program)
+    }
+
     /// Charges a call to the lease, and from now on ends it if anything that it depends on is revoked.
     pub(crate) fn enrol(&self, call: Arc<dyn Dependant>) -> Result<(), Failure> {
         let mut state = self.state();

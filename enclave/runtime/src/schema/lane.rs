@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::process::Stdio;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use strongroom_protocol::validation::{ARGUMENT, Job, MAX_REPORT_BYTES, Report, Verdict};
@@ -36,7 +36,8 @@ impl Pace {
 pub(super) struct Lane {
     program: &'static str,
     pace: Pace,
-    turns: BTreeMap<String, Semaphore>,
+    /// Of the callers that have a job here.
+    turns: Mutex<BTreeMap<String, Weak<Semaphore>>>,
     places: Semaphore,
     idle: Mutex<Vec<Worker>>,
 }
@@ -49,9 +50,8 @@ struct Worker {
 }
 
 impl Lane {
-    pub(super) fn new<'a>(program: &'static str, pace: Pace, callers: impl Iterator<Item = &'a String>) -> Self {
-        let turns = callers.map(|caller| (caller.clone(), Semaphore::new(1))).collect();
-        Self { program, pace, turns, places: Semaphore::new(WORKERS), idle: Mutex::default() }
+    pub(super) fn new(program: &'static str, pace: Pace) -> Self {
+        Self { program, pace, turns: Mutex::default(), places: Semaphore::new(WORKERS), idle: Mutex::default() }
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<Worker>> {
@@ -59,7 +59,14 @@ impl Lane {
     }
 
     pub(super) async fn run_for(&self, caller: &str, job: &Job, document: &[u8]) -> Result<Option<Verdict>, Failure> {
-        let _turn = self.turns[caller].acquire().await;
+        let turn = {
+            let mut turns = self.turns.lock().expect("no panic holds the turns");
+            turns.retain(|_, turn| turn.strong_count() > 0);
+            let turn = turns.get(caller).and_then(Weak::upgrade).unwrap_or_else(|| Semaphore::new(1).into());
+            turns.insert(caller.into(), Arc::downgrade(&turn));
+            turn
+        };
+        let _turn = turn.acquire().await;
         self.run(job, document).await
     }
 

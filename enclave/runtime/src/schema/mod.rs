@@ -56,7 +56,7 @@ impl Validation {
             let output = tool.definition.get("outputSchema").map(Schema::new);
             schemas.insert(name.clone(), Schemas { input, output });
         }
-        let lane = |pace| Lane::new(validator, pace, deployment.callers.keys());
+        let lane = |pace| Lane::new(validator, pace);
         Self { schemas, quick: lane(Pace::Quick), slow: lane(Pace::Slow) }
     }
 

@@ -62,6 +62,7 @@ impl Lasting {
     /// Reads every block, so whatever the host has changed is refused now.
     pub(super) async fn restore(&self, volume: &Arc<Volume>) -> Result<(), Failure> {
         let (index, store) = (Index::read(self.store.blocks()).await?, self.store.clone());
+        volume.labels.take_on(index.labels);
         let mut state = self.state.clone().lock_owned().await;
         let restored = volume.work(move |top| state.snapshot.restore(top, &index, &store).map(|()| state)).await;
         let state = restored.map_err(|error| match failure(volume, error) {
@@ -85,7 +86,8 @@ impl Lasting {
         }
         self.check()?;
         let (serving, declared) = (self.asked.load(Ordering::SeqCst), volume.declared.clone());
-        let (written, mut state) = volume.work(move |top| (state.snapshot.write(top, &declared), state)).await;
+        let labels = volume.labels.clone();
+        let (written, mut state) = volume.work(move |top| (state.snapshot.write(top, &declared, &labels), state)).await;
         let committed = match written {
             Ok(None) => self.store.confirm().await,
             Ok(Some((root, unneeded))) => self.store.commit(root, unneeded).await,

@@ -10,11 +10,13 @@ mod walk;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use strongroom_protocol::deployment::Keeping;
+use strongroom_protocol::deployment::{self, Keeping};
 use strongroom_protocol::{Check, Failure};
 use strongroom_sandbox::{BlueprintId, Observer, Sandbox, Sockets, Spawner};
 
+use crate::asking;
 use crate::call::Call;
+use crate::labels::Carrier;
 use crate::services::Services;
 pub(crate) use files::Files;
 use room::Room;
@@ -63,9 +65,36 @@ impl Volumes {
         for name in call.actor.grants().volumes.values() {
             let _paused = call.stop_clock();
             let volume = self.open(name, &call.actor.caller).await?;
+            call.keep(volume.share_labels(&call.labels, true));
             volumes.push((volume.tree.is_full(), volume));
         }
         Ok(Mounted(volumes))
+    }
+
+    /// For a tool that works on a volume's files itself.
+    async fn open_for(
+        self: &Arc<Self>,
+        call: &Arc<Call>,
+        input: &str,
+        name: &str,
+        writes: bool,
+    ) -> Result<Arc<Volume>, Failure> {
+        let volume = self.open(name, &call.actor.caller).await?;
+        call.keep(volume.share_labels(&call.labels, writes));
+        asking::await_clearance(call, input, std::iter::once(&volume.declared)).await?;
+        Ok(volume)
+    }
+
+    /// Closes all of a caller's own. Nothing of that caller may be running.
+    pub(crate) async fn close_all_of(&self, caller: &str) {
+        let is_theirs = |(_, owner): &Key, _: &mut Arc<Slot>| owner.as_deref() == Some(caller);
+        let slots = Vec::from_iter(self.slots.lock().expect("no panic holds the volumes").extract_if(.., is_theirs));
+        for (_, slot) in slots {
+            if let Some(volume) = slot.lock().await.take() {
+                volume.tree.close();
+                volume.close().await;
+            }
+        }
     }
 
     /// In a task of its own, so that a large volume is restored in the end though calls give up on it.
@@ -77,10 +106,12 @@ impl Volumes {
         if let Some(volume) = held.as_ref().filter(|volume| volume.is_usable()) {
             return Ok(volume.clone());
         }
-        held.take().inspect(|stale| stale.tree.close());
+        // A folder that is opened again holds what it held.
+        let labels = held.take().inspect(|stale| stale.tree.close()).filter(|_| is_shared).map(|it| it.labels.labels());
         let (this, name, caller) = (self.clone(), name.to_owned(), caller.to_owned());
         let opening = tokio::spawn(async move {
             let volume = Volume::open(&this.services, &this.spawner, &this.room, &name, &caller).await?;
+            volume.labels.take_on(labels.unwrap_or_default());
             if let Some(lost) = volume.lost() {
                 tokio::spawn(discard(slot, lost));
             }
@@ -101,6 +132,10 @@ async fn discard(slot: Arc<Slot>, lost: impl Future<Output = ()>) {
 pub(crate) struct Mounted(Vec<(bool, Arc<Volume>)>);
 
 impl Mounted {
+    pub(crate) fn declared(&self) -> impl Iterator<Item = &deployment::Volume> {
+        self.0.iter().map(|(_, volume)| &volume.declared)
+    }
+
     pub(crate) async fn spawn(
         &self,
         spawner: &Spawner,
@@ -114,7 +149,10 @@ impl Mounted {
         let trees = Vec::from_iter(self.0.iter().map(|(_, volume)| &volume.tree));
         let (sandbox, sockets) = spawner.spawn_with(blueprint, observer, &trees).await?;
         if !claims.is_empty() {
-            sandbox.keep_until_gone(claims).map_err(|error| Failure::unavailable(Check::Sandbox, error))?;
+            // Between calls too, it can copy from one to another.
+            let between = Arc::<Carrier>::default();
+            let flows = Vec::from_iter(self.0.iter().flat_map(|(_, volume)| volume.share_labels(&between, true)));
+            sandbox.keep_until_gone((claims, flows)).map_err(|error| Failure::unavailable(Check::Sandbox, error))?;
         }
         Ok((sandbox, sockets))
     }

@@ -16,12 +16,14 @@ use strongroom_sandbox::{FILE_OVERHEAD_BYTES, Spawner, memory_of};
 
 use super::lasting::Lasting;
 use super::room::{Room, Share};
+use crate::labels::{Carrier, Flow};
 use crate::services::Services;
 
 pub(super) struct Volume {
     pub(super) name: String,
     pub(super) declared: deployment::Volume,
     pub(super) tree: strongroom_sandbox::Volume,
+    pub(super) labels: Arc<Carrier>,
     lasting: Option<Arc<Lasting>>,
     share: Share,
 }
@@ -56,11 +58,18 @@ impl Volume {
             declared.from = None;
         }
         let tree = spawner.volume(name, &declared).await?;
-        let claim = Claim(Self { name: name.into(), declared, tree, lasting, share }.into());
+        let labels = Carrier::with(declared.labels);
+        let claim = Claim(Self { name: name.into(), declared, tree, labels, lasting, share }.into());
         if let Some(lasting) = &claim.0.lasting {
             lasting.restore(&claim.0).await?;
         }
         Ok(claim.0.clone())
+    }
+
+    /// Whatever can write to it is taken to do so.
+    pub(super) fn share_labels(&self, user: &Arc<Carrier>, writes: bool) -> impl Iterator<Item = Flow> + use<> {
+        let writes = writes && !matches!(&self.declared.keeping, Keeping::Folder(folder) if folder.read_only);
+        [Some(self.labels.flow_into(user)), writes.then(|| user.flow_into(&self.labels))].into_iter().flatten()
     }
 
     pub(super) fn is_usable(&self) -> bool {

@@ -55,7 +55,8 @@ impl Builder<'_> {
         };
         let from = declared.from.as_deref().map(|path| self.seed(path)).transpose();
         let from = from.map_err(|failure| declared.place.blame(failure))?.or_else(|| self.seed_from_image(declared));
-        let volume = Volume { keeping, size: declared.size, from, files: declared.files, callers: BTreeSet::new() };
+        let manifest::Volume { size, files, labels, .. } = *declared;
+        let volume = Volume { keeping, size, from, files, labels, callers: BTreeSet::new() };
         if let Some(digest) = &from {
             let path = archive::path(digest)?;
             let (bytes, files) = measure(&path).map_err(|error| disk::unreadable(&path, error))?;

@@ -18,7 +18,8 @@ const MAX_CA_BYTES: u64 = 1 << 20;
 const MAX_RULES: usize = 4096;
 
 pub(super) fn read(node: &Node, declared: &BTreeMap<String, SecretSource>) -> Read<Upstream> {
-    let table = node.table(&["url", "auth", "allow", "ask", "startup", "encoded_slashes", "ca", "dial", "record"])?;
+    let table =
+        node.table(&["url", "auth", "allow", "ask", "startup", "encoded_slashes", "ca", "dial", "record", "labels"])?;
     let at = table.required("url")?;
     let url = Url::parse(at.text()?)
         .map_err(|error| at.error(format!("{error}; write an origin, such as \"https://api.example.com\"")))?;
@@ -53,8 +54,7 @@ fn complete(
     declared: &BTreeMap<String, SecretSource>,
 ) -> Read<Upstream> {
     table.optional("auth", |auth| check_aws_keys(auth, &service, declared))?;
-    let last_two_are_fixed = origin.host.rsplit('.').take(2).all(|label| label != "*");
-    if !last_two_are_fixed {
+    if origin.is_anyones() {
         table.without(&["auth"], "anyone can own a host that this `url` stands for, so it takes no credential")?;
     }
     Ok(Upstream {
@@ -63,6 +63,7 @@ fn complete(
         roots: table.optional("ca", certificates)?,
         service,
         record: table.optional("record", record)?.unwrap_or_default(),
+        labels: table.labels()?,
     })
 }
 

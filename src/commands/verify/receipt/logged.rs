@@ -42,7 +42,10 @@ pub(super) fn read(log: &Path, sequence: u64) -> Result<(Bundle, Value), Failure
         let remedy = "export the log from its start; release 0.1 logged no evidence";
         files::unreadable(log, format!("it has no `attestation` entry for enclave {enclave}; {remedy}"))
     })?;
-    Ok((Bundle { version: Bundle::VERSION, signed, salt: Blob::default(), token, proof }, receipt))
+    Ok((
+        Bundle { version: Bundle::VERSION, signed, salt: Blob::default(), token, proof, children: Vec::new() },
+        receipt,
+    ))
 }
 
 fn find<T: DeserializeOwned>(log: &Path, is_wanted: impl Fn(&Heading) -> bool) -> Result<Option<T>, Failure> {

@@ -13,6 +13,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::error::HttpError;
 use super::exchange::Exchange;
+use crate::account::restrained;
 use crate::scrub::Scrubber;
 pub(super) use frames::Frames;
 
@@ -25,17 +26,30 @@ pub(super) struct Socket {
     pub(super) upstream: Upgraded,
     pub(super) exchange: Arc<Exchange>,
     pub(super) scrubber: Scrubber,
+    pub(super) is_way_out: bool,
 }
 
 impl Socket {
     /// Returns when either side has left, or the call is over. What the tool sends passes as it is.
     pub(super) async fn relay(self, mut from_tool: impl AsyncRead + Unpin, to_tool: impl AsyncWrite + Unpin) {
-        let Self { upstream, exchange, scrubber } = self;
+        let Self { upstream, exchange, scrubber, is_way_out } = self;
         let mut tool = Tool { writer: to_tool, is_between_frames: true };
         let relaying = async {
             let (from_upstream, mut to_upstream) = tokio::io::split(TokioIo::new(upstream));
+            let sending = async {
+                let mut chunk = vec![0; READ_BYTES];
+                while let Ok(length @ 1..) = from_tool.read(&mut chunk).await {
+                    if is_way_out && exchange.requester.account.is_restrained() {
+                        return Err(restrained("its WebSocket is closed").into());
+                    }
+                    if to_upstream.write_all(&chunk[..length]).await.is_err() || to_upstream.flush().await.is_err() {
+                        break;
+                    }
+                }
+                Ok(())
+            };
             tokio::select! {
-                _ = tokio::io::copy(&mut from_tool, &mut to_upstream) => Ok(()),
+                ended = sending => ended,
                 ended = tool.receive(from_upstream, Frames::new(scrubber), &exchange) => ended,
             }
         };

@@ -94,7 +94,8 @@ fn origin() -> Origin {
 
 fn deployment(service: Service, root: Option<&[u8]>) -> Deployment {
     let roots = root.map(|root| vec![root.into()]);
-    let upstream = Upstream { origin: origin(), dial: None, roots, service, record: Record::Before };
+    let upstream =
+        Upstream { origin: origin(), dial: None, roots, service, record: Record::Before, labels: Default::default() };
     let program = Program { uses: ["db".into()].into(), ..Program::new(Kind::command(Vec::new()), Root::Host) };
     Deployment {
         version: 1,

@@ -64,7 +64,7 @@ impl Audience {
         let (is_wanted, texts) = match &news {
             News::Updated(uri) => (session.dialogue.follows(server, uri), [Some(uri), None]),
             News::ResourcesChanged => {
-                (services.deployment.callers[&session.caller].tools.contains(&Role::List.name(server, "")), [None; 2])
+                (session.tools(&services.deployment).contains(&Role::List.name(server, "")), [None; 2])
             }
             News::ElicitationComplete(id) => (true, [Some(id), None]),
             News::Notice(Notice::Log { logger, data, .. }) => (true, [logger.as_ref(), Some(data)]),

@@ -44,6 +44,7 @@ struct Reference {
 /// As JSON text on one line, each followed by a comma. `input` is JSON.
 pub(super) fn members(call: &Call, input: &str) -> Result<String, Failure> {
     let members = match call.role() {
+        Role::Agent => unreachable!("a server has no such role"),
         Role::Tool | Role::Prompt => {
             let name = call.services.deployment.tools[&call.tool].definition.get("name").unwrap_or(&Value::Null);
             format!(r#""name":{name},"arguments":{input},"#)
@@ -69,7 +70,7 @@ pub(super) fn uri(call: &Call, input: &str) -> Result<String, Failure> {
 fn check_granted(call: &Call, Reference { kind, name, .. }: &Reference) -> Result<(), Failure> {
     let role = if kind == "ref/resource" { Role::Read } else { Role::Prompt };
     let needed = role.name(&call.actor.program, name.as_deref().unwrap_or_default());
-    if call.services.deployment.callers[&call.actor.caller].tools.contains(&needed) && !call.lacks(&needed) {
+    if call.session.tools(&call.services.deployment).contains(&needed) && !call.lacks(&needed) {
         return Ok(());
     }
     let message = format!("caller `{}` has no `{needed:.200}`; see `tools` under [callers]", call.actor.caller);

@@ -64,13 +64,13 @@ impl Files {
 
     pub(crate) async fn run(&self, call: &Arc<Call>, input: &str, produced: &mut Produced) -> Result<(), Failure> {
         call.report(EventKind::CallStarted);
-        let input: Input = serde_json::from_str(input).map_err(|error| Failure::usage(Check::Input, error))?;
         let result = self.carry_out(call, input).await?;
         (produced.output, produced.format) = (result.to_string().into(), OutputFormat::Mcp);
         Ok(())
     }
 
-    async fn carry_out(&self, call: &Arc<Call>, input: Input) -> Result<Value, Failure> {
+    async fn carry_out(&self, call: &Arc<Call>, text: &str) -> Result<Value, Failure> {
+        let input: Input = serde_json::from_str(text).map_err(|error| Failure::usage(Check::Input, error))?;
         let Some(&(tool, needed)) = file_tools::ALL.iter().find(|(name, _)| *name == call.tool) else {
             return Err(Failure::refused(Check::Tool, "there is no such tool for files"));
         };
@@ -82,7 +82,7 @@ impl Files {
             (asked, _) => return Err(no_such_volume(call, asked.as_deref(), &names, needed)),
         };
         let path = place::within(&input.path, mount_points(call, name))?;
-        let place = Place { volume: self.volumes.open(name, &call.actor.caller).await?, path };
+        let place = Place { volume: self.volumes.open_for(call, text, name, needed == FileAccess::Write).await?, path };
         match tool {
             PUT => put::run(&self.uploads, call, place, input).await,
             DELETE => delete::run(place, input.recursive.unwrap_or(false)).await,
@@ -113,17 +113,18 @@ fn volumes_of(call: &Call, needed: FileAccess) -> impl Iterator<Item = &str> {
     let (deployment, caller) = (&call.services.deployment, &call.actor.caller);
     let is_revoked = move |tool: &str| call.lacks(tool) || call.lacks(&deployment.tools[tool].program);
     let has_tool = move |name: &str| {
-        let mut tools = deployment.mounts_of(&deployment.callers[caller], name).peekable();
+        let mut tools = deployment.mounts_of(deployment.caller(caller), name).peekable();
         tools.peek().is_none() || tools.any(|(tool, _)| !is_revoked(tool))
     };
-    let granted =
-        deployment.volumes.iter().filter(move |(_, volume)| volume.files >= needed && volume.callers.contains(caller));
+    let granted = deployment.volumes.iter().filter(move |(_, volume)| {
+        volume.files >= needed && volume.callers.contains(strongroom_protocol::deployment::table_of(caller))
+    });
     granted.map(|(name, _)| name.as_str()).filter(move |name| has_tool(name))
 }
 
 fn mount_points<'a>(call: &'a Call, volume: &'a str) -> BTreeSet<&'a str> {
     let deployment = &call.services.deployment;
-    deployment.mounts_of(&deployment.callers[&call.actor.caller], volume).map(|(_, path)| path).collect()
+    deployment.mounts_of(deployment.caller(&call.actor.caller), volume).map(|(_, path)| path).collect()
 }
 
 /// One answer whether the volume exists or not, so that callers learn nothing of each other's.

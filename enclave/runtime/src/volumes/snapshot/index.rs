@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet, hash_map};
 use std::io;
 
 use serde::{Deserialize, Serialize};
+use strongroom_protocol::labels::Labels;
 use strongroom_protocol::{Blob, Check, Failure, wire};
 
 use super::stock::{Fingerprint, Place, Stock};
@@ -20,6 +21,8 @@ const PART: (usize, u64, usize) = (16, 128, 512);
 struct Root<R> {
     version: u32,
     records: R,
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    labels: Labels,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -62,6 +65,7 @@ pub(super) struct Entry<P> {
 /// Stores the parts that are new. Returns the root, and every piece that it needs.
 pub(super) fn write(
     entries: Vec<Entry<Fingerprint>>,
+    labels: Labels,
     stock: &mut Stock,
 ) -> io::Result<(Vec<u8>, HashSet<Fingerprint>)> {
     stock.flush()?;
@@ -72,7 +76,8 @@ pub(super) fn write(
         needed.extend(pieces.iter().map(|(_, piece)| piece));
     }
     loop {
-        let root = (records.len() <= PART.2).then(|| wire::encode(&Root { version: VERSION, records: &records }));
+        let root =
+            (records.len() <= PART.2).then(|| wire::encode(&Root { version: VERSION, records: &records, labels }));
         if let Some(root) = root.filter(|root| root.len() <= MAX_ROOT_BYTES) {
             return Ok((root, needed));
         }
@@ -103,6 +108,7 @@ fn parts(mut records: &[Record]) -> impl Iterator<Item = &[Record]> {
 /// A stored tree, without its files' content.
 #[derive(Default)]
 pub(crate) struct Index {
+    pub(crate) labels: Labels,
     pub(super) entries: Vec<Entry<Place>>,
     /// The number of each entry's folder.
     parents: Vec<Option<usize>>,
@@ -113,8 +119,10 @@ pub(crate) struct Index {
 
 impl Index {
     pub(crate) async fn read(blocks: &Blocks) -> Result<Self, Failure> {
-        let (mut index, mut open_folders) = (Self::default(), Vec::new());
-        let mut pending = Vec::from_iter(blocks.root().map(records_in_root).transpose()?.map(Vec::into_iter));
+        let root = blocks.root().map(read_root).transpose()?;
+        let labels = root.as_ref().map(|root| root.labels).unwrap_or_default();
+        let (mut index, mut open_folders) = (Self { labels, ..Self::default() }, Vec::new());
+        let mut pending = Vec::from_iter(root.map(|root| root.records.into_iter()));
         while let Some(records) = pending.last_mut() {
             match records.next() {
                 None => drop(pending.pop()),
@@ -160,14 +168,14 @@ impl Index {
     }
 }
 
-fn records_in_root(root: &[u8]) -> Result<Vec<Record>, Failure> {
+fn read_root(root: &[u8]) -> Result<Root<Vec<Record>>, Failure> {
     let Root { version, .. } = wire::decode::<Root<serde::de::IgnoredAny>>(root).map_err(|_| malformed())?;
     if version != VERSION {
         let message =
             format!("the volume is stored in format {version}, and this release reads {VERSION}; use a newer release");
         return Err(Failure::unavailable(Check::Volume, message));
     }
-    wire::decode::<Root<Vec<Record>>>(root).map(|root| root.records).map_err(|_| malformed())
+    wire::decode(root).map_err(|_| malformed())
 }
 
 /// Blocks are authenticated, so only an enclave that held the key can have written this.
@@ -189,9 +197,10 @@ mod tests {
     #[test]
     fn a_root_of_format_1_opens_and_a_later_one_is_named() {
         let stored = b"\xa2gversion\x01grecords\x81\xa1eEntry\xa5edepth\x00dnameAadmode\x19\x01\xa4dtime\x82\x01\x02dkind\xa1dFile\x07";
-        let records = records_in_root(stored).unwrap();
+        let records = read_root(stored).unwrap().records;
         assert!(matches!(&records[..], [Record::Entry(read)] if *read == head(0, b"a", Kind::File(7))));
-        let later = records_in_root(&wire::encode(&Root { version: 2, records: "other" })).err().unwrap();
+        let later =
+            read_root(&wire::encode(&Root { version: 2, records: "other", labels: Labels::NONE })).err().unwrap();
         assert!(later.check == Check::Volume && later.message.contains("format 2"));
     }
 

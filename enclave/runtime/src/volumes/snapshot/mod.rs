@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use strongroom_protocol::deployment;
 
+use crate::labels::Carrier;
 use crate::sealed::{BlockId, Store};
 pub(crate) use export::export;
 pub(super) use index::Index;
@@ -48,9 +49,11 @@ impl Snapshot {
         &mut self,
         top: BorrowedFd<'_>,
         declared: &deployment::Volume,
+        labels: &Carrier,
     ) -> io::Result<Option<(Vec<u8>, Vec<BlockId>)>> {
         let entries = scan::run(top, declared, &mut self.stock, &mut self.untouched)?;
-        let (root, needed) = index::write(entries, &mut self.stock)?;
+        // Read after the files, so that they cover all that is stored.
+        let (root, needed) = index::write(entries, labels.labels(), &mut self.stock)?;
         let unneeded = self.stock.keep_only(&needed);
         let is_same = self.root.as_ref() == Some(&root) && unneeded.is_empty();
         self.root = Some(root.clone());

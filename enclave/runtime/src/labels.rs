@@ -1,0 +1,88 @@
+//! What carries labels, and how they spread. Nothing here takes a label away.
+
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+
+use strongroom_protocol::labels::Labels;
+
+/// Held while labels spread, so that nobody who has added one goes on before it has reached everything.
+static SPREADING: Mutex<()> = Mutex::new(());
+
+/// A conversation, a call, a sandbox or a volume.
+#[derive(Default)]
+pub(crate) struct Carrier(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    labels: Labels,
+    /// Where its data can go.
+    flows: Vec<Weak<Arc<Carrier>>>,
+}
+
+/// Labels pass from one carrier to another for as long as this is kept.
+pub(crate) struct Flow {
+    _target: Arc<Arc<Carrier>>,
+}
+
+impl Carrier {
+    pub(crate) fn with(labels: Labels) -> Arc<Self> {
+        Arc::new(Self(State { labels: labels.carried(), flows: Vec::new() }.into()))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().expect("no panic holds a carrier")
+    }
+
+    pub(crate) fn labels(&self) -> Labels {
+        self.state().labels
+    }
+
+    pub(crate) fn take_on(self: &Arc<Self>, labels: Labels) {
+        let labels = labels.carried();
+        if labels.is_empty() {
+            return;
+        }
+        let _spreading = SPREADING.lock().expect("no panic spreads labels");
+        let mut next = vec![self.clone()];
+        while let Some(carrier) = next.pop() {
+            let mut state = carrier.state();
+            if state.labels | labels != state.labels {
+                state.labels |= labels;
+                next.extend(state.flows.iter().filter_map(Weak::upgrade).map(|target| (*target).clone()));
+            }
+        }
+    }
+
+    pub(crate) fn flow_into(&self, target: &Arc<Self>) -> Flow {
+        let flow = Arc::new(target.clone());
+        let labels = {
+            let mut state = self.state();
+            state.flows.retain(|flow| flow.strong_count() > 0);
+            state.flows.push(Arc::downgrade(&flow));
+            state.labels
+        };
+        target.take_on(labels);
+        Flow { _target: flow }
+    }
+
+    pub(crate) fn join(self: &Arc<Self>, other: &Arc<Self>) -> [Flow; 2] {
+        [self.flow_into(other), other.flow_into(self)]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use strongroom_protocol::labels::Label;
+
+    use super::*;
+
+    #[test]
+    fn labels_follow_the_flows_that_stand_and_only_their_way() {
+        let [a, b, c, read_only] = [Labels::NONE; 4].map(Carrier::with);
+        let (_ab, bc, _read) = (a.join(&b), b.join(&c), read_only.flow_into(&a));
+        c.take_on([Label::Private, Label::Outward].into_iter().collect());
+        assert_eq!((a.labels(), read_only.labels()), (Label::Private.into(), Labels::NONE));
+        drop(bc);
+        read_only.take_on(Label::Untrusted.into());
+        assert!(b.labels().restrains() && !c.labels().restrains());
+    }
+}
