@@ -2,6 +2,7 @@
 
 mod adding;
 mod forms;
+mod labels;
 mod manual;
 mod rules;
 mod shapes;
@@ -24,6 +25,8 @@ fn command(service: &Service) -> String {
 /// Sends every upstream of the manifest to `address`, and trusts `ca` there.
 fn aim(project: &Project, address: impl std::fmt::Display, ca: &str) {
     project.write("ca.pem", ca);
+    // One tool here uses unrelated services, whose labels together would hold its requests for approval.
+    project.write(MANIFEST, project.read(MANIFEST).replace("\nlabels = ", "\n# labels = "));
     project.replace(MANIFEST, "\nurl = ", &format!("\ndial = '{address}'\nca = 'ca.pem'\nurl = "));
 }
 

@@ -4,7 +4,7 @@ use strongroom_image::services::{self, Service};
 use strongroom_test_support::repository;
 
 const HEAD: &str =
-    "| Service | What it is | Needs | Credential | Variable | Placeholder |\n|---|---|---|---|---|---|\n";
+    "| Service | What it is | Needs | Credential | Variable | Placeholder | Labels |\n|---|---|---|---|---|---|---|\n";
 
 fn row(service: &Service) -> String {
     let code = |words: Vec<String>| Vec::from_iter(words.iter().map(|word| format!("`{word}`"))).join(", ");
@@ -21,6 +21,7 @@ fn row(service: &Service) -> String {
         service.forms().join(", "),
         code(service.variables.iter().take(1).cloned().collect()),
         code(shape.into_iter().collect()),
+        Vec::from_iter(service.labels.iter().map(|label| label.name())).join(", "),
     ];
     format!("| {} |\n", cells.join(" | ")).replace("|  ", "| ")
 }

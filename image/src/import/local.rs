@@ -10,6 +10,7 @@ use super::settings::{self, Setting};
 use super::words::{is_among, names_secret};
 use super::{env_files, network, volumes};
 use crate::manifest::is_variable_name;
+use crate::services::writing::labels_entry;
 
 /// They describe this machine, and a sandbox has its own.
 const MACHINE_VARIABLES: &str = "APPDATA DISPLAY HOME LOCALAPPDATA NODE_PATH PATH PYTHONHOME SHELL SYSTEMROOT TEMP TMP \
@@ -102,6 +103,7 @@ fn follow_recipe(program: &mut Program, subject: &Subject, draft: &mut Draft) {
         }
     }
     draft.keys.extend(recipe.limits.clone().map(|limits| ("limits".into(), limits)));
+    draft.keys.extend(labels_entry(recipe.labels));
     draft.notes.extend(recipe.note.clone());
 }
 

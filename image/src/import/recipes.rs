@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
+use strongroom_protocol::labels::{Label, Labels};
 use toml::{Table, Value};
 
 use super::reading::secret_in;
@@ -46,6 +47,8 @@ pub(super) struct Recipe {
     /// Further keys of its table, which an image has no need of, and `limits`.
     pub(super) keys: Table,
     pub(super) limits: Option<Value>,
+    /// Of the server itself. Its services and its hosts have their own.
+    pub(super) labels: Labels,
     pub(super) works_in: Option<WorksIn>,
     /// The variable that names its state file, and a name for that file where the configuration has none.
     pub(super) state: Option<(String, String)>,
@@ -115,6 +118,15 @@ impl Subject {
         let is_part =
             |service: &Service| named.iter().any(|other| other.name.starts_with(&format!("{}-", service.name)));
         named.iter().copied().filter(|service| !is_part(service)).collect()
+    }
+
+    /// All the labels that it would have here, for a server that runs elsewhere and so has no upstreams to bear them.
+    pub(super) fn labels(&self) -> Labels {
+        let of_services = self.services().into_iter().map(|service| service.labels);
+        let of_hosts =
+            self.recipe.hosts.iter().filter_map(|host| Labels::deserialize(host.get("labels")?.clone()).ok());
+        let of_web = self.recipe.open_web.then(|| vec![Label::Untrusted, Label::Outward].into());
+        of_services.chain(of_hosts).chain(of_web).fold(self.recipe.labels, |all, more| all | more)
     }
 
     /// Those that a credential with these words in its name, and this value, may be for.

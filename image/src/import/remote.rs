@@ -8,8 +8,9 @@ use super::draft::{Draft, table};
 use super::finding::{Doubt, Found, Place, in_url};
 use super::network::auth;
 use super::reading::{Entry, is_unresolved};
+use super::recipes::Subject;
 use super::words::{Words, is_among};
-use crate::services::writing::entries;
+use crate::services::writing::{entries, labels_entry};
 
 /// The transport sets these itself.
 const OWN_HEADERS: &str = "accept accept-encoding connection content-length content-type host";
@@ -55,6 +56,9 @@ pub(super) fn write(entry: &Entry, draft: &mut Draft) -> Result<(), String> {
     if !headers.is_empty() {
         draft.set("headers", headers);
     }
+    // A wrong guess only asks for more approvals, so a name is enough.
+    let vendor = url.domain().and_then(|host| host.rsplit('.').nth(1)).unwrap_or_default();
+    draft.keys.extend(labels_entry(Subject::new(&format!("{vendor} {}", draft.name), "").labels()));
     if entry.expose.is_empty() {
         draft.note("all of its tools are offered, those that write too; narrow them with `expose` or `ask`");
     }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use strongroom_protocol::labels::Label;
 use toml::Table;
 
 use super::draft::{Draft, table};
@@ -11,7 +12,7 @@ use super::recipes::{Subject, WorksIn};
 use super::settings::Setting;
 use super::words::{Words, is_among, names_secret};
 use crate::leaks::spotting::{has_token, sets_credential};
-use crate::services::writing::inline;
+use crate::services::writing::{inline, labels_entry};
 use crate::{Manifest, disk, leaks};
 
 const PATH_WORDS: &str = "DIR DIRECTORIES DIRECTORY DIRS FILE FILES FOLDER FOLDERS PATH PATHS REPO REPOSITORY ROOT ROOTS \
@@ -123,7 +124,7 @@ impl Mounter<'_, '_> {
         }
         let keys = match path.exists() {
             _ if words.has(SCRATCH_WORDS) => table([("lifetime", "session".into())]),
-            true if is_state => self.seeded(lasting(), &path),
+            true if is_state => self.seeded(private(lasting()), &path),
             true => return Some(self.own_folder(&path, &path, false)),
             false => self.empty(&path),
         };
@@ -146,7 +147,7 @@ impl Mounter<'_, '_> {
     fn own_folder(&mut self, folder: &Path, at: &Path, is_read_only: bool) -> String {
         let mut keys = table([("path", self.draft.options.written(folder).into())]);
         keys.extend(is_read_only.then(|| ("read_only".into(), true.into())));
-        let at = self.volume_at(at, keys);
+        let at = self.volume_at(at, private(keys));
         let may = if is_read_only { "read" } else { "read and change" };
         self.draft.note(format!("may {may} all of {}, in process mode only", folder.display()));
         self.draft.own_folders.push(folder.into());
@@ -176,7 +177,7 @@ impl Mounter<'_, '_> {
         }
         let keys = match (path.exists(), is_state) {
             (false, _) => lasting(),
-            (true, true) => self.seeded(lasting(), path),
+            (true, true) => self.seeded(private(lasting()), path),
             (true, false) => {
                 // A guest sets aside a volume's whole size, and settings hardly grow.
                 let size = format!("{}MiB", weight(path).saturating_mul(2).div_ceil(1 << 20).max(SETTINGS_MIB));
@@ -233,6 +234,12 @@ impl Mounter<'_, '_> {
 
 fn lasting() -> Table {
     table([("lifetime", "lasting".into())])
+}
+
+/// For a volume with the owner's own data in it.
+fn private(mut keys: Table) -> Table {
+    keys.extend(labels_entry(Label::Private));
+    keys
 }
 
 fn holds_credentials(file: &Path) -> bool {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
+use strongroom_protocol::labels::Labels;
 use strongroom_protocol::{Check, Failure};
 use toml::{Table, Value};
 
@@ -21,6 +22,8 @@ pub struct Service {
     pub source: String,
     /// What an owner should know. It is written above the rules.
     pub note: Option<String>,
+    /// Of each of its upstreams.
+    pub labels: Labels,
 
     /// Without one, each customer has a host of their own, and `example` shows what `--url` should be.
     pub url: Option<String>,
@@ -83,6 +86,8 @@ pub(crate) struct ServerRules {
 pub(super) struct OtherHost {
     pub(super) suffix: String,
     pub(super) url: String,
+    /// In place of the service's.
+    pub(super) labels: Option<Labels>,
     pub(super) read: Vec<Value>,
     pub(super) run: Vec<Value>,
     pub(super) write: Vec<Value>,

@@ -1,12 +1,13 @@
 //! A service's `[secrets]` and `[upstreams]`, spelled out for a manifest.
 
+use strongroom_protocol::labels::Labels;
 use strongroom_protocol::{Check, Failure};
 use toml::{Table, Value};
 
 use super::address::Address;
 use super::catalog::ServerRules;
 use super::rules::{Rule, spell_out};
-use super::writing::{comment, entries, entry};
+use super::writing::{comment, entries, entry, labels_entry};
 use super::{Choices, Service, Setting};
 
 pub struct DeclaredSecret {
@@ -67,8 +68,8 @@ impl Service {
         let (mut all, mut is_moved) = (Vec::new(), false);
         if !self.lacks_own_host(choices) {
             let address = self.address(choices.url.as_deref(), &marks)?;
-            let note = self.note.as_deref().map(comment).unwrap_or_default();
-            all.push(self.upstream(choices.name.clone(), &address, own, &note, choices, &marks));
+            let lines = lines_for(self.labels, self.note.as_deref());
+            all.push(self.upstream(choices.name.clone(), &address, own, &lines, choices, &marks));
             // The credential of a self-hosted copy must not go to the vendor.
             is_moved = self.url.is_some() && self.address(None, &marks).map_or(true, |usual| usual.url != address.url);
         }
@@ -77,7 +78,8 @@ impl Service {
             let rules = if rules.iter().all(|list| list.is_empty()) { own } else { rules };
             if choices.write || !rules[0].is_empty() || choices.for_server && !rules[1].is_empty() {
                 let (name, address) = (format!("{}-{}", choices.name, host.suffix), fill(&host.url, &marks));
-                all.push(self.upstream(name, &self.address(Some(&address), &marks)?, rules, "", choices, &marks));
+                let lines = lines_for(host.labels.unwrap_or(self.labels), None);
+                all.push(self.upstream(name, &self.address(Some(&address), &marks)?, rules, &lines, choices, &marks));
             }
         }
         Ok(all)
@@ -93,7 +95,7 @@ impl Service {
         name: String,
         address: &Address,
         written: Written,
-        note: &str,
+        above_rules: &str,
         choices: &Choices,
         marks: &Marks,
     ) -> DeclaredUpstream {
@@ -118,7 +120,7 @@ impl Service {
             // Every such request is a POST, and would otherwise wait for the broker's log.
             table += "record = \"after\"\n";
         }
-        table += note;
+        table += above_rules;
         for (key, lists) in
             [("allow", vec![read, run, allow]), ("ask", vec![risky, write, ask]), ("startup", vec![startup])]
         {
@@ -195,6 +197,10 @@ impl Service {
             Setting::ClientId => "the id of the OAuth client that you have registered there",
         }
     }
+}
+
+fn lines_for(labels: Labels, note: Option<&str>) -> String {
+    entries(&labels_entry(labels).into_iter().collect()) + &note.map(comment).unwrap_or_default()
 }
 
 type Marks = Vec<(String, String)>;

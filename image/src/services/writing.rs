@@ -1,21 +1,28 @@
 //! Writes TOML as a person would: keys in the order of the manual, and a line for each rule.
 
+use strongroom_protocol::labels::Labels;
 use toml::{Table, Value};
 
 const COLUMNS: usize = 120;
 /// Other keys come between these, in alphabetical order.
-const FIRST: [&str; 9] =
-    ["type", "request", "name", "resource", "token_url", "authorize_url", "client_id", "auth", "lifetime"];
+const FIRST: [&str; 10] =
+    ["type", "request", "name", "resource", "token_url", "authorize_url", "client_id", "auth", "lifetime", "labels"];
 const LAST: &str = "secret";
 
-/// `key = value` and a line break. A list of several has a line for each.
+/// `key = value` and a line break. A list of several rules has a line for each.
 pub(crate) fn entry(key: &str, value: &Value) -> String {
     match value {
-        Value::Array(items) if items.len() > 1 => {
+        Value::Array(items) if items.len() > 1 && key != "labels" => {
             format!("{key} = [\n{}]\n", String::from_iter(items.iter().map(|item| format!("  {},\n", inline(item)))))
         }
         _ => format!("{key} = {}\n", inline(value)),
     }
+}
+
+/// For a table's keys. No labels need no key.
+pub(crate) fn labels_entry(labels: impl Into<Labels>) -> Option<(String, Value)> {
+    let names = Vec::from_iter(labels.into().iter().map(|label| label.name()));
+    (!names.is_empty()).then(|| ("labels".into(), names.into()))
 }
 
 pub(crate) fn entries(table: &Table) -> String {

@@ -1,12 +1,14 @@
 //! Databases, whether a URL, a connection string or several settings name them.
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use strongroom_protocol::labels::Label;
 use url::Url;
 
 use super::Granter;
 use crate::import::draft::table;
 use crate::import::finding::pairs;
 use crate::import::words::{Words, is_among};
+use crate::services::writing::labels_entry;
 
 const UNSPOKEN_SCHEMES: &str = "amqp amqps bolt imap imaps ldap ldaps mongodb mssql neo4j oracle smtp smtps sqlserver";
 
@@ -172,6 +174,7 @@ impl Granter<'_, '_> {
             return self.draft.note(format!("has only its first login at {origin}; make a second server for another"));
         }
         let mut keys = table([("startup", true.into())]);
+        keys.extend(labels_entry(Label::Private));
         let mut name = self.draft.free_name(&self.draft.name);
         if let Some(token) = token.map(|index| &mut self.tokens[index]) {
             token.is_settled = true;

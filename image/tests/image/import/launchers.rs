@@ -156,7 +156,7 @@ fn a_container_gets_only_what_docker_would_give_it() {
     }));
     assert_eq!(
         written.toml["volumes"],
-        json!({ "s": { "path": "docs", "read_only": true }, "s-2": { "lifetime": "lasting" } })
+        json!({ "s": { "path": "docs", "read_only": true, "labels": ["private"] }, "s-2": { "lifetime": "lasting" } })
     );
     written.says("--network is left out").says("-p is left out").says("docker.sock is not mounted");
     command("docker run -p 9000:8000 a/b", json!({}))

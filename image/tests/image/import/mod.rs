@@ -2,6 +2,7 @@
 
 mod clients;
 mod credentials;
+mod labels;
 mod launchers;
 mod network;
 mod volumes;

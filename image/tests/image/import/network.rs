@@ -156,7 +156,8 @@ fn a_database_gets_its_upstream_however_it_is_named() {
         ),
         ("redis-mcp --host cache.test --password canary", json!({}), "rediss://cache.test/"),
     ] {
-        let expected = json!({ "s": { "url": url, "auth": { "type": "password", "secret": "s" }, "startup": true } });
+        let auth = json!({ "type": "password", "secret": "s" });
+        let expected = json!({ "s": { "url": url, "auth": auth, "startup": true, "labels": ["private"] } });
         assert_eq!(command(&format!("npx {line}"), env).toml["upstreams"], expected);
     }
 }

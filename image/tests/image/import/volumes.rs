@@ -12,18 +12,23 @@ fn the_owners_folders_keep_their_paths() {
         "env": { "INDEX_FILE": format!("{docs}/a.md") },
         "mounts": { &notes: "s", &docs: "s-2" },
     }));
-    assert_eq!(written.toml["volumes"], json!({ "s": { "path": notes }, "s-2": { "path": "docs" } }));
+    let own = |path: &str| json!({ "path": path, "labels": ["private"] });
+    assert_eq!(written.toml["volumes"], json!({ "s": own(&notes), "s-2": own("docs") }));
 }
 
 #[test]
 fn state_lasts_and_starts_from_what_is_there() {
     let home = Home::new().with("project/shop.db", "x").with("project/settings.json", "{}").with("project/cache/a", "");
     for (line, argument, volume) in [
-        ("--db-path shop.db", "/volumes/s/shop.db", json!({ "lifetime": "lasting", "from": "shop.db" })),
+        (
+            "--db-path shop.db",
+            "/volumes/s/shop.db",
+            json!({ "lifetime": "lasting", "from": "shop.db", "labels": ["private"] }),
+        ),
         (
             "--url sqlite:///shop.db",
             "sqlite:////volumes/s/shop.db",
-            json!({ "lifetime": "lasting", "from": "shop.db" }),
+            json!({ "lifetime": "lasting", "from": "shop.db", "labels": ["private"] }),
         ),
         ("--memory-file ~/new/memory.json", "/volumes/s/memory.json", json!({ "lifetime": "lasting" })),
         (
@@ -68,7 +73,10 @@ fn a_script_in_a_folder_that_a_server_may_change_runs_from_there() {
         "tree": { "command": "npx", "args": ["x", "."] },
     }));
     written.has(json!({ "files": null, "command": ["python3", "/volumes/s/main.py"] }));
-    assert_eq!(written.toml["volumes"], json!({ "s": { "path": ".", "read_only": true }, "tree": { "path": "." } }));
+    assert_eq!(
+        written.toml["volumes"],
+        json!({ "s": { "path": ".", "read_only": true }, "tree": { "path": ".", "labels": ["private"] } })
+    );
 }
 
 #[test]
