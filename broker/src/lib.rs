@@ -11,17 +11,20 @@ pub mod store;
 
 mod admission;
 mod appraisal;
+mod asker;
 mod clock;
 mod gate;
 mod grants;
 mod metrics;
 mod operations;
 mod owner;
+mod personal;
 mod server;
 mod service;
 mod throttle;
 mod token;
 mod volumes;
+mod weakness;
 
 pub use appraisal::Trust;
 pub use clock::rfc3339;

@@ -28,6 +28,8 @@ const DRAIN: Duration = Duration::from_secs(10);
 const HOUSEKEEPING: Duration = Duration::from_secs(60);
 const KEEP_APPROVALS_MS: u64 = 60_000;
 const KEEP_ENCLAVES_MS: u64 = 30 * 24 * 3_600_000;
+/// For an enclave that was cut off to hear that a caller has deleted something.
+const KEEP_EMPTIED_MS: u64 = 7 * 24 * 3_600_000;
 const KEEP_LOGINS_MS: u64 = 30 * 24 * 3_600_000;
 
 pub struct Broker {
@@ -151,6 +153,7 @@ async fn keep_house(service: Arc<Service>) {
             transaction.forget_approvals(transaction.now_ms.saturating_sub(KEEP_APPROVALS_MS))?;
             transaction.forget_enclaves(transaction.now_ms.saturating_sub(KEEP_ENCLAVES_MS))?;
             transaction.forget_logins(transaction.now_ms.saturating_sub(KEEP_LOGINS_MS))?;
+            transaction.forget_emptied(transaction.now_ms.saturating_sub(KEEP_EMPTIED_MS))?;
             Ok(transaction.head().sequence)
         });
         if tidied.await.is_ok_and(|sequence| std::mem::replace(&mut logged, sequence) != sequence) {

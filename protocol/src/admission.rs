@@ -10,12 +10,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::call::ToolStatus;
 use crate::evidence::Evidence;
+use crate::personal::broker as personal;
 use crate::receipt::{ChainHead, Denial};
 use crate::sealed::broker as volumes;
 use crate::{Blob, Check, Digest, Failure, FailureKind, Secret};
@@ -53,6 +55,12 @@ pub enum FromEnclave {
     },
     /// Those that it has from earlier connections, so that it hears when they end.
     Turns(Vec<volumes::Turn>),
+    Personal {
+        id: u64,
+        request: Arc<personal::Request>,
+    },
+    /// Asks for [`FromBroker::PersonalNews`]: all after this mark, or else from now on.
+    FollowCallers(Option<u64>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -92,6 +100,11 @@ pub enum FromBroker {
         answer: Result<volumes::Answer, Failure>,
     },
     VolumeNews(volumes::News),
+    Personal {
+        id: u64,
+        answer: Result<personal::Answer, Failure>,
+    },
+    PersonalNews(personal::News),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -119,6 +132,8 @@ pub struct Lease {
     pub secrets: BTreeMap<String, Secret>,
     /// The secrets that come as tokens, each with a number that changes when a push changes how it is minted.
     pub minted: BTreeMap<String, u64>,
+    /// The secrets of which each caller has its own value. Those are asked for when a call needs one.
+    pub per_caller: BTreeSet<String>,
     /// The secrets, callers and tools that stand revoked.
     pub revoked: BTreeSet<Subject>,
     /// For each of its secrets that was ever revoked, a mark that changes at each revocation. A holder that sees a new mark
@@ -129,9 +144,9 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// Of all its secrets, minted or not.
+    /// Of all its secrets, of whatever kind.
     pub fn secret_names(&self) -> impl Iterator<Item = &String> {
-        self.secrets.keys().chain(self.minted.keys())
+        self.secrets.keys().chain(self.minted.keys()).chain(&self.per_caller)
     }
 }
 

@@ -17,6 +17,14 @@ pub struct Minted {
     pub credentials: BTreeMap<Lasting, Arc<Secret>>,
 }
 
+impl Minted {
+    /// Whether it can be `per_caller`.
+    pub fn suits_callers(&self) -> bool {
+        let is_login = matches!(&self.recipe, Recipe::OAuth(oauth) if oauth.grant.is_refreshed() && oauth.is_placed());
+        is_login && !self.credentials.contains_key(&Lasting::RefreshToken)
+    }
+}
+
 /// The kinds of credential that stay with the broker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Lasting {
@@ -73,6 +81,13 @@ pub struct OAuth {
     pub issuer: Option<String>,
 }
 
+impl OAuth {
+    /// False if the client has a credential, and only the resource says which provider that is sent to.
+    pub fn is_placed(&self) -> bool {
+        !self.grant.is_discovered() || self.client_auth == ClientAuth::None || self.issuer.is_some()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum OAuthGrant {
     ClientCredentials,
@@ -102,7 +117,7 @@ impl OAuthGrant {
 }
 
 /// The provider that discovery led to, and who we are to it. A login keeps this, and is refreshed nowhere else.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Binding {
     pub issuer: String,
     pub token_url: String,
@@ -115,7 +130,7 @@ pub struct Binding {
 }
 
 /// A client that a provider made for one login (RFC 7591).
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Registration {
     pub client_id: String,
     pub client_secret: Option<Arc<Secret>>,
@@ -189,8 +204,20 @@ impl Recipe {
     }
 }
 
+/// Where `login` sends a browser.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LoginPage {
+    /// Without one, it is discovered.
+    pub url: Option<String>,
+    pub params: BTreeMap<String, String>,
+    /// On loopback. Without one, any free port will do.
+    pub redirect_url: Option<String>,
+    /// What the redirect's `iss` must be (RFC 9207).
+    pub issuer: Option<String>,
+}
+
 /// What a browser brought back from the provider, and what redeems it.
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Authorization {
     pub code: Secret,
     /// RFC 7636's `code_verifier`.

@@ -7,14 +7,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use strongroom_attestation::Policy;
 
 use crate::admission::{ApprovalRequest, Subject, Verdict};
 use crate::boot::{Mode, Reference};
 use crate::call::ToolStatus;
 use crate::checkpoint::Checkpoint;
+use crate::deployment::Issuer;
 pub use crate::minting::MintedStatus;
-use crate::minting::{Authorization, Minted, Recipe};
+use crate::minting::{Authorization, LoginPage, Minted, Recipe};
 use crate::sealed::owner as volumes;
 use crate::{Digest, PublicKey, Secret};
 
@@ -107,11 +109,18 @@ pub struct LoggedIn {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Build {
     pub reference: Reference,
+    /// Without those in `per_caller`.
     pub secrets: BTreeSet<String>,
-    /// Those of `secrets` that its gateway masks.
+    /// Each with where callers log in, if the broker mints it.
+    #[serde(default)]
+    pub per_caller: BTreeMap<String, Option<LoginPage>>,
+    /// The secrets that its gateway masks.
     pub masked: BTreeSet<String>,
     pub callers: BTreeMap<String, PublicKey>,
-    /// Each caller's tools.
+    /// The tables of `[callers]` that have an `oidc`.
+    #[serde(default)]
+    pub people: BTreeMap<String, People>,
+    /// The tools of each table of callers, and of each agent [as a grantee](crate::deployment::as_grantee).
     pub granted: BTreeMap<String, BTreeSet<String>>,
     /// With its servers.
     pub tools: BTreeSet<String>,
@@ -128,6 +137,30 @@ impl Build {
     pub fn tools_of(&self, caller: &str) -> &BTreeSet<String> {
         static NONE: BTreeSet<String> = BTreeSet::new();
         self.granted.get(caller).unwrap_or(&NONE)
+    }
+}
+
+/// Those whom an issuer vouches for, to one audience and with these claims.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct People {
+    pub issuer: String,
+    pub audience: String,
+    /// Each claim's values, as JSON.
+    pub claims: BTreeMap<String, BTreeSet<String>>,
+}
+
+impl People {
+    pub fn include(&self, others: &Self) -> bool {
+        let is_met = |(claim, values)| others.claims.get(claim).is_some_and(|theirs| theirs.is_subset(values));
+        self.issuer == others.issuer && self.audience == others.audience && self.claims.iter().all(is_met)
+    }
+}
+
+impl From<&Issuer> for People {
+    fn from(Issuer { url, audience, claims, .. }: &Issuer) -> Self {
+        let claims =
+            claims.iter().map(|(claim, values)| (claim.clone(), values.iter().map(Value::to_string).collect()));
+        Self { issuer: url.clone(), audience: audience.clone(), claims: claims.collect() }
     }
 }
 
@@ -182,6 +215,9 @@ pub struct Status {
     /// Those of the newest push's secrets that the broker mints.
     #[serde(default)]
     pub minted: BTreeMap<String, MintedStatus>,
+    /// Its `per_caller` secrets, each with how many callers have a value.
+    #[serde(default)]
+    pub per_caller: BTreeMap<String, usize>,
     pub revoked: BTreeSet<Subject>,
     pub enclaves: Vec<EnclaveStatus>,
     /// The latest enclaves whose record is not whole.

@@ -11,6 +11,7 @@ pub(crate) mod exec;
 pub(crate) mod explain;
 pub(crate) mod faults;
 pub(crate) mod files;
+pub(crate) mod forget;
 pub(crate) mod init;
 pub(crate) mod keygen;
 pub(crate) mod launch;

@@ -8,6 +8,7 @@ use crate::outcome::{CommandResult, Outcome};
 const EXAMPLES: &str = "\
 Examples:
   strongroom revoke secret github             # its value, for good; push a new one
+  strongroom revoke caller staff/ada          # one person, by their `sub`; `staff` is all of them
   strongroom revoke enclave 5f2b9c1d0a7e4c33  # by the id that `status` shows
   strongroom revoke tool list_issues --undo";
 

@@ -65,7 +65,11 @@ fn describe(status: &Status) -> String {
     let doubted = format!("{} do not open; `strongroom volumes list` names them", status.volumes_in_doubt);
     section("VOLUMES IN DOUBT", Vec::from_iter((status.volumes_in_doubt > 0).then_some(doubted)));
     section("admitted", status.releases.iter().map(release).collect());
-    section("secrets", status.secrets.iter().map(|name| secret(name, status.minted.get(name))).collect());
+    let secret = |name: &String| match status.per_caller.get(name) {
+        Some(count) => format!("{name}  per caller, given by {count}"),
+        None => secret(name, status.minted.get(name)),
+    };
+    section("secrets", status.secrets.iter().map(secret).collect());
     section("REVOKED", status.revoked.iter().map(ToString::to_string).collect());
     let enclaves = Vec::from_iter(status.enclaves.iter().map(enclave));
     section("enclaves", if enclaves.is_empty() { vec!["none".into()] } else { enclaves });

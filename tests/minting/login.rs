@@ -86,3 +86,44 @@ fn a_broker_redeems_the_code_itself_and_no_earlier_build_gets_a_later_login() {
         site.entries().into_iter().filter(|entry| entry["kind"] == "token_release" && entry["token"] == later);
     assert_eq!(released.count(), 1);
 }
+
+#[test]
+fn each_caller_logs_in_without_a_manifest_and_the_broker_mints_for_that_caller_alone() {
+    let Some(provider) = Provider::start(4) else { return };
+    let site = provider.site(&format!("{CLIENT}, {PAGE}"));
+    site.replace("strongroom.toml", "[secrets.api]", "[secrets.api]\nper_caller = true");
+    site.run("keygen other").ok();
+    site.append("strongroom.toml", "[callers.other]\nkey = 'other.pub'\ntools = ['*']\n");
+    let (broker, _launcher) = site.deploy();
+    std::fs::remove_file(site.path("strongroom.toml")).unwrap();
+    let [agent, other] = ["agent", "other"].map(|who| format!("--connect acme.connection.json --key {who}.key"));
+    assert!(site.call("fetch").reported(3, "caller_secret").contains("has not logged in"));
+    let login = Daemon::start(site.line(&format!("login api --no-browser {agent}")));
+    assert_eq!(visit(&site, &provider, login, |url| url).0, Some(0));
+    assert!(once_minted(|| site.call("fetch")).ok().starts_with("ada has ****"));
+    site.run(&format!("call fetch {other}")).reported(3, "caller_secret");
+    provider.await_more_tokens(2);
+    once_minted(|| site.call("fetch")).ok();
+    assert_eq!(provider.seen().refusals, [""; 0]);
+
+    site.run(&format!("login api --remove {agent}")).ok();
+    site.call("fetch").reported(3, "caller_secret");
+    let log = site.run(&format!("audit export --broker-key {}", site.broker_key)).ok();
+    assert!(log.lines().any(|line| line.contains(r#""kind":"refresh""#) && line.contains(r#""caller":"agent""#)));
+    let seen = provider.seen();
+    assert!(
+        seen.refresh.iter().chain(&seen.access).all(|token| !log.contains(token) && !broker.stderr().contains(token))
+    );
+}
+
+#[test]
+fn the_local_callers_own_login_serves_later_stacks() {
+    let Some(provider) = Provider::start(3600) else { return };
+    let secret = format!("per_caller = true\n{}", provider.oauth(&format!("client_id = 'public', {PAGE}")));
+    let project = project(&provider.ca, &tool_with("crm", &secret, provider.address, "curl -sSf https://api.test/"));
+    call(&project, "crm").failed(3, "caller_secret");
+    assert_eq!(visit(&project, &provider, project.spawn(&["login", "crm", "--no-browser"]), |url| url).0, Some(0));
+    assert!(call(&project, "crm").output().starts_with("ada has ****"));
+    project.run(&["forget"]).ok();
+    call(&project, "crm").failed(3, "caller_secret");
+}

@@ -6,6 +6,7 @@ use strongroom_protocol::PublicKey;
 use strongroom_protocol::admission::Subject;
 
 use super::lease::Claim;
+use crate::asker::Asker;
 use crate::grants::{Entitlement, Grants};
 use crate::minting::{Attested, Order};
 
@@ -33,6 +34,11 @@ pub(super) struct News {
 }
 
 impl Holding {
+    pub(super) fn asker(&self, enclave: PublicKey) -> Asker {
+        let (deployment, entitlement) = (self.claim.deployment.clone(), self.entitlement.clone());
+        Asker { enclave, deployment, entitlement, lease_end_ms: self.lease_end_ms }
+    }
+
     pub(super) fn catch_up(&mut self, grants: &Grants, key: PublicKey) -> News {
         let barring = grants.barring(&self.claim.deployment, key);
         let mut revoked = grants.denied_to(&self.entitlement);

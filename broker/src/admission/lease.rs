@@ -297,6 +297,7 @@ fn issue(service: &Service, peer: Peer, claim: Claim, name: &str, grant: Grant) 
         approval_timeout_ms: grants.terms.approval_timeout_ms,
         secrets: secrets.into_iter().map(|(name, value)| (name, Secret::new(value.expose().to_vec()))).collect(),
         minted: minted.iter().map(|(name, source)| (name.clone(), source.series)).collect(),
+        per_caller: entitlement.build().iter().flat_map(|build| build.per_caller.keys().cloned()).collect(),
         revoked: denied.clone(),
         revocation_marks: marks.clone(),
         certificates,

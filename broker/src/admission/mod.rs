@@ -5,6 +5,7 @@ mod approvals;
 mod holding;
 mod late;
 mod lease;
+mod personal;
 mod reports;
 mod session;
 mod tokens;

@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::approvals::Approvals;
 use super::holding::{Holding, News};
+use super::personal::Callers;
 use super::reports::Reports;
 use super::tokens::Tokens;
 use super::volumes::Volumes;
@@ -47,6 +48,7 @@ pub(super) struct Session<'a> {
     approvals: Approvals<'a>,
     tokens: Tokens,
     volumes: Volumes<'a>,
+    callers: Callers<'a>,
     _place: SemaphorePermit<'a>,
 }
 
@@ -74,6 +76,7 @@ impl<'a> Session<'a> {
             holding,
             approvals: Approvals::new(&service.store),
             tokens: Tokens::default(),
+            callers: Callers::default(),
             _place: place,
         }
     }
@@ -121,6 +124,9 @@ impl<'a> Session<'a> {
                 news = self.tokens.next() => Box::pin(self.pass_on(news)).await?,
                 answer = self.approvals.next_answer() => self.send(answer?).await?,
                 messages = self.volumes.next_messages() => for message in messages? {
+                    self.send(message).await?;
+                },
+                messages = self.callers.next_messages(&self.holding) => for message in messages {
                     self.send(message).await?;
                 },
                 messages = self.incoming.next() => Box::pin(self.take(messages.ok_or(WireError::Closed)?)).await?,
@@ -212,6 +218,16 @@ impl<'a> Session<'a> {
                 }
             }
             FromEnclave::Turns(turns) => self.volumes.watch(turns),
+            FromEnclave::Personal { id, request } => {
+                if let Some(answer) = self.callers.ask(self.service, (&self.holding, self.peer.key), id, request) {
+                    self.send(answer).await?;
+                }
+            }
+            FromEnclave::FollowCallers(after) => {
+                if let Some(news) = self.callers.follow(self.service, &self.holding, after).await {
+                    self.send(FromBroker::PersonalNews(news)).await?;
+                }
+            }
             finished @ FromEnclave::Finished(_) => {
                 self.has_finished = true;
                 self.tokens.stop();

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use super::holding::Holding;
 use crate::clock;
 use crate::store::{self, StoreError};
-use crate::volumes::{Asker, Registry, Stop, check_turn};
+use crate::volumes::{Registry, Stop, check_turn};
 
 pub(super) struct Volumes<'a> {
     registry: &'a Registry,
@@ -80,15 +80,8 @@ impl<'a> Volumes<'a> {
             return Some(FromBroker::Volume { id, answer: Err(busy) });
         }
         let claim = if let Request::Open { claim, .. } = request { Some(claim) } else { None };
-        let asker = Asker {
-            enclave: self.enclave,
-            entitlement: holding.entitlement.clone(),
-            lease_end_ms: holding.lease_end_ms,
-        };
-        let (registry, deployment) = (self.registry, self.deployment.clone());
-        self.answers.push(Box::pin(async move {
-            Answered { id, claim, answer: asker.ask(registry, &deployment, request).await }
-        }));
+        let (registry, asker) = (self.registry, holding.asker(self.enclave));
+        self.answers.push(Box::pin(async move { Answered { id, claim, answer: asker.ask(registry, request).await } }));
         None
     }
 

@@ -103,6 +103,8 @@ pub(crate) enum Event {
     /// `token` is a random id, by which `token_release` says who got it.
     Mint {
         secret: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        caller: Option<String>,
         token: String,
         by: &'static str,
         url: Option<String>,
@@ -123,6 +125,8 @@ pub(crate) enum Event {
     /// A refresh token is about to be sent. It is `in_doubt` if it has been sent before, and no answer was stored.
     Refresh {
         secret: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        caller: Option<String>,
         in_doubt: bool,
     },
     Login {
@@ -131,7 +135,35 @@ pub(crate) enum Event {
     },
     LoginLost {
         secret: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        caller: Option<String>,
         cause: &'static str,
+    },
+    /// A caller has given its own value of a `per_caller` secret, or has logged in for it.
+    CallerSecretSet {
+        enclave: String,
+        caller: String,
+        secret: String,
+    },
+    CallerSecretDeleted {
+        enclave: String,
+        caller: String,
+        secret: String,
+    },
+    /// An enclave has got a caller's value, or this `token` of the caller's login.
+    CallerSecretRelease {
+        enclave: String,
+        caller: String,
+        secret: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        token: Option<String>,
+    },
+    /// A caller has had these deleted, which is all that was held for it.
+    CallerForgotten {
+        enclave: String,
+        caller: String,
+        secrets: BTreeSet<String>,
+        volumes: BTreeSet<String>,
     },
     /// An enclave has taken a lasting volume over, and has its key.
     VolumeOpened {

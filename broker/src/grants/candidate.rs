@@ -41,8 +41,13 @@ impl Entitlement {
 impl Grants {
     /// Whether the build that an enclave was admitted as still stands.
     pub(crate) fn admits(&self, entitlement: &Entitlement, now_ms: u64) -> bool {
-        let mut builds = self.standing(now_ms).filter_map(|release| release.build.as_ref());
-        entitlement.build().is_some_and(|own| builds.any(|build| build.reference == own.reference))
+        self.release_of(entitlement, now_ms).is_some()
+    }
+
+    pub(crate) fn release_of(&self, entitlement: &Entitlement, now_ms: u64) -> Option<&Release> {
+        let own = entitlement.build()?;
+        self.standing(now_ms)
+            .find(|release| release.build.as_ref().is_some_and(|build| build.reference == own.reference))
     }
 
     pub(crate) fn newest_build(&self) -> Option<&Build> {
@@ -103,8 +108,10 @@ impl Candidate<'_> {
     }
 
     pub(crate) fn entitlement(&self) -> Entitlement {
-        let own = self.release.values().filter(|(name, _)| self.secrets.contains(*name));
-        let values = own.map(|(name, value)| (name.clone(), value));
-        Entitlement { build: self.reference.and(self.release.build.clone()), values: values.collect() }
+        let build = self.reference.and(self.release.build.clone());
+        let is_per_caller = |name: &str| build.as_ref().is_some_and(|build| build.per_caller.contains_key(name));
+        let own = self.release.values().filter(|(name, _)| self.secrets.contains(*name) || is_per_caller(name));
+        let values = own.map(|(name, value)| (name.clone(), value)).collect();
+        Entitlement { build, values }
     }
 }

@@ -13,6 +13,13 @@ const QUOTES: [char; 2] = ['"', '\''];
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Fingerprint(pub(super) Digest);
 
+impl Fingerprint {
+    /// Callers' values are kept under the secret's name, so they do not follow a rename, and the name can stand for them.
+    pub(super) fn of_callers_values(secret: &str) -> Self {
+        Self(Digest::of_parts([b"per_caller\0", secret.as_bytes()]))
+    }
+}
+
 impl From<&PublicKey> for Fingerprint {
     fn from(key: &PublicKey) -> Self {
         Self(Digest::of(&key.0))

@@ -2,8 +2,10 @@
 
 mod candidate;
 mod fingerprint;
+mod identity;
 mod ledger;
 mod minted;
+mod people;
 mod push;
 mod removals;
 mod review;
@@ -21,8 +23,10 @@ use strongroom_protocol::admission::Subject;
 use strongroom_protocol::owner::{Build, Terms, Workload};
 
 pub(crate) use self::candidate::{Candidate, Entitlement};
+pub(crate) use self::identity::{Identity, as_logged};
 use self::ledger::Ledger;
 pub(crate) use self::minted::{Source, Sources};
+use self::people::Register;
 pub(crate) use self::push::Changes;
 use self::removals::Removals;
 use self::review::Review;
@@ -52,6 +56,8 @@ pub(crate) struct Grants {
     values: Ledger,
     caller_keys: Ledger,
     #[serde(default)]
+    people: Register,
+    #[serde(default)]
     removals: Removals,
 }
 
@@ -77,9 +83,15 @@ impl Release {
         self.retires_ms.is_none_or(|retires| retires > now_ms)
     }
 
-    /// Of all its secrets, minted or not.
+    /// Of all its secrets, of whatever kind.
     pub(crate) fn secret_names(&self) -> impl Iterator<Item = &String> {
-        self.secrets.keys().chain(self.minted.keys())
+        self.secrets.keys().chain(self.minted.keys()).chain(self.given_by_callers())
+    }
+
+    /// Its `per_caller` secrets that are not minted.
+    fn given_by_callers(&self) -> impl Iterator<Item = &String> {
+        let per_caller = self.build.iter().flat_map(|build| build.per_caller.keys());
+        per_caller.filter(|name| !self.minted.contains_key(*name))
     }
 }
 

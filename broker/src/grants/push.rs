@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use strongroom_protocol::admission::Subject;
 use strongroom_protocol::minting::Minted;
-use strongroom_protocol::owner::{Build, Push};
+use strongroom_protocol::owner::{Build, People, Push};
 use strongroom_protocol::{Check, Failure, Secret};
 
 use super::fingerprint::Fingerprint;
-use super::removals::Allowed;
+use super::removals::{Allowed, agents};
 use super::scopes::Scopes;
 use super::{Grants, Release, Source, Sources, Values, minted};
 
@@ -133,6 +133,9 @@ impl Grants {
         for (name, key) in release.caller_keys() {
             self.caller_keys.note(name, key);
         }
+        if let Some(build) = &release.build {
+            self.people.note(build);
+        }
     }
 
     fn forget_unused_names(&mut self) {
@@ -140,6 +143,7 @@ impl Grants {
         self.values
             .forget_unused(|name| self.releases.iter().any(|release| release.secret_names().any(|own| own == name)));
         self.caller_keys.forget_unused(|name| builds().any(|build| build.callers.contains_key(name)));
+        self.people.forget_unused(|name| builds().any(|build| build.people.contains_key(name)));
     }
 }
 
@@ -155,7 +159,8 @@ impl Release {
 
     pub(super) fn values(&self) -> impl Iterator<Item = (&String, Fingerprint)> {
         let minted = self.minted.iter().map(|(name, source)| (name, source.fingerprint));
-        self.secrets.iter().map(|(name, value)| (name, Fingerprint::from(&**value))).chain(minted)
+        let given = self.given_by_callers().map(|name| (name, Fingerprint::of_callers_values(name)));
+        self.secrets.iter().map(|(name, value)| (name, Fingerprint::from(&**value))).chain(minted).chain(given)
     }
 
     pub(super) fn caller_keys(&self) -> impl Iterator<Item = (&String, Fingerprint)> {
@@ -171,19 +176,22 @@ impl Release {
         let mut left = self.clone();
         left.retires_ms = Some(self.retires_ms.map_or(retires_ms, |sooner| sooner.min(retires_ms)));
         left.secrets.retain(|name, _| build.secrets.contains(name));
-        left.minted.retain(|name, _| build.secrets.contains(name));
+        left.minted.retain(|name, _| build.secrets.contains(name) || build.per_caller.contains_key(name));
         left.withdrawn.extend(withdrawn(build, newest.build.as_deref()));
         Some(left)
     }
 }
 
-/// What `earlier` allows its callers, and `newest` no longer allows their keys.
+/// What `earlier` allows its callers and agents, and `newest` no longer allows them.
 ///
-/// A tool that `newest` lacks altogether stays for the overlap, or no tool could be renamed without an outage.
+/// A tool or an agent that `newest` lacks altogether stays for the overlap, or none could be renamed without an outage.
 fn withdrawn(earlier: &Build, newest: Option<&Build>) -> Vec<Subject> {
+    let keys = earlier.callers.iter().map(|(name, key)| (name, newest.and_then(|newest| newest.caller_with(key))));
+    let tables = earlier.people.iter().map(|(name, people)| (name, newest.and_then(|it| table_for(it, name, people))));
+    let agents = agents(earlier).filter(|agent| newest.is_some_and(|newest| newest.granted.contains_key(*agent)));
     let mut subjects = Vec::new();
-    for (caller, key) in &earlier.callers {
-        let Some((newest, new_name)) = newest.and_then(|newest| Some((newest, newest.caller_with(key)?))) else {
+    for (caller, new_name) in keys.chain(tables).chain(agents.map(|agent| (agent, Some(agent)))) {
+        let Some((newest, new_name)) = newest.zip(new_name) else {
             subjects.push(Subject::Caller(caller.clone()));
             continue;
         };
@@ -192,4 +200,10 @@ fn withdrawn(earlier: &Build, newest: Option<&Build>) -> Vec<Subject> {
         subjects.extend(lost.map(|tool| Subject::Grant { caller: caller.clone(), tool: tool.clone() }));
     }
     subjects
+}
+
+/// The table that lets in all of these people. An enclave cannot be told which of them a narrower one would.
+fn table_for<'a>(build: &'a Build, name: &str, people: &People) -> Option<&'a String> {
+    let mut tables = build.people.get_key_value(name).into_iter().chain(&build.people);
+    tables.find_map(|(table, own)| own.include(people).then_some(table))
 }

@@ -6,13 +6,15 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use strongroom_attestation::Policy;
-use strongroom_protocol::owner::{Build, Workload};
+use strongroom_protocol::owner::{Build, People, Workload};
 use strongroom_protocol::{Check, Failure};
 
 use super::scopes::{Scope, Scopes};
 use crate::clock::rfc3339;
 
 const REMEMBERED: usize = 1024;
+/// A table whose claims can be met in more ways is remembered only as a whole.
+const MAX_GROUPS: usize = 64;
 const NAMED_IN_A_REFUSAL: usize = 8;
 /// The lists that say which VMs are a workload, beside its PCRs.
 const PINS: [&str; 5] = ["measurements", "id_keys", "author_keys", "host_data", "chips"];
@@ -32,6 +34,8 @@ enum Leave {
     Listed { place: Place, list: String, value: String },
     Below { floor: Floor, level: u64 },
     Scope(Scope),
+    People(People),
+    AgentTool { agent: String, tool: String },
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -47,6 +51,10 @@ struct Floor {
 pub(super) struct Allowed {
     /// Names, by key.
     callers: BTreeMap<String, String>,
+    people: BTreeMap<String, People>,
+    /// The tools of each agent, by its name as a grantee.
+    agents: BTreeMap<String, BTreeSet<String>>,
+    tools: BTreeSet<String>,
     listed: BTreeSet<Leave>,
     floors: BTreeMap<Floor, u64>,
     /// Each policy, with the products in its table of floors if it has one. It refuses any other product.
@@ -85,6 +93,28 @@ impl Removals {
     }
 }
 
+/// By their names as grantees.
+pub(super) fn agents(build: &Build) -> impl Iterator<Item = &String> {
+    build.granted.keys().filter(|name| !build.callers.contains_key(*name) && !build.people.contains_key(*name))
+}
+
+/// One for each way to meet the claims, so that a manifest which gives back only a part of them is noticed too.
+fn groups(people: &People) -> Vec<People> {
+    let mut groups = vec![people.clone()];
+    for (claim, values) in &people.claims {
+        if groups.len() * values.len() > MAX_GROUPS {
+            break;
+        }
+        let narrowed = |(group, value): (&People, &String)| {
+            let mut group = group.clone();
+            group.claims.insert(claim.clone(), [value.clone()].into());
+            group
+        };
+        groups = groups.iter().flat_map(|group| std::iter::repeat(group).zip(values)).map(narrowed).collect();
+    }
+    groups
+}
+
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
@@ -106,6 +136,10 @@ impl Allowed {
     ) -> Self {
         let callers = build.iter().flat_map(|build| &build.callers).map(|(name, key)| (key.to_string(), name.clone()));
         let mut allowed = Self { callers: callers.collect(), scopes, ..Self::default() };
+        if let Some(build) = build {
+            (allowed.people, allowed.tools) = (build.people.clone(), build.tools.clone());
+            allowed.agents = agents(build).map(|agent| (agent.clone(), build.tools_of(agent).clone())).collect();
+        }
         allowed.add_policy(None, &json!(policy));
         for (name, workload) in workloads {
             allowed.add_policy(Some(name.clone()), &json!(workload.policy));
@@ -148,11 +182,24 @@ impl Allowed {
     fn has(&self, leave: &Leave) -> bool {
         match leave {
             Leave::CallerKey(key) => self.callers.contains_key(key),
+            Leave::People(people) => self.table_with(people).is_some(),
+            Leave::AgentTool { agent, tool } => self.agents.get(agent).is_some_and(|tools| tools.contains(tool)),
             Leave::Listed { .. } => self.listed.contains(leave),
             Leave::Scope(scope) => self.scopes.has(scope),
             // A workload must pass `[policy]` too.
             Leave::Below { floor, level } => [&floor.place, &None].iter().all(|at| self.is_below(at, floor, *level)),
         }
+    }
+
+    fn table_with(&self, people: &People) -> Option<&String> {
+        self.people.iter().find_map(|(table, own)| own.include(people).then_some(table))
+    }
+
+    /// An agent or a tool that is dropped altogether goes with its build, and going back to an earlier build is allowed.
+    fn agents_tools<'a>(&'a self, after: &'a Self) -> impl Iterator<Item = Leave> + 'a {
+        let agents = self.agents.iter().filter(|(agent, _)| after.agents.contains_key(*agent));
+        let pairs = agents.flat_map(|(agent, tools)| std::iter::repeat(agent).zip(tools.intersection(&after.tools)));
+        pairs.map(|(agent, tool)| Leave::AgentTool { agent: agent.clone(), tool: tool.clone() })
     }
 
     fn is_below(&self, place: &Place, floor: &Floor, level: u64) -> bool {
@@ -166,7 +213,9 @@ impl Allowed {
     fn lost_in<'a>(&'a self, after: &'a Self) -> impl Iterator<Item = Leave> + 'a {
         let callers = self.callers.keys().cloned().map(Leave::CallerKey);
         let raised = after.floors.iter().map(|(floor, level)| Leave::Below { floor: floor.clone(), level: *level });
-        let had = self.listed.iter().cloned().chain(raised).chain(callers);
+        let people = BTreeSet::from_iter(self.people.values().flat_map(groups)).into_iter().map(Leave::People);
+        let had =
+            self.listed.iter().cloned().chain(raised).chain(callers).chain(people).chain(self.agents_tools(after));
         let scopes = self.scopes.lost_in(&after.scopes).into_iter().map(Leave::Scope);
         had.filter(|leave| self.has(leave) && !after.has(leave)).chain(scopes)
     }
@@ -177,6 +226,15 @@ impl Allowed {
         match leave {
             Leave::CallerKey(key) => format!("the key of caller `{}`", self.callers[key]),
             Leave::Listed { place, list, value } => format!("`{value}` in `{list}` of {}", table(place)),
+            Leave::People(people) => {
+                let claim = |(claim, values): (_, &BTreeSet<String>)| {
+                    format!(" with `{claim}` {}", Vec::from_iter(values.iter().cloned()).join(" or "))
+                };
+                let claims = Vec::from_iter(people.claims.iter().map(claim)).join(" and");
+                let table = self.table_with(people).map_or("", String::as_str);
+                format!("the people of {}{claims}, in caller `{table}`", people.issuer)
+            }
+            Leave::AgentTool { agent, tool } => format!("tool `{tool}` in [{agent}]"),
             Leave::Scope(scope) => scope.to_string(),
             Leave::Below { floor: Floor { place, product, cpuid, part }, level } => {
                 let cpu = String::from_iter(product.iter().chain(cpuid).map(|word| format!("{word} ")));

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use strongroom_protocol::admission::Subject;
+use strongroom_protocol::deployment::{split_person, table_of};
 use strongroom_protocol::{Check, Failure, PublicKey};
 
+use super::identity::is_sub;
 use super::{Entitlement, Grants, Release, Source};
 
 const MAX_REVOCATIONS: usize = 10_000;
@@ -14,7 +16,8 @@ impl Grants {
     /// As the owner is shown them. A value or a key that has been replaced stays revoked, and is left out.
     pub(crate) fn revocations(&self) -> BTreeSet<Subject> {
         let secrets = self.values.revoked_names().cloned().map(Subject::Secret);
-        let callers = self.caller_keys.revoked_names().cloned().map(Subject::Caller);
+        let people = self.people.revoked_names(self.newest_build());
+        let callers = self.caller_keys.revoked_names().cloned().chain(people).map(Subject::Caller);
         self.revoked_names.iter().cloned().chain(secrets).chain(callers).collect()
     }
 
@@ -32,10 +35,25 @@ impl Grants {
 
         let callers = build.callers.iter().filter(|(_, key)| self.caller_keys.is_revoked((*key).into()));
         denied.extend(callers.map(|(name, _)| Subject::Caller(name.clone())));
+        denied.extend(self.people.denied_in(build).into_iter().map(Subject::Caller));
         denied.extend(self.revoked_names.iter().filter(|subject| matches!(subject, Subject::Tool(_))).cloned());
         let is_its = |release: &&Release| release.build.as_ref().is_some_and(|own| own.reference == build.reference);
         denied.extend(self.releases.iter().filter(is_its).flat_map(|release| release.withdrawn.iter().cloned()));
         denied
+    }
+
+    /// Whether [`Self::denied_to`] has this caller or its table. It costs no more for many revocations.
+    pub(crate) fn denies_caller(&self, entitlement: &Entitlement, caller: &str) -> bool {
+        let Some(build) = &entitlement.build else { return true };
+        let is_its = |release: &&Release| release.build.as_ref().is_some_and(|own| own.reference == build.reference);
+        let table = Subject::Caller(table_of(caller).into());
+        build.callers.get(caller).is_some_and(|key| self.caller_keys.is_revoked(key.into()))
+            || self.people.denies(build, caller)
+            || self.releases.iter().filter(is_its).any(|release| release.withdrawn.contains(&table))
+    }
+
+    pub(crate) fn denies_secret(&self, entitlement: &Entitlement, secret: &str) -> bool {
+        entitlement.values.get(secret).is_none_or(|value| self.values.is_revoked(*value))
     }
 
     pub(crate) fn withholds(&self, source: &Source) -> bool {
@@ -52,9 +70,11 @@ impl Grants {
         if self.revoked_names.contains(subject) {
             return Ok(self.note_for_review(subject, false));
         }
-        // These two are what an emergency needs, however many others stand.
-        let is_limited = !matches!(subject, Subject::Secret(_) | Subject::Deployment(_));
-        if is_limited && self.revoked_names.len() + self.caller_keys.revoked_count() >= MAX_REVOCATIONS {
+        // These are what an emergency needs, however many others stand.
+        let is_table = matches!(subject, Subject::Caller(name) if self.people.tables().any(|table| table == name));
+        let is_limited = !is_table && !matches!(subject, Subject::Secret(_) | Subject::Deployment(_));
+        let count = self.revoked_names.len() + self.caller_keys.revoked_count() + self.people.count();
+        if is_limited && count >= MAX_REVOCATIONS {
             let message =
                 format!("{MAX_REVOCATIONS} revocations stand; lift some with --undo, or revoke the deployment");
             return Err(Failure::usage(Check::Revocations, message));
@@ -70,8 +90,9 @@ impl Grants {
                 self.values.revoke(name, &Vec::from_iter(standing.map(|release| release.values().collect())), now_ms)
             }
             Subject::Caller(name) => {
+                let builds = Vec::from_iter(standing.clone().filter_map(|release| release.build.as_deref()));
                 let keys = Vec::from_iter(standing.map(|release| release.caller_keys().collect()));
-                self.caller_keys.revoke(name, &keys, now_ms)
+                self.people.revoke(name, &builds) | self.caller_keys.revoke(name, &keys, now_ms)
             }
             _ => self.revoked_names.insert(subject.clone()),
         }
@@ -82,7 +103,7 @@ impl Grants {
         match subject {
             _ if self.revoked_names.remove(subject) => true,
             Subject::Secret(name) => self.values.lift(name),
-            Subject::Caller(name) => self.caller_keys.lift(name),
+            Subject::Caller(name) => self.people.lift(name) | self.caller_keys.lift(name),
             _ => false,
         }
     }
@@ -105,10 +126,18 @@ impl Grants {
         if self.revoked_names.contains(subject) {
             return Ok(());
         }
+        if let Subject::Caller(name) = subject
+            && let Some((table, sub)) = split_person(name)
+            && self.people.tables().any(|known| known == table)
+        {
+            let message =
+                format!("name one person as `{table}/SUB`, with a `sub` of 1 to 255 bytes, or all as `{table}`");
+            return if is_sub(sub) { Ok(()) } else { Err(Failure::usage(Check::Unknown, message)) };
+        }
         let builds = self.releases.iter().filter_map(|release| release.build.as_ref());
         let (name, known): (_, BTreeSet<&String>) = match subject {
             Subject::Secret(name) => (name, self.values.names().collect()),
-            Subject::Caller(name) => (name, self.caller_keys.names().collect()),
+            Subject::Caller(name) => (name, self.caller_keys.names().chain(self.people.tables()).collect()),
             Subject::Tool(name) => (name, builds.flat_map(|build| &build.tools).collect()),
             Subject::Enclave(name) => (name, enclaves.iter().collect()),
             Subject::Deployment(name) if name == own_name => return Ok(()),

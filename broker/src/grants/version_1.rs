@@ -65,8 +65,8 @@ impl OldRelease {
         let used = BTreeSet::from_iter(self.build.iter().flat_map(|build| &build.secrets).chain(of_workloads));
         secrets.retain(|name, _| used.contains(name));
         let build = self.build.map(|OldBuild { reference, secrets, callers, tools, .. }| {
-            let (masked, granted, volumes) = Default::default();
-            Arc::new(Build { reference, secrets, callers, tools, masked, granted, volumes })
+            let (masked, granted, volumes, per_caller, people) = Default::default();
+            Arc::new(Build { reference, secrets, callers, tools, masked, granted, volumes, per_caller, people })
         });
         Release { retires_ms: self.retires_ms, ..Release::new(self.serial, build, secrets, BTreeMap::new()) }
     }

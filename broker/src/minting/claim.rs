@@ -42,6 +42,7 @@ pub(super) enum Step {
 impl Refreshed {
     pub(super) fn of(order: &Order) -> Option<Self> {
         let (Recipe::OAuth(oauth), Some(key)) = (order.source.recipe(), order.source.login_key()) else { return None };
+        let key = order.caller.as_ref().map_or(key, |(_, own)| *own);
         let client = Digest::of(&wire::encode(&(&oauth.endpoint, &oauth.client_id)));
         let asked = Digest::of(&wire::encode(&(&oauth.scopes, &oauth.params)));
         Some(Self { order: order.clone(), oauth: oauth.clone(), key, client, asked })
@@ -177,7 +178,13 @@ mod tests {
         });
         let minted = Minted { recipe, credentials: [(Lasting::RefreshToken, secret("first"))].into() };
         let source = Source::new(deployment, "crm", minted).into();
-        let order = Order { deployment: deployment.into(), owner: Some(owner.into()), secret: "crm".into(), source };
+        let order = Order {
+            deployment: deployment.into(),
+            owner: Some(owner.into()),
+            secret: "crm".into(),
+            source,
+            caller: None,
+        };
         Refreshed::of(&order).unwrap()
     }
 

@@ -1,10 +1,10 @@
-//! Redeeming the code that an owner's browser brought back.
+//! Redeeming the code that an owner's or a caller's browser brought back.
 
 use std::sync::Arc;
 
 use strongroom_protocol::minting::{Authorization, Binding, ClientAuth};
 use strongroom_protocol::owner::LoggedIn;
-use strongroom_protocol::{Check, Failure};
+use strongroom_protocol::{Check, Failure, Secret};
 
 use super::claim::Refreshed;
 use super::discovery::{self, Provider, is_same_issuer};
@@ -19,16 +19,19 @@ use crate::token::Token;
 /// A login that lasts longer is not said to end.
 const YEAR_MS: u64 = 365 * 24 * 3_600_000;
 
-/// Replaces the login that `order` has. `owner` is who asks.
-pub(super) async fn redeem(
+fn wanted(order: &Order) -> Result<Refreshed, Failure> {
+    Refreshed::of(order)
+        .ok_or_else(|| Failure::usage(Check::Login, format!("secret `{}` takes no login", order.secret)))
+}
+
+/// The login that a code gives, and when that ends. Nothing is stored yet.
+pub(super) async fn obtain(
     order: &Order,
-    owner: String,
     authorization: &Authorization,
     store: &Store,
     reach: &Reach,
-) -> Result<LoggedIn, Failure> {
-    let takes_none = || Failure::usage(Check::Login, format!("secret `{}` takes no login", order.secret));
-    let wanted = Refreshed::of(order).ok_or_else(takes_none)?;
+) -> Result<(Login, Option<String>), Failure> {
+    let wanted = wanted(order)?;
     let redeemed = async {
         let binding = confirmed_binding(&wanted, authorization, store, reach).await?;
         exchange(&wanted, binding, authorization, reach).await
@@ -40,6 +43,28 @@ pub(super) async fn redeem(
     let last =
         login.tokens.values().find(|token| login.refresh_token.is_none() && token.expires_ms < now_ms() + YEAR_MS);
     let ends = last.map(|token| rfc3339(token.usable_ms));
+    Ok((login, ends))
+}
+
+/// A login that begins with a refresh token which a caller has got elsewhere.
+pub(crate) fn from_refresh_token(order: &Order, token: Arc<Secret>) -> Result<Login, Failure> {
+    let wanted = wanted(order)?;
+    if wanted.oauth.grant.is_discovered() {
+        let message = format!("secret `{0}` takes no value; run `strongroom login {0}`", order.secret);
+        return Err(Failure::usage(Check::CallerSecret, message));
+    }
+    Ok(Login { login_ms: Some(now_ms()), ..wanted.begin(Some(token)) })
+}
+
+/// Replaces the login that `order` has. `owner` is who asks.
+pub(super) async fn redeem(
+    order: &Order,
+    owner: String,
+    authorization: &Authorization,
+    store: &Store,
+    reach: &Reach,
+) -> Result<LoggedIn, Failure> {
+    let (wanted, (login, ends)) = (wanted(order)?, obtain(order, authorization, store, reach).await?);
     let wanted = wanted.at(login.binding.as_ref());
     let stored = store.write(move |transaction| {
         let logins = transaction.logins();

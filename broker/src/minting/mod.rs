@@ -3,6 +3,7 @@
 //! Each secret that an admitted enclave holds has a task of its own, so a slow token service holds up nothing else.
 
 mod answer;
+mod callers;
 mod claim;
 mod discovery;
 mod exchange;
@@ -35,7 +36,8 @@ use self::feed::Feed;
 pub(crate) use self::feed::Supply;
 pub(crate) use self::issuer::Attested;
 pub use self::issuer::{Issuer, IssuerKey};
-pub use self::local::LocalLogins;
+pub use self::local::{Given, LocalLogins};
+pub(crate) use self::login::from_refresh_token;
 pub use self::order::Minting;
 pub(crate) use self::order::Order;
 pub use self::reach::{Network, Reach};
@@ -78,7 +80,12 @@ impl Minter {
         self.settings.borrow().clone()
     }
 
-    async fn logins(&self) -> Result<&Store, Failure> {
+    /// Whether logins are in a store of their own, and if so whether that has been made.
+    pub(crate) fn has_local_logins(&self) -> Option<bool> {
+        self.local.as_ref().map(|(local, _)| local.folder.as_ref().is_some_and(|folder| folder.exists()))
+    }
+
+    pub(crate) async fn logins(&self) -> Result<&Store, Failure> {
         match &self.local {
             Some((local, opened)) => opened.get_or_try_init(|| local.open()).await,
             None => Ok(&self.store),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use strongroom_protocol::minting::{Endpoint, Lasting, Recipe};
-use strongroom_protocol::{Check, Failure, Secret};
+use strongroom_protocol::{Check, Digest, Failure, Secret};
 
 use super::answer::{Issued, NoToken};
 use super::https::failed;
@@ -54,13 +54,24 @@ pub(crate) struct Order {
     pub(crate) owner: Option<String>,
     pub(crate) secret: String,
     pub(crate) source: Arc<Source>,
+    /// For a `per_caller` secret: the caller's name, and the key of its row.
+    pub(crate) caller: Option<(String, Digest)>,
 }
 
 impl Order {
     pub(crate) fn all(deployment: &str, grants: &Grants, sources: Sources) -> Vec<Self> {
-        let order =
-            |(secret, source)| Self { deployment: deployment.into(), owner: grants.owner.clone(), secret, source };
+        let order = |(secret, source)| Self {
+            deployment: deployment.into(),
+            owner: grants.owner.clone(),
+            secret,
+            source,
+            caller: None,
+        };
         sources.into_iter().map(order).collect()
+    }
+
+    pub(super) fn caller_name(&self) -> Option<String> {
+        self.caller.as_ref().map(|(name, _)| name.clone())
     }
 
     /// Refuses an answer that would pass on a lasting credential, as a token or in an error.
@@ -86,6 +97,7 @@ impl Order {
         let recipe = self.source.recipe();
         Event::Mint {
             secret: self.secret.clone(),
+            caller: self.caller_name(),
             token: token.id.clone(),
             by: recipe.kind(),
             url: recipe.endpoints().last().map(|endpoint| endpoint.url.clone()),

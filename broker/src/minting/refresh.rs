@@ -53,9 +53,9 @@ pub(super) async fn advance(
     reach: &Reach,
     stopping: &CancellationToken,
 ) -> Result<Progress, Failure> {
-    let known = store.logins.borrow().clone();
+    let known = store.login(&wanted.key);
     // Connected before it is claimed, so that the claim is short, and a service that is down costs none.
-    let (wanted_there, login_ms, connection) = match wanted.next_step(known.get(&wanted.key), now_ms())? {
+    let (wanted_there, login_ms, connection) = match wanted.next_step(known.as_ref(), now_ms())? {
         Step::Serve(token) => return Ok(Progress::Found(token)),
         Step::Wait(token) => return Ok(Progress::Waiting(token)),
         Step::GiveLastChance(_) => (wanted.clone(), None, None),
@@ -92,7 +92,7 @@ fn claim(
     can_send: impl Fn(&Login) -> bool,
 ) -> Result<Result<Result<Claimed, Progress>, Failure>, StoreError> {
     let (id, since_ms) = (u64::from_le_bytes(random()), transaction.now_ms);
-    Ok(Ok(match wanted.next_step(transaction.logins().get(&wanted.key), since_ms) {
+    Ok(Ok(match wanted.next_step(transaction.login(&wanted.key).as_ref(), since_ms) {
         Err(failure) => return Ok(Err(failure)),
         Ok(Step::Serve(token)) => Err(Progress::Found(token)),
         Ok(Step::Wait(token)) => Err(Progress::Waiting(token)),
@@ -102,7 +102,8 @@ fn claim(
             let (login_ms, in_doubt) = (login.login_ms, login.is_in_doubt);
             transaction.put_login(Login { claim: Some(claim_from(id, since_ms)), ..login })?;
             // The entry also moves the witness, so that a store which is put back to before it is noticed.
-            let entry = Event::Refresh { secret: wanted.order.secret.clone(), in_doubt };
+            let entry =
+                Event::Refresh { secret: wanted.order.secret.clone(), caller: wanted.order.caller_name(), in_doubt };
             transaction.record(Some(&wanted.order.deployment), entry)?;
             Ok(Claimed { id, since_ms, refresh_token, login_ms })
         }
@@ -121,9 +122,9 @@ async fn keep_claim(wanted: &Refreshed, id: u64, store: &Store) -> ! {
     let key = wanted.key;
     loop {
         sleep(SIGN_OF_LIFE).await;
-        let renewed = store.write(move |transaction| match transaction.logins().get(&key) {
-            Some(login) if is_claimed_by(login, id) => {
-                transaction.put_login(Login { claim: Some(claim_from(id, transaction.now_ms)), ..login.clone() })
+        let renewed = store.write(move |transaction| match transaction.login(&key) {
+            Some(login) if is_claimed_by(&login, id) => {
+                transaction.put_login(Login { claim: Some(claim_from(id, transaction.now_ms)), ..login })
             }
             _ => Ok(()),
         });
@@ -168,7 +169,7 @@ fn settle(
     outcome: Outcome,
 ) -> Result<Result<Progress, Failure>, StoreError> {
     let superseded = Ok(Ok(Progress::Waiting(None)));
-    let Some(mut login) = transaction.logins().get(&wanted.key).cloned() else { return superseded };
+    let Some(mut login) = transaction.login(&wanted.key) else { return superseded };
     let has_news = outcome.token.is_ok() || outcome.successor.is_some();
     // An answer that comes after its claim has gone is still the newest, unless the login has moved on.
     let was_sent = |stored: &Arc<Secret>| stored.expose() == claimed.refresh_token.expose();
@@ -182,7 +183,8 @@ fn settle(
         login.refused_to.insert(wanted.client);
         let cause = if login.is_in_doubt { Loss::Interrupted } else { Loss::Withdrawn };
         transaction.put_login(login.lost_by(cause))?;
-        transaction.record(deployment, Event::LoginLost { secret, cause: cause.name() })?;
+        transaction
+            .record(deployment, Event::LoginLost { secret, caller: wanted.order.caller_name(), cause: cause.name() })?;
         return Ok(Err(wanted.lost(cause)));
     }
     login.is_in_doubt = !has_news && (login.is_in_doubt || outcome.is_in_doubt);

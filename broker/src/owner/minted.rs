@@ -18,9 +18,11 @@ pub(super) fn check_push(service: &Service, push: &Push) -> Result<(), Failure> 
     })
 }
 
-/// Of the newest push.
+/// Of the newest push, less those that callers log in for.
 fn orders(deployment: &str, grants: &Grants) -> Vec<Order> {
-    Order::all(deployment, grants, grants.releases.first().map(|newest| newest.minted.clone()).unwrap_or_default())
+    let mut sources = grants.releases.first().map(|newest| newest.minted.clone()).unwrap_or_default();
+    sources.retain(|name, _| grants.newest_build().is_none_or(|build| !build.per_caller.contains_key(name)));
+    Order::all(deployment, grants, sources)
 }
 
 pub(super) async fn status(service: &Service, deployment: &str) -> BTreeMap<String, MintedStatus> {

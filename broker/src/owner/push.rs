@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use strongroom_measurements::WithdrawnFirmware;
 use strongroom_protocol::boot::Reference;
+use strongroom_protocol::minting::Minted;
 use strongroom_protocol::owner::{Push, Pushed, Terms};
 use strongroom_protocol::{Check, Failure, Secret};
 
@@ -13,13 +14,11 @@ use crate::audit::Event;
 use crate::grants::{Changes, Grants};
 use crate::service::Service;
 use crate::store::{Catalog, StoreError, Transaction};
-use crate::{appraisal, clock, volumes};
+use crate::{appraisal, clock, volumes, weakness};
 
 const MAX_NAME_BYTES: usize = 128;
 const MAX_SECRETS: usize = 256;
 const MAX_DEPLOYMENTS: usize = 1000;
-const MIN_MASKED_BYTES: usize = 12;
-const MIN_DIFFERENT_BYTES: usize = 5;
 const DAY_MS: u64 = 24 * 3_600_000;
 const MAX_OVERLAP_MS: u64 = 30 * DAY_MS;
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -65,7 +64,17 @@ fn check_form(push: &Push) -> Result<(), String> {
         return Err(format!("the build is not of deployment `{}`, or is from a newer release", push.name));
     }
     let of_workloads = push.workloads.values().flat_map(|workload| &workload.secrets);
-    let used = BTreeSet::from_iter(push.build.iter().flat_map(|build| &build.secrets).chain(of_workloads));
+    let mut used = BTreeSet::from_iter(push.build.iter().flat_map(|build| &build.secrets).chain(of_workloads));
+    let per_caller = Vec::from_iter(push.build.iter().flat_map(|build| &build.per_caller));
+    if let Some((name, _)) = per_caller.iter().find(|(name, _)| used.contains(name)) {
+        return Err(format!("secret `{name}` is `per_caller`, so no workload can have it"));
+    }
+    for (name, _) in per_caller.iter().filter(|(_, page)| page.is_some()) {
+        if !push.minted.get(*name).is_some_and(Minted::suits_callers) {
+            return Err(format!("secret `{name}` is `per_caller`, so each caller must be able to log in for it"));
+        }
+        used.insert(name);
+    }
     let mut carried = Vec::from_iter(push.secrets.keys().chain(push.minted.keys()));
     carried.sort();
     if !used.iter().eq(&carried) {
@@ -73,7 +82,8 @@ fn check_form(push: &Push) -> Result<(), String> {
     }
     let sizes = 1..=Secret::MAX_BYTES;
     let mut values = push.secrets.values().chain(push.minted.values().flat_map(|minted| minted.credentials.values()));
-    if carried.len() > MAX_SECRETS || !values.all(|secret| sizes.contains(&secret.expose().len())) {
+    if carried.len().max(per_caller.len()) > MAX_SECRETS || !values.all(|secret| sizes.contains(&secret.expose().len()))
+    {
         return Err(format!("a push carries up to {MAX_SECRETS} secrets, of 1 to {} bytes each", sizes.end()));
     }
     let Terms { lease_ms, max_calls, max_requests, approval_timeout_ms } = push.terms;
@@ -128,27 +138,9 @@ fn check_firmware(push: &Push) -> Result<(), Failure> {
     WithdrawnFirmware::check(&firmware.0).map_err(|error| Failure::refused(Check::Firmware, error))
 }
 
-/// Masking a short or plain value would change data that only happens to hold it, and show a tool what the value is.
 fn check_maskable(push: &Push) -> Result<(), Failure> {
     let is_masked = |name: &String| push.build.as_ref().is_some_and(|build| build.masked.contains(name));
-    let Some((name, _)) = push.secrets.iter().find(|(name, value)| is_masked(name) && is_weak(value)) else {
-        return Ok(());
-    };
-    let message = format!(
-        "secret `{name}` is too weak to mask safely; give it a value of at least {MIN_MASKED_BYTES} characters, \
-         {MIN_DIFFERENT_BYTES} of them different, not counting a scheme such as `Token`"
-    );
-    Err(Failure::refused(Check::WeakSecret, message))
-}
-
-/// Of `Token X` the gateway masks X alone too.
-fn is_weak(value: &Secret) -> bool {
-    let words = Vec::from_iter(value.expose().split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()));
-    let masked = match words[..] {
-        [_scheme, token] => token,
-        _ => value.expose().trim_ascii(),
-    };
-    masked.len() < MIN_MASKED_BYTES || BTreeSet::from_iter(masked).len() < MIN_DIFFERENT_BYTES
+    push.secrets.iter().filter(|(name, _)| is_masked(name)).try_for_each(|(name, value)| weakness::check(name, value))
 }
 
 /// The deployment as it stands, if this owner may push this to it.

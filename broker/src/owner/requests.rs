@@ -8,6 +8,8 @@ use strongroom_protocol::{Check, Failure};
 
 use super::{Authority, minted, push, status, volumes};
 use crate::audit::Event;
+use crate::grants::as_logged;
+use crate::personal;
 use crate::service::Service;
 use crate::store::{StoreError, Transaction};
 
@@ -28,6 +30,7 @@ pub(super) async fn answer(service: &Service, authority: Authority, request: Req
             let status = store.read(move |transaction| status::of(transaction, &authority, deployment, emulated));
             let mut status = status.await??;
             status.minted = minted::status(service, &status.name).await;
+            status.per_caller = personal::counts(service, &status.name).await;
             Ok(Response::Status(Box::new(status)))
         }
         Request::Push(push) => {
@@ -86,6 +89,7 @@ fn revoke(
         Ok(grants) => grants.clone(),
         Err(failure) => return Ok(Err(failure)),
     };
+    let subject = if let Subject::Caller(name) = &subject { Subject::Caller(as_logged(name)) } else { subject };
     let enclaves = match subject {
         Subject::Enclave(_) => transaction.enclaves(deployment, 0)?.iter().map(|enclave| enclave.key.id()).collect(),
         _ => Vec::new(),

@@ -52,6 +52,7 @@ pub(super) fn of(
         releases: grants.standing(now_ms).map(|release| release_status(release, grants)).collect(),
         secrets: grants.standing(now_ms).flat_map(|release| release.secret_names().cloned()).collect(),
         minted: BTreeMap::new(),
+        per_caller: BTreeMap::new(),
         revoked: grants.revocations(),
         enclaves: enclaves.into_iter().map(|enclave| enclave_status(enclave, grants, now_ms)).collect(),
         unfinished,

@@ -1,7 +1,5 @@
 //! An owner's requests about lasting volumes.
 
-use std::time::{Duration, Instant};
-
 use strongroom_protocol::sealed::broker::Doubt;
 use strongroom_protocol::sealed::owner::{Listed, Request, Which};
 use strongroom_protocol::sealed::{BlockId, VolumeId};
@@ -10,13 +8,12 @@ use strongroom_protocol::{Check, Failure, PublicKey};
 use super::Authority;
 use crate::audit::Event;
 use crate::clock::rfc3339;
+use crate::grants::{Identity, as_logged};
 use crate::service::Service;
 use crate::store::{Permit, Volume};
 use crate::volumes::{Desk, Stop};
 
 const PERMIT_MS: u64 = 60_000;
-const FREEING_TIMEOUT: Duration = Duration::from_secs(10);
-const FREEING_POLL: Duration = Duration::from_millis(20);
 const NAMES_SUGGESTED: usize = 20;
 
 pub(super) async fn answer(
@@ -75,17 +72,17 @@ fn listed(desk: &Desk<'_, '_>, volume: &Volume) -> Listed {
         committed: volume.committed_ms.map(rfc3339),
         enclave: volume.writer.map(|writer| writer.enclave.id()),
         doubt: volume.doubt,
-        has_new_key: newest_key(desk, volume).is_some_and(|key| volume.is_foreign_to(key)),
+        has_new_key: newest_holder(desk, volume).is_some_and(|holder| volume.is_foreign_to(&holder)),
         is_stored: true,
     }
 }
 
-fn newest_key(desk: &Desk<'_, '_>, volume: &Volume) -> Option<PublicKey> {
-    desk.catalog.get(&desk.deployment)?.newest_build()?.callers.get(&volume.caller).copied()
+fn newest_holder(desk: &Desk<'_, '_>, volume: &Volume) -> Option<Identity> {
+    Identity::of(desk.catalog.get(&desk.deployment)?.newest_build()?, &volume.caller)
 }
 
 fn find(desk: &Desk<'_, '_>, Which { volume: name, caller }: &Which) -> Result<Volume, Failure> {
-    let shelf = desk.shelf();
+    let (shelf, caller) = (desk.shelf(), caller.as_deref().map(as_logged));
     let fits = |volume: &&Volume| volume.name == *name && caller.as_ref().is_none_or(|caller| volume.caller == *caller);
     match Vec::from_iter(shelf.living().filter(|volume| volume.is_used()).filter(fits))[..] {
         [volume] => Ok(volume.clone()),
@@ -122,7 +119,7 @@ fn permit(desk: &mut Desk<'_, '_>, owner: String, which: &Which, key: PublicKey)
 fn hand_over(desk: &mut Desk<'_, '_>, owner: String, which: &Which) -> Result<Vec<Listed>, Stop> {
     let volume = find(desk, which)?;
     desk.record(Event::VolumeHandedOver { owner, volume: volume.name.clone(), caller: volume.caller.clone() });
-    let volume = Volume { caller_key: newest_key(desk, &volume), writer: None, ..volume };
+    let volume = Volume { holder: newest_holder(desk, &volume), writer: None, ..volume };
     store(desk, vec![volume])
 }
 
@@ -148,9 +145,9 @@ fn accept(
 
 fn delete(desk: &mut Desk<'_, '_>, owner: String, which: &Which) -> Result<Listed, Stop> {
     let volume = find(desk, which)?;
-    let (answer, next) = (listed(desk, &volume), Volume::new(&volume.deployment, &volume.name, &volume.caller));
+    let answer = listed(desk, &volume);
     desk.record(Event::VolumeDeleted { owner, volume: volume.name.clone(), caller: volume.caller.clone() });
-    desk.put([Volume { key: None, writer: None, permit: None, doubt: None, ..volume }, next]).map(|()| answer)
+    desk.put(volume.deleted()).map(|()| answer)
 }
 
 /// Waits a little, if an enclave is connected that can have its host remove the blocks.
@@ -159,12 +156,5 @@ async fn is_freed(service: &Service, deployment: &str, id: VolumeId) -> bool {
     let enclaves = service.store.read(move |transaction| transaction.enclaves(&name, transaction.now_ms)).await;
     let can_be =
         enclaves.is_ok_and(|all| all.iter().any(|enclave| enclave.session.is_some() && enclave.workload.is_none()));
-    let started = Instant::now();
-    while can_be && started.elapsed() < FREEING_TIMEOUT && !service.stopping.is_cancelled() {
-        tokio::time::sleep(FREEING_POLL).await;
-        if matches!(service.volumes.read(deployment, move |desk| Ok(desk.shelf().get(id).is_none())).await, Ok(true)) {
-            return true;
-        }
-    }
-    false
+    can_be && service.stopping.run_until_cancelled(service.volumes.are_freed(deployment, &[id])).await == Some(true)
 }

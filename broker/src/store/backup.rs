@@ -27,6 +27,7 @@ enum Line {
     Enclave(Box<EnclaveRecord>),
     Login { id: String, sealed: Blob },
     Volume { id: String, sealed: Blob },
+    Personal { id: String, sealed: Blob },
     Entry(String),
 }
 
@@ -54,6 +55,9 @@ pub fn backup(settings: StoreSettings, emulated: bool, out: &mut impl Write) -> 
         }
         for (id, sealed) in transaction.sealed_volumes(0)? {
             write_line(out, &Line::Volume { id, sealed: sealed.into() })?;
+        }
+        for (id, sealed) in transaction.sealed_personal(0)? {
+            write_line(out, &Line::Personal { id, sealed: sealed.into() })?;
         }
         // A backup that would not restore is better found now.
         let mut chain = Chain::default();
@@ -89,6 +93,7 @@ pub fn restore(settings: StoreSettings, emulated: bool, mut input: impl BufRead)
                 Line::Enclave(enclave) => transaction.put_enclave(&enclave)?,
                 Line::Login { id, sealed } => transaction.put_sealed_login(&id, sealed.0)?,
                 Line::Volume { id, sealed } => transaction.put_sealed_volume(&id, sealed.0)?,
+                Line::Personal { id, sealed } => transaction.put_sealed_own(&id, sealed.0)?,
                 Line::Entry(line) => {
                     let kind = chain.follow(&line).map_err(bad)?;
                     transaction.insert_line(chain.sequence, kind == "refusal", line)?;

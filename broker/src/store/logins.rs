@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use strongroom_protocol::minting::{Binding, Lasting};
 use strongroom_protocol::{Digest, Secret, random, wire};
 
-use super::{StoreError, Transaction};
+use super::{Own, StoreError, Transaction};
 use crate::grants::Grants;
 use crate::token::Token;
 
@@ -158,8 +158,17 @@ impl Transaction<'_> {
         self.view.logins.clone()
     }
 
+    /// An owner's or a caller's.
+    pub(crate) fn login(&self, key: &Digest) -> Option<Login> {
+        self.view.logins.get(key).or_else(|| self.view.personal.get(key)?.login()).cloned()
+    }
+
+    /// A caller's login is put back in its row, which only the caller can make.
     pub(crate) fn put_login(&mut self, login: Login) -> Result<(), StoreError> {
         let login = Login { changed_ms: self.now_ms, ..login };
+        if let Some(own) = self.view.personal.get(&login.key) {
+            return own.with_login(login).map_or(Ok(()), |own| self.put_own(own));
+        }
         let logins = Arc::make_mut(&mut self.view.logins);
         let row = logins.by_key.get(&login.key).map_or_else(|| hex::encode(random::<16>()), |(row, _)| row.clone());
         let sealed = self.keys.seal(&place(&row), &login);
@@ -202,7 +211,9 @@ impl Transaction<'_> {
     /// The store has gone back, so whatever a provider rotates may have been spent since.
     pub(super) fn lose_rotating_logins(&mut self) -> Result<(), StoreError> {
         let may_be_sent = |login: &Login| login.refresh_token.is_some() || login.is_untaken();
-        for login in self.logins().iter().filter(|login| login.rotation != Rotation::Never && may_be_sent(login)) {
+        let (of_owners, of_callers) = (self.logins(), self.personal());
+        let logins = of_owners.iter().chain(of_callers.changed_after(0).filter_map(Own::login));
+        for login in logins.filter(|login| login.rotation != Rotation::Never && may_be_sent(login)) {
             self.put_login(login.clone().lost_by(Loss::Restored))?;
         }
         Ok(())

@@ -27,6 +27,10 @@ const MIGRATIONS: &[&str] = &[
     CREATE TABLE volumes (id TEXT PRIMARY KEY, edition BIGINT NOT NULL, sealed BYTEA NOT NULL);
     CREATE INDEX volumes_by_edition ON volumes (edition);
 ",
+    "
+    CREATE TABLE personal (id TEXT PRIMARY KEY, edition BIGINT NOT NULL, sealed BYTEA NOT NULL);
+    CREATE INDEX personal_by_edition ON personal (edition);
+    ",
 ];
 
 /// Call this inside a write transaction. It writes nothing to a store that is up to date.

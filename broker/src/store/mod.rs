@@ -11,6 +11,8 @@ mod folder;
 mod log;
 mod logins;
 mod migrations;
+mod own;
+mod personal;
 mod postgres;
 mod restored;
 mod sealing;
@@ -27,7 +29,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use strongroom_protocol::{Check, Failure};
+use strongroom_protocol::{Check, Digest, Failure};
 use tokio::sync::{oneshot, watch};
 
 pub use self::backup::{backup, restore};
@@ -36,6 +38,8 @@ pub(crate) use self::enclaves::{Account, EnclaveRecord};
 #[cfg(test)]
 pub(crate) use self::logins::Rotation;
 pub(crate) use self::logins::{Claim, Login, Logins, Loss};
+pub(crate) use self::own::{Content, Own};
+pub(crate) use self::personal::Personal;
 pub use self::postgres::PostgresAddress;
 pub use self::sealing::{StorageKey, StorageKeys};
 use self::sql::Access;
@@ -158,6 +162,8 @@ pub(crate) struct Store {
     pub(crate) logins: watch::Receiver<Arc<Logins>>,
     /// Always the newest, but it wakes nobody for a commit.
     pub(crate) volumes: watch::Receiver<Arc<Volumes>>,
+    /// Always the newest, but it wakes nobody for a refresh.
+    pub(crate) personal: watch::Receiver<Arc<Personal>>,
     pub(crate) head: watch::Receiver<Head>,
     /// Why the store cannot be used, until a write succeeds again.
     pub(crate) trouble: watch::Receiver<Option<StoreError>>,
@@ -177,6 +183,7 @@ impl Store {
                 catalog: watch::Sender::new(connection.view.catalog.clone()),
                 logins: watch::Sender::new(connection.view.logins.clone()),
                 volumes: watch::Sender::new(connection.view.volumes.clone()),
+                personal: watch::Sender::new(connection.view.personal.clone()),
                 head: watch::Sender::new(connection.view.head),
                 trouble: watch::Sender::new(None),
                 connection,
@@ -188,6 +195,7 @@ impl Store {
                 catalog: worker.catalog.subscribe(),
                 logins: worker.logins.subscribe(),
                 volumes: worker.volumes.subscribe(),
+                personal: worker.personal.subscribe(),
                 head: worker.head.subscribe(),
                 trouble: worker.trouble.subscribe(),
             }));
@@ -211,6 +219,12 @@ impl Store {
         work: impl FnOnce(&mut Transaction<'_>) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
         self.submit(Access::Write, work).await
+    }
+
+    /// An owner's or a caller's, as of the last commit that this broker has seen.
+    pub(crate) fn login(&self, key: &Digest) -> Option<Login> {
+        let of_owner = self.logins.borrow().get(key).cloned();
+        of_owner.or_else(|| self.personal.borrow().get(key)?.login().cloned())
     }
 
     /// After this, an SQLite store is whole in its one file, and all work fails.
@@ -242,6 +256,7 @@ struct Worker {
     catalog: watch::Sender<Arc<Catalog>>,
     logins: watch::Sender<Arc<Logins>>,
     volumes: watch::Sender<Arc<Volumes>>,
+    personal: watch::Sender<Arc<Personal>>,
     head: watch::Sender<Head>,
     trouble: watch::Sender<Option<StoreError>>,
 }
@@ -290,6 +305,7 @@ impl Worker {
         }
         self.volumes
             .send_if_modified(|volumes| std::mem::replace(volumes, view.volumes.clone()).mark != view.volumes.mark);
+        self.personal.send_if_modified(|all| std::mem::replace(all, view.personal.clone()).mark != view.personal.mark);
         self.head.send_if_modified(|head| std::mem::replace(head, view.head) != view.head);
         match &result {
             Err(error) if self.trouble.send_replace(Some(error.clone())).is_none() => tracing::error!("{error}"),

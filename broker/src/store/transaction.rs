@@ -7,6 +7,7 @@ use strongroom_protocol::{Digest, random};
 
 use super::catalog::Catalog;
 use super::logins::Logins;
+use super::personal::Personal;
 use super::postgres::Postgres;
 use super::sql::{Access, Database};
 use super::sqlite::Sqlite;
@@ -45,6 +46,11 @@ pub(crate) struct Head {
     /// Rises with each row of a volume that is written, so that other brokers read only those.
     #[serde(default)]
     pub(super) volume_edition: u64,
+    /// Of callers' own secrets, as the last two are of volumes.
+    #[serde(default)]
+    pub(super) personal: Option<Digest>,
+    #[serde(default)]
+    pub(super) personal_edition: u64,
     /// Rises when an approval is settled, to wake whichever broker waits for it.
     pub(crate) settled: u64,
 }
@@ -60,6 +66,7 @@ pub(super) struct View {
     pub(super) catalog: Arc<Catalog>,
     pub(super) logins: Arc<Logins>,
     pub(super) volumes: Arc<Volumes>,
+    pub(super) personal: Arc<Personal>,
 }
 
 pub(crate) struct Transaction<'a> {
@@ -83,9 +90,11 @@ impl View {
             logins: None,
             volumes: None,
             volume_edition: 0,
+            personal: None,
+            personal_edition: 0,
             settled: 0,
         };
-        Self { head, catalog, logins: Arc::default(), volumes: Arc::default() }
+        Self { head, catalog, logins: Arc::default(), volumes: Arc::default(), personal: Arc::default() }
     }
 }
 
@@ -123,6 +132,9 @@ impl Transaction<'_> {
         }
         if head.volumes != known.volumes {
             self.load_volumes(known.volume_edition)?;
+        }
+        if head.personal != known.personal {
+            self.load_personal(known.personal_edition)?;
         }
         if head.catalog != known.catalog { self.load_catalog() } else { Ok(()) }
     }
@@ -221,6 +233,7 @@ impl Connection {
             transaction.reseal_deployments()?;
             transaction.reseal_logins()?;
             transaction.reseal_volumes()?;
+            transaction.reseal_personal()?;
             transaction.reseal_approvals()?;
             let has_current_key =
                 sealed_head(transaction.database)?.is_some_and(|sealed| transaction.keys.is_current(HEAD, &sealed));
@@ -283,7 +296,8 @@ impl Connection {
         // Another broker's change counts too.
         let after = self.view.head;
         let has_logged_volume = before.volumes != after.volumes && before.sequence != after.sequence;
-        if (before.catalog, before.logins) != (after.catalog, after.logins) || has_logged_volume {
+        let distrust = |head: Head| (head.catalog, head.logins, head.personal);
+        if distrust(before) != distrust(after) || has_logged_volume {
             self.tell_witness();
         }
         Ok(value)

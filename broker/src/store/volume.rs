@@ -4,9 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use strongroom_protocol::deployment::split_person;
 use strongroom_protocol::sealed::broker::Doubt;
 use strongroom_protocol::sealed::{BlockId, VolumeId};
 use strongroom_protocol::{PublicKey, Secret, random};
+
+use crate::grants::Identity;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Volume {
@@ -15,7 +18,7 @@ pub(crate) struct Volume {
     pub(crate) name: String,
     pub(crate) caller: String,
     /// Whose files these are, as a name can pass to someone else. Absent until someone opens it.
-    pub(crate) caller_key: Option<PublicKey>,
+    pub(crate) holder: Option<Identity>,
     /// Absent once it is deleted. The row stays until a host has removed the blocks.
     pub(crate) key: Option<Arc<Secret>>,
     pub(crate) root: Option<BlockId>,
@@ -51,7 +54,7 @@ impl Volume {
             deployment: deployment.into(),
             name: name.into(),
             caller: caller.into(),
-            caller_key: None,
+            holder: None,
             key: Some(Secret::new(random::<32>().into()).into()),
             root: None,
             committed_ms: None,
@@ -75,9 +78,15 @@ impl Volume {
         self.epoch > 0 || self.doubt.is_some()
     }
 
-    /// Whether its files were written for another key than this.
-    pub(crate) fn is_foreign_to(&self, caller_key: PublicKey) -> bool {
-        (self.root.is_some() || self.doubt.is_some()) && self.caller_key.is_some_and(|own| own != caller_key)
+    /// Whether its files were written for someone else.
+    pub(crate) fn is_foreign_to(&self, caller: &Identity) -> bool {
+        (self.root.is_some() || self.doubt.is_some()) && self.holder.as_ref().is_some_and(|own| own != caller)
+    }
+
+    /// Its row without the key. One that a push declared gets a new key at once, so that the next backup has that.
+    pub(crate) fn deleted(self) -> impl Iterator<Item = Self> {
+        let next = split_person(&self.caller).is_none().then(|| Self::new(&self.deployment, &self.name, &self.caller));
+        [Self { key: None, writer: None, permit: None, doubt: None, ..self }].into_iter().chain(next)
     }
 
     /// That ends its writer's turn.

@@ -1,5 +1,7 @@
 //! Keys are made at the push, and not at first use. So a backup has the key of a volume that is first written after it,
 //! and a restore knows of every volume that the host could be hiding.
+//!
+//! No push names a person, so a person's keys are made at first use.
 
 use std::collections::BTreeSet;
 

@@ -5,16 +5,20 @@ mod turns;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use strongroom_protocol::Failure;
+use strongroom_protocol::sealed::VolumeId;
 use tokio::sync::{OnceCell, watch};
 
 pub(crate) use self::declared::declare;
-pub(crate) use self::turns::{Asker, check_turn};
+pub(crate) use self::turns::check_turn;
 use crate::audit::Event;
 use crate::store::{Catalog, Shelf, Store, StoreError, Transaction, Volume, Volumes};
 
 const LOCAL_FILE: &str = "volumes.db";
+const FREEING_TIMEOUT: Duration = Duration::from_secs(10);
+const FREEING_POLL: Duration = Duration::from_millis(20);
 
 pub(crate) struct Registry {
     store: Arc<Store>,
@@ -93,9 +97,14 @@ impl Registry {
         }
     }
 
+    /// False for a local store that has not been made.
+    pub(crate) fn exists(&self) -> bool {
+        self.local.as_ref().is_none_or(|(folder, _)| folder.exists())
+    }
+
     /// A local store is not made for a build that has no lasting volume.
     pub(crate) async fn watch(&self, has_volumes: bool) -> Option<watch::Receiver<Arc<Volumes>>> {
-        if !has_volumes && self.local.as_ref().is_some_and(|(folder, _)| !folder.exists()) {
+        if !has_volumes && !self.exists() {
             return None;
         }
         Some(self.place().await.ok()?.volumes.clone())
@@ -135,6 +144,19 @@ impl Registry {
             self.store.write(move |transaction| record(transaction, &deployment, unlogged)).await?;
         }
         done
+    }
+
+    /// Waits a little for a host to remove the blocks of these deleted volumes.
+    pub(crate) async fn are_freed(&self, deployment: &str, ids: &[VolumeId]) -> bool {
+        let freed = async {
+            while !self.place().await.is_ok_and(|store| {
+                let shelf = store.volumes.borrow().of(deployment);
+                ids.iter().all(|id| shelf.get(*id).is_none())
+            }) {
+                tokio::time::sleep(FREEING_POLL).await;
+            }
+        };
+        tokio::time::timeout(FREEING_TIMEOUT, freed).await.is_ok()
     }
 
     fn outer_catalog(&self) -> Option<Arc<Catalog>> {

@@ -2,25 +2,19 @@
 
 use std::sync::Arc;
 
-use strongroom_protocol::admission::Subject;
 use strongroom_protocol::sealed::broker::{Answer, Doubt, Opened, Request, Turn};
 use strongroom_protocol::sealed::{BlockId, VolumeId};
 use strongroom_protocol::{Check, Failure, PublicKey, Secret};
 
 use super::{Desk, Registry, Stop};
+use crate::asker::Asker;
 use crate::audit::Event;
-use crate::grants::{Entitlement, Grants};
+use crate::grants::{Grants, Identity};
 use crate::store::{Shelf, Volume, Writer};
 
-/// An admitted enclave, as of its newest lease.
-pub(crate) struct Asker {
-    pub(crate) enclave: PublicKey,
-    pub(crate) entitlement: Entitlement,
-    pub(crate) lease_end_ms: u64,
-}
-
 impl Asker {
-    pub(crate) async fn ask(self, registry: &Registry, deployment: &str, request: Request) -> Result<Answer, Stop> {
+    pub(crate) async fn ask(self, registry: &Registry, request: Request) -> Result<Answer, Stop> {
+        let deployment = &self.deployment.clone();
         let done = |()| Answer::Done;
         match request {
             Request::Open { volume, caller, claim } => {
@@ -40,34 +34,18 @@ impl Asker {
         }
     }
 
-    /// The owner may have decided something that this enclave has not been told yet.
     fn admitted(&self, desk: &Desk<'_, '_>) -> Result<Arc<Grants>, Failure> {
-        let now_ms = desk.now_ms();
-        let stands = |grants: &&Arc<Grants>| now_ms < self.lease_end_ms && grants.admits(&self.entitlement, now_ms);
-        let Some(grants) = desk.catalog.get(&desk.deployment).filter(stands) else {
-            return Err(Failure::refused(Check::Lease, "the enclave's lease has ended, or its build is retired"));
-        };
-        if let Some(subject) = grants.barring(&desk.deployment, self.enclave) {
-            return Err(revoked(&subject));
-        }
-        if grants.restored {
-            let message =
-                "the broker's store was restored, and no volume opens until an owner runs `strongroom resume`";
-            return Err(Failure::unavailable(Check::Restored, message));
-        }
-        Ok(grants.clone())
+        self.standing(&desk.catalog, desk.now_ms())
     }
 
-    /// Gives the caller's key.
-    fn entitled(&self, desk: &Desk<'_, '_>, volume: &str, caller: &str) -> Result<PublicKey, Failure> {
+    fn entitled(&self, desk: &Desk<'_, '_>, volume: &str, caller: &str) -> Result<Identity, Failure> {
         let grants = self.admitted(desk)?;
         let build = self.entitlement.build().filter(|build| build.volumes.contains(volume));
-        let Some(key) = build.and_then(|build| build.callers.get(caller)) else {
+        let Some(identity) = build.and_then(|build| Identity::of(build, caller)) else {
             let message = "the build that was pushed has no such lasting volume, or no such caller; push it again";
             return Err(Failure::refused(Check::Volume, message));
         };
-        let subject = Subject::Caller(caller.into());
-        if grants.denied_to(&self.entitlement).contains(&subject) { Err(revoked(&subject)) } else { Ok(*key) }
+        self.check_caller(&grants, caller).map(|()| identity)
     }
 
     fn held(&self, desk: &Desk<'_, '_>, turn: Turn) -> Result<Volume, Failure> {
@@ -77,7 +55,7 @@ impl Asker {
     }
 
     fn open(&self, desk: &mut Desk<'_, '_>, name: &str, caller: &str, claim: u64) -> Result<Answer, Stop> {
-        let (caller_key, shelf) = (self.entitled(desk, name, caller)?, desk.shelf());
+        let (holder, shelf) = (self.entitled(desk, name, caller)?, desk.shelf());
         let mut volume = match shelf.living().find(|volume| volume.name == name && volume.caller == caller) {
             Some(volume) => volume.clone(),
             None if shelf.iter().len() < Volume::MAX_COUNT => Volume::new(&desk.deployment, name, caller),
@@ -86,9 +64,9 @@ impl Asker {
                 return Err(Failure::unavailable(Check::Volume, message).into());
             }
         };
-        if volume.is_foreign_to(caller_key) {
+        if volume.is_foreign_to(&holder) {
             let message = format!(
-                "{volume} was written for another key than that caller has now; its owner can keep it with \
+                "{volume} was written for another key or issuer than that caller has now; its owner can keep it with \
                  `strongroom volumes hand-over {name} --caller {caller}`, or start afresh with `strongroom volumes delete`"
             );
             return Err(Failure::refused(Check::VolumeForeign, message).into());
@@ -101,7 +79,7 @@ impl Asker {
         }
         // A time, so that a restored store does not give out an epoch that blocks bear already.
         volume.epoch = desk.now_ms().max(volume.epoch + 1);
-        (volume.writer, volume.caller_key) = (Some(Writer { enclave: self.enclave, claim }), Some(caller_key));
+        (volume.writer, volume.holder) = (Some(Writer { enclave: self.enclave, claim }), Some(holder));
         let (enclave, volume_version, answer) = (self.enclave.id(), volume.version(), opened(&volume));
         desk.record(Event::VolumeOpened { enclave, volume: name.into(), caller: caller.into(), volume_version });
         desk.put([volume]).map(|()| answer)
@@ -174,7 +152,7 @@ impl Asker {
 
 pub(crate) fn check_turn(shelf: &Shelf, enclave: PublicKey, turn: Turn) -> Result<&Volume, Failure> {
     let Some(volume) = shelf.get(turn.id).filter(|volume| !volume.is_deleted()) else {
-        let message = "the volume's owner has deleted it; the next call starts with a new one";
+        let message = "the volume has been deleted; the next call starts with a new one";
         return Err(Failure::unavailable(Check::VolumeTaken, message));
     };
     let is_its = volume.epoch == turn.epoch && volume.writer == Some(Writer { enclave, claim: turn.claim });
@@ -206,8 +184,4 @@ fn out_of_step(volume: &Volume) -> Stop {
     let message =
         format!("the broker has {volume} at version {}, and the enclave at another; call again", volume.version());
     Failure::unavailable(Check::VolumeCommit, message).into()
-}
-
-fn revoked(subject: &Subject) -> Failure {
-    Failure::refused(Check::Revoked, format!("the owner has revoked {subject}"))
 }

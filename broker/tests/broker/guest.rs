@@ -63,6 +63,8 @@ impl Image {
             granted: [("agent".into(), ["fetch".into()].into())].into(),
             tools: ["fetch".into()].into(),
             volumes: Default::default(),
+            per_caller: Default::default(),
+            people: Default::default(),
         };
         Push {
             name: self.name.clone(),

@@ -8,6 +8,8 @@ mod guest;
 mod limits;
 mod model;
 mod owners;
+mod people;
+mod personal;
 mod pushes;
 mod receipts;
 mod rig;

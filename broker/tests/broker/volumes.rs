@@ -19,7 +19,7 @@ fn push(image: &Image, serial: u64) -> Push {
 }
 
 /// Gives the answer, or the check that refused.
-async fn ask(enclave: &mut Enclave, request: Request) -> Result<Answer, String> {
+pub(crate) async fn ask(enclave: &mut Enclave, request: Request) -> Result<Answer, String> {
     enclave.send(FromEnclave::Volume { id: 1, request }).await;
     loop {
         if let FromBroker::Volume { answer, .. } = enclave.next().await {
@@ -28,7 +28,7 @@ async fn ask(enclave: &mut Enclave, request: Request) -> Result<Answer, String> 
     }
 }
 
-fn opening(volume: &str, caller: &str, claim: u64) -> Request {
+pub(crate) fn opening(volume: &str, caller: &str, claim: u64) -> Request {
     Request::Open { volume: volume.into(), caller: caller.into(), claim }
 }
 
@@ -39,7 +39,7 @@ async fn open(enclave: &mut Enclave, claim: u64) -> (Turn, Box<Opened>) {
     (Turn { id: opened.id, epoch: opened.epoch, claim }, opened)
 }
 
-fn commit(turn: Turn, version: u64) -> Request {
+pub(crate) fn commit(turn: Turn, version: u64) -> Request {
     Request::Commit(turn, BlockId::new(turn.epoch, version, 0))
 }
 
@@ -108,7 +108,7 @@ async fn a_permit_is_its_owners_and_serves_one_key_once() {
     assert_eq!(ask(&mut enclave, Request::Export(key)).await.unwrap_err(), "volume_taken");
 }
 
-fn edit(path: &Path, statements: &str) {
+pub(crate) fn edit(path: &Path, statements: &str) {
     rusqlite::Connection::open(path).unwrap().execute_batch(statements).unwrap();
 }
 
@@ -122,7 +122,7 @@ async fn an_earlier_store_gains_volumes_whose_rows_outlast_a_new_storage_key_and
             .await
     };
     store::create(rig::store(Location::Sqlite(path.clone())), true).unwrap();
-    edit(&path, "DROP TABLE volumes; DELETE FROM migrations WHERE version = 3");
+    edit(&path, "DROP TABLE volumes; DROP TABLE personal; DELETE FROM migrations WHERE version >= 3");
 
     let rig = start('1', "").await.unwrap();
     rig.push(push(&image, 1)).await;

@@ -22,6 +22,8 @@ pub(crate) struct InstanceFactory {
     pub(crate) denied_at_start: Arc<DeniedAtStart>,
     /// Empty, unless it was made [`Self::with`].
     pub(crate) mounted: Mounted,
+    /// The same, for a program that starts with a caller's own values.
+    pub(crate) callers_keyring: Option<Arc<Keyring>>,
 }
 
 impl InstanceFactory {
@@ -29,14 +31,20 @@ impl InstanceFactory {
         &self.services.deployment.programs[&self.name]
     }
 
-    /// One whose sandboxes have a caller's volumes.
-    pub(crate) fn with(&self, mounted: &Mounted) -> Self {
-        Self { mounted: mounted.clone(), denied_at_start: Arc::default(), ..self.clone() }
+    /// Whether an instance is one caller's from its start, and so cannot be made ahead of a call.
+    pub(crate) fn is_for_one_caller(&self) -> bool {
+        !self.program().volumes.is_empty() || self.services.lease.starts_for_one_caller(&self.name)
+    }
+
+    /// One whose sandboxes have a caller's volumes and, if they need them to start, its own values.
+    pub(crate) fn with(&self, mounted: &Mounted, keyring: &Arc<Keyring>) -> Self {
+        let callers_keyring = self.services.lease.starts_for_one_caller(&self.name).then(|| keyring.clone());
+        Self { mounted: mounted.clone(), callers_keyring, denied_at_start: Arc::default(), ..self.clone() }
     }
 
     /// What an instance starts with.
     pub(crate) async fn keyring(&self) -> Result<Arc<Keyring>, Failure> {
-        self.services.lease.keyring(&self.name)
+        self.callers_keyring.clone().map_or_else(|| self.services.lease.keyring(&self.name), Ok)
     }
 
     pub(crate) async fn spawn(&self, observer: Arc<dyn Observer>) -> Result<(Sandbox, Sockets), Failure> {

@@ -32,6 +32,7 @@ pub(crate) async fn maintain(services: &Services) -> ! {
     tokio::select! {
         never = keeper.run() => never,
         never = follow_lease => never,
+        never = services.lease.tend() => never,
         never = sealed::free_deleted(services) => never,
     }
 }
@@ -121,6 +122,7 @@ impl Reports for Link<'_> {
         self.services.outbox.rewind();
         self.services.approvals.rewind();
         self.services.volumes.rewind();
+        self.services.lease.personal.rewind();
     }
 
     fn next_message(&self) -> Option<FromEnclave> {
@@ -128,6 +130,7 @@ impl Reports for Link<'_> {
         approvals
             .next_message()
             .or_else(|| volumes.next_message())
+            .or_else(|| lease.personal.next_message())
             .or_else(|| outbox.next_message(|| lease.check_held().is_ok()))
     }
 
@@ -136,6 +139,7 @@ impl Reports for Link<'_> {
             () = self.lease_changed.notified() => {}
             () = self.services.approvals.news() => {}
             () = self.services.volumes.news() => {}
+            () = self.services.lease.personal.news() => {}
             () = self.services.outbox.news() => {}
         }
     }
@@ -145,7 +149,7 @@ impl Reports for Link<'_> {
     }
 
     fn on_answer(&self, message: FromBroker) {
-        let Services { approvals, outbox, volumes, .. } = self.services;
+        let Services { approvals, outbox, volumes, lease, .. } = self.services;
         match message {
             FromBroker::Answer { id, request, verdict } => approvals.settle(id, request, verdict),
             FromBroker::Acknowledged { sequence } => outbox.acknowledge_receipts(sequence),
@@ -153,6 +157,8 @@ impl Reports for Link<'_> {
             FromBroker::Finished => outbox.acknowledge_finish(),
             FromBroker::Volume { id, answer } => volumes.settle(id, answer),
             FromBroker::VolumeNews(news) => volumes.take_news(news),
+            FromBroker::Personal { id, answer } => lease.personal.settle(id, answer),
+            FromBroker::PersonalNews(news) => lease.take_news(news),
             _ => {}
         }
     }

@@ -1,7 +1,7 @@
 //! Keeps fresh instances of one program ready: as many as its demand has lately needed, within a shared memory budget.
 //!
 //! A program that mounts volumes has none ready. Each instance is one caller's, and a server that started early would have
-//! read files that may since have changed.
+//! read files that may since have changed. Nor has one that starts with a caller's own secret.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -47,6 +47,7 @@ pub(crate) trait Prepared: Sized + Send {
 
 pub(crate) struct Pool<P> {
     pub(crate) factory: InstanceFactory,
+    is_for_one_caller: bool,
     budget: Arc<Semaphore>,
     state: Mutex<State<P>>,
     taken: Notify,
@@ -72,10 +73,10 @@ struct Failing {
 impl<P: Prepared> Pool<P> {
     pub(crate) fn new(factory: InstanceFactory, budget: Arc<Semaphore>) -> Self {
         factory.services.outbox.set_status(&factory.name, ToolStatus::Starting);
-        let program = factory.program();
-        let wanted = if program.volumes.is_empty() { program.warm.map_or(1, |warm| warm as usize) } else { 0 };
+        let is_for_one_caller = factory.is_for_one_caller();
+        let wanted = if is_for_one_caller { 0 } else { factory.program().warm.map_or(1, |warm| warm as usize) };
         let state = State { ready: VecDeque::new(), wanted, fewest: 0, failing: None, is_starting: wanted > 0 }.into();
-        Self { factory, budget, state, taken: Notify::new(), call_ended: Notify::new() }
+        Self { factory, is_for_one_caller, budget, state, taken: Notify::new(), call_ended: Notify::new() }
     }
 
     fn state(&self) -> MutexGuard<'_, State<P>> {
@@ -83,18 +84,14 @@ impl<P: Prepared> Pool<P> {
     }
 
     fn is_pinned(&self) -> bool {
-        self.factory.program().warm.is_some() || self.has_volumes()
-    }
-
-    fn has_volumes(&self) -> bool {
-        !self.factory.program().volumes.is_empty()
+        self.factory.program().warm.is_some() || self.is_for_one_caller
     }
 
     /// An instance that no call has used, admitted to this one. It is made on the spot if none is ready.
     pub(crate) async fn take(&self, call: &Arc<Call>, mounted: &Mounted) -> Result<P, Failure> {
-        let prepared: P = if self.has_volumes() {
-            // A failure may come of this caller's files, so no other caller hears of it or waits for it.
-            let factory = self.factory.with(mounted);
+        let prepared: P = if self.is_for_one_caller {
+            // A failure may come of this caller's files or secrets, so no other caller hears of it or waits for it.
+            let factory = self.factory.with(mounted, &call.actor.keyring);
             start(&factory).await.inspect_err(|_| factory.denied_at_start.tell(call))?
         } else {
             let prepared = match self.take_ready().transpose() {

@@ -206,6 +206,7 @@ async fn boot(settings: BootSettings, machine: Arc<dyn Machine>) -> Result<Boote
             routes,
             denied_at_start: Arc::default(),
             mounted: Mounted::default(),
+            callers_keyring: None,
         };
         pools.insert(factory.name.clone(), Arc::new(AnyPool::new(factory, &volumes, budget.clone())));
     }

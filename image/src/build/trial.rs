@@ -92,6 +92,8 @@ impl Trial {
         let deployment = Deployment {
             broker_keys: parties.broker_keys.clone(),
             callers: parties.local_caller.map(caller).into_iter().collect(),
+            // The owner's own value is used, as the local caller's.
+            per_caller: manifest.per_caller_secrets(),
             public_roots: if needs_public_roots { mozilla_roots() } else { Vec::new() },
             ..self.deployment.clone()
         };
@@ -133,7 +135,11 @@ impl Trial {
                 Ok(offer)
             }
             Err(lack)
-                if is_local && matches!(lack.check, Check::Secret | Check::Mint | Check::Login | Check::LoginLost) =>
+                if is_local
+                    && matches!(
+                        lack.check,
+                        Check::Secret | Check::CallerSecret | Check::Mint | Check::Login | Check::LoginLost
+                    ) =>
             {
                 let Ok((offer, denials)) = sandboxes.list_tools(manifest, &self.without_secrets()) else {
                     return Err(lack);

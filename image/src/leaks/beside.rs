@@ -16,7 +16,7 @@ pub fn files_with_secrets(manifest: &Manifest) -> Vec<PathBuf> {
         match source {
             SecretSource::File(path) => files.push(path.clone()),
             SecretSource::Env(variable) => variables.push(variable.as_str()),
-            SecretSource::Vault { .. } | SecretSource::Minted(_) => {}
+            SecretSource::Vault { .. } | SecretSource::Minted(_) | SecretSource::PerCaller(_) => {}
         }
     }
     let holds_one = |contents: Vec<u8>| {

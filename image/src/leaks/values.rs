@@ -46,7 +46,10 @@ impl Values {
             SecretSource::Env(variable) => std::env::var_os(variable).map(OsStringExt::into_vec),
             // A pipe can be read only once, and that is for the push.
             SecretSource::File(path) if path.is_file() => disk::read(path, Secret::MAX_BYTES as u64).ok(),
-            SecretSource::File(_) | SecretSource::Vault { .. } | SecretSource::Minted(_) => None,
+            SecretSource::File(_)
+            | SecretSource::Vault { .. }
+            | SecretSource::Minted(_)
+            | SecretSource::PerCaller(_) => None,
         };
         let places = manifest.secrets.iter().flat_map(|(name, source)| iter::repeat(name).zip(source.places()));
         let secrets = places.filter_map(|(name, source)| Some((name, Secret::new(read(source)?))));

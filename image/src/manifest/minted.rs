@@ -129,9 +129,9 @@ pub(super) fn params(table: &Table, key: &str) -> Read<BTreeMap<String, String>>
 
 pub(super) fn login_page(table: &Table, url: Option<Url>) -> Read<LoginPage> {
     Ok(LoginPage {
-        url,
+        url: url.map(String::from),
         params: params(table, "authorize_params")?,
-        redirect_url: table.optional("redirect_url", redirect_url)?,
+        redirect_url: table.optional("redirect_url", redirect_url)?.map(String::from),
         issuer: table.optional("issuer", word)?,
     })
 }

@@ -1,9 +1,10 @@
 //! Where the owner's side finds a secret's value, or how the broker mints it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
 
+pub use strongroom_protocol::minting::LoginPage;
 use strongroom_protocol::minting::{Exchange, Federated, GitHubApp, Lasting, OAuth, Recipe};
 use url::Url;
 
@@ -14,8 +15,13 @@ use super::program::is_variable_name;
 pub enum SecretSource {
     Env(String),
     File(PathBuf),
-    Vault { path: String, key: String },
+    Vault {
+        path: String,
+        key: String,
+    },
     Minted(Box<MintedSource>),
+    /// Each caller gives a value, or logs in.
+    PerCaller(Option<Box<MintedSource>>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,24 +32,16 @@ pub struct MintedSource {
     pub login: Option<LoginPage>,
 }
 
-/// Where `login` sends a browser.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct LoginPage {
-    /// Without one, it is discovered.
-    pub url: Option<Url>,
-    pub params: BTreeMap<String, String>,
-    /// On loopback. Without one, any free port will do.
-    pub redirect_url: Option<Url>,
-    /// What the redirect's `iss` must be (RFC 9207).
-    pub issuer: Option<String>,
-}
-
 impl SecretSource {
-    pub fn recipe(&self) -> Option<&Recipe> {
+    pub fn minted(&self) -> Option<&MintedSource> {
         match self {
-            Self::Minted(minted) => Some(&minted.recipe),
+            Self::Minted(minted) | Self::PerCaller(Some(minted)) => Some(minted),
             _ => None,
         }
+    }
+
+    pub fn recipe(&self) -> Option<&Recipe> {
+        self.minted().map(|minted| &minted.recipe)
     }
 
     /// Where a client library would ask for this token itself.
@@ -58,7 +56,7 @@ impl SecretSource {
     }
 
     pub(super) fn takes_login(&self) -> bool {
-        matches!(self, Self::Minted(minted) if minted.login.is_some())
+        self.minted().is_some_and(|minted| minted.login.is_some())
     }
 
     /// Whether its value is an access key's id, the secret key and a session token, with tabs between them.
@@ -69,7 +67,8 @@ impl SecretSource {
     /// The variables, files and Vault paths that a push reads for it.
     pub fn places(&self) -> Vec<&Self> {
         match self {
-            Self::Minted(minted) => minted.credentials.values().collect(),
+            Self::Minted(minted) | Self::PerCaller(Some(minted)) => minted.credentials.values().collect(),
+            Self::PerCaller(None) => Vec::new(),
             place => vec![place],
         }
     }
@@ -82,6 +81,7 @@ impl fmt::Display for SecretSource {
             Self::File(path) => write!(f, "file:{}", path.display()),
             Self::Vault { path, key } => write!(f, "vault:{path}#{key}"),
             Self::Minted(minted) => write!(f, "the broker, by `{}`", minted.recipe.kind()),
+            Self::PerCaller(_) => write!(f, "each caller"),
         }
     }
 }
@@ -105,7 +105,8 @@ pub(super) fn place(from: &Node) -> Read<SecretSource> {
 
 impl super::Manifest {
     /// The secrets of which each caller has its own value.
-    pub fn per_caller_secrets(&self) -> std::collections::BTreeSet<String> {
-        Default::default()
+    pub fn per_caller_secrets(&self) -> BTreeSet<String> {
+        let own = self.secrets.iter().filter(|(_, source)| matches!(source, SecretSource::PerCaller(_)));
+        own.map(|(name, _)| name.clone()).collect()
     }
 }

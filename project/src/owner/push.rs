@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use strongroom_client::owner::{Build, Client, Push, Terms, Workload};
 use strongroom_image::Manifest;
+use strongroom_image::manifest::SecretSource;
 use strongroom_local::{files, note};
 use strongroom_protocol::boot::{Reference, files as built};
-use strongroom_protocol::deployment::{self, Deployment, Keeping};
+use strongroom_protocol::deployment::{self, Deployment, Keeping, as_grantee};
 use strongroom_protocol::{Check, Digest, Failure};
 
 use super::secrets;
@@ -33,17 +34,45 @@ pub fn read_build(manifest: &Manifest, folder: &Path) -> Result<(Build, Deployme
             manifest.error(format!("this is deployment `{}`, and {folder} is a build of `{name}`", manifest.name))
         );
     }
+    check_no_value_is_shared(manifest, &deployment)?;
+    let (per_caller, shared): (Vec<_>, Vec<_>) =
+        deployment.secrets().into_iter().partition(|name| deployment.per_caller.contains(*name));
+    let page = |name: &str| match manifest.secrets.get(name) {
+        Some(SecretSource::PerCaller(minted)) => Ok((name.to_owned(), minted.as_ref().and_then(|it| it.login.clone()))),
+        _ => Err(stale(manifest, folder, "secrets")),
+    };
+    let of_callers = deployment.callers.iter().map(|(name, caller)| (name.clone(), caller.tools.clone()));
+    let of_agents =
+        deployment.programs.iter().filter_map(|(name, it)| Some((as_grantee(name), it.agent()?.tools.clone())));
+    let people = deployment.callers.iter().filter_map(|(name, it)| Some((name.clone(), it.oidc.as_ref()?.into())));
     let lasting = deployment.volumes.iter().filter(|(_, volume)| volume.keeping == Keeping::Lasting);
     let build = Build {
         reference,
-        secrets: deployment.secrets().into_iter().map(String::from).collect(),
+        secrets: shared.into_iter().map(String::from).collect(),
+        per_caller: per_caller.into_iter().map(page).collect::<Result<_, _>>()?,
         masked: deployment.masked_secrets().into_iter().map(String::from).collect(),
         callers: deployment.callers.iter().filter_map(|(name, caller)| Some((name.clone(), caller.key?))).collect(),
-        granted: deployment.callers.iter().map(|(name, caller)| (name.clone(), caller.tools.clone())).collect(),
+        people: people.collect(),
+        granted: of_callers.chain(of_agents).collect(),
         tools: deployment.tools.keys().chain(deployment.programs.keys()).cloned().collect(),
         volumes: lasting.map(|(name, _)| name.clone()).collect(),
     };
     Ok((build, deployment))
+}
+
+/// A folder of this machine is one for all callers, so a program could leave one caller's value there for the next.
+fn check_no_value_is_shared(manifest: &Manifest, deployment: &Deployment) -> Result<(), Failure> {
+    for (name, program) in &deployment.programs {
+        let secret = program.revealed().find(|(_, secret)| deployment.per_caller.contains(*secret));
+        let folder = program.volumes.values().find(|it| matches!(deployment.volumes[*it].keeping, Keeping::Folder(_)));
+        if let Some(((_, secret), folder)) = secret.zip(folder) {
+            return Err(manifest.error(format!(
+                "`{name}` is given each caller's own `{secret}`, and mounts volume `{folder}`, which all callers share; \
+                 give that volume a `lifetime` in place of its `path`"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Refuses a build that would still allow what the manifest has since taken away.
@@ -102,7 +131,12 @@ pub async fn prepare_with(
     known: &secrets::Values,
 ) -> Result<Push, Failure> {
     let of_workloads = workloads.values().flat_map(|workload| &workload.secrets);
-    let used = BTreeSet::from_iter(build.iter().flat_map(|build| &build.secrets).chain(of_workloads));
+    if let Some(name) = of_workloads.clone().find(|name| manifest.per_caller_secrets().contains(*name)) {
+        return Err(manifest.error(format!("secret `{name}` is `per_caller`, and a workload has no callers")));
+    }
+    let logins =
+        build.iter().flat_map(|build| &build.per_caller).filter_map(|(name, page)| page.as_ref().and(Some(name)));
+    let used = BTreeSet::from_iter(build.iter().flat_map(|build| &build.secrets).chain(of_workloads).chain(logins));
     let (secrets, minted) = secrets::read(manifest, used, known).await?;
     let (broker, usual) = (&manifest.broker, Terms::default());
     let terms = Terms {

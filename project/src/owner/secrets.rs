@@ -33,11 +33,12 @@ pub fn of(push: &Push) -> Values {
 /// Where the manifest says that one of [`Values`] is read from.
 pub(crate) fn place<'a>(manifest: &'a Manifest, name: &str) -> Option<&'a SecretSource> {
     let secret = name.split('/').next()?;
-    match manifest.secrets.get(secret)? {
-        SecretSource::Minted(minted) => {
+    let source = manifest.secrets.get(secret)?;
+    match source.minted() {
+        Some(minted) => {
             minted.credentials.iter().find_map(|(part, place)| (part_name(secret, *part) == name).then_some(place))
         }
-        place => (secret == name).then_some(place),
+        None => (secret == name).then_some(source),
     }
 }
 
@@ -51,7 +52,7 @@ pub(super) async fn read(
     let (mut secrets, mut minted) = (BTreeMap::new(), BTreeMap::new());
     for name in names {
         match (manifest.secrets.get(name), known.get(name)) {
-            (Some(SecretSource::Minted(source)), _) => {
+            (Some(SecretSource::Minted(source) | SecretSource::PerCaller(Some(source))), _) => {
                 drop(minted.insert(name.clone(), reader.minted(name, source).await?))
             }
             (Some(place), _) => drop(secrets.insert(name.clone(), reader.value(name, place).await?)),
@@ -105,10 +106,11 @@ async fn read_one(source: &SecretSource, vault: &mut Vault) -> Result<Secret, Fa
     let secret = match source {
         SecretSource::Env(variable) => {
             let unset = || unusable(format!("it is not set; run `export {variable}=…` first"));
-            as_typed(&Secret::new(std::env::var_os(variable).ok_or_else(unset)?.into_vec()))
+            Secret::new(std::env::var_os(variable).ok_or_else(unset)?.into_vec()).as_typed()
         }
         SecretSource::File(path) => from_file(path)?,
-        SecretSource::Vault { path, key } => as_typed(&vault.read(path, key).await?),
+        SecretSource::Vault { path, key } => vault.read(path, key).await?.as_typed(),
+        SecretSource::PerCaller(_) => return Err(unusable("the build takes one value for all; build again".into())),
         SecretSource::Minted(_) => return Err(unusable("only a broker has its value".into())),
     };
     match secret.expose().len() {
@@ -125,32 +127,5 @@ pub fn from_file(path: &Path) -> Result<Secret, Failure> {
     if matches!(contents.expose(), [0xff, 0xfe, _, 0, ..] | [0xfe, 0xff, 0, ..]) {
         return Err(files::unreadable(path, "it is UTF-16; save it as UTF-8"));
     }
-    Ok(as_typed(&contents))
-}
-
-/// Editors, `echo` and pasting add a byte order mark or blank space around a value. A value of several lines, such as a
-/// PEM key, keeps its last line's break, which OpenSSH insists on. One that is not text is left as it is.
-fn as_typed(value: &Secret) -> Secret {
-    let Ok(text) = str::from_utf8(value.expose()) else { return Secret::new(value.expose().into()) };
-    let is_blank = |character: char| character.is_whitespace() || matches!(character, '\u{feff}' | '\u{200b}');
-    let text = text.trim_start_matches(is_blank);
-    let (core, after) = text.split_at(text.trim_end_matches(is_blank).len());
-    let ending = ["\r\n", "\n"].into_iter().find(|ending| core.contains(ending) && after.contains(ending));
-    Secret::new([core, ending.unwrap_or_default()].concat().into())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn drops_only_what_an_editor_adds() {
-        let read = |saved: &[u8]| as_typed(&Secret::new(saved.into())).expose().to_vec();
-        for saved in ["a b", "a b\n", "a b\r\n", "\u{feff}a b\r\n\r\n", " a b \n", "\n\ta b\n  \n", "a b\u{a0}"] {
-            assert_eq!(read(saved.as_bytes()), b"a b");
-        }
-        assert_eq!(read(b"line\nline\n"), b"line\nline\n");
-        assert_eq!(read(b"\r\nline\r\nline \r\n \r\n"), b"line\r\nline\r\n");
-        assert_eq!(read(b"\xff\x00\n"), b"\xff\x00\n");
-    }
+    Ok(contents.as_typed())
 }

@@ -25,9 +25,9 @@ const MAX_REQUEST_BYTES: usize = 64 << 10;
 const MAX_CONNECTIONS: usize = 64;
 const REQUEST_TIME: Duration = Duration::from_secs(10);
 
-pub(super) struct Attempt {
+pub(crate) struct Attempt {
     listener: TcpListener,
-    pub(super) redirect_url: Url,
+    pub(crate) redirect_url: Url,
     verifier: Secret,
     expected: Arc<Expected>,
 }
@@ -39,10 +39,10 @@ struct Expected {
 }
 
 /// What the `iss` of the browser's answer must be (RFC 9207).
-pub(super) struct Issuer {
-    pub(super) name: String,
+pub(crate) struct Issuer {
+    pub(crate) name: String,
     /// If not, an answer without one passes.
-    pub(super) is_promised: bool,
+    pub(crate) is_promised: bool,
 }
 
 fn unguessable() -> String {
@@ -50,7 +50,7 @@ fn unguessable() -> String {
 }
 
 impl Attempt {
-    pub(super) async fn begin(redirect_url: Option<&Url>, issuer: Option<Issuer>) -> Result<Self, Failure> {
+    pub(crate) async fn begin(redirect_url: Option<&Url>, issuer: Option<Issuer>) -> Result<Self, Failure> {
         let mut redirect_url = redirect_url.cloned().unwrap_or_else(|| USUAL_URL.parse().expect("it is a URL"));
         let port = redirect_url.port().unwrap_or(80);
         let bound = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
@@ -65,7 +65,7 @@ impl Attempt {
     }
 
     /// Where the browser goes.
-    pub(super) fn url(&self, mut url: Url, client_id: &str, params: BTreeMap<String, String>) -> Url {
+    pub(crate) fn url(&self, mut url: Url, client_id: &str, params: BTreeMap<String, String>) -> Url {
         url.query_pairs_mut()
             .append_pair("response_type", "code")
             .append_pair("client_id", client_id)
@@ -77,7 +77,7 @@ impl Attempt {
         url
     }
 
-    pub(super) async fn finish(self) -> Result<Authorization, Failure> {
+    pub(crate) async fn finish(self) -> Result<Authorization, Failure> {
         let mut visits = JoinSet::new();
         loop {
             tokio::select! {

@@ -59,6 +59,11 @@ impl LeasedSecret {
         *newest = Some(Self::new(token).into());
         true
     }
+
+    /// Takes a minted secret's token from every keyring that has it. What was masked stays masked.
+    pub fn wipe(&self) {
+        self.tokens.iter().for_each(|tokens| *tokens.newest() = None);
+    }
 }
 
 pub struct Keyring {
@@ -80,6 +85,12 @@ impl Keyring {
             }
         }
         Self { scrubber, secrets, retired: CancellationToken::new() }
+    }
+
+    /// With one caller's `own` values in place of the blank ones. It is retired with this one, or sooner.
+    pub fn with(&self, own: Secrets, masked: &BTreeSet<&str>) -> Self {
+        let secrets = self.secrets.clone().into_iter().chain(own).collect();
+        Self { retired: self.retired.child_token(), ..Self::new(secrets, masked) }
     }
 
     /// The same `Arc` for as long as the value is the same. Of a minted secret, the newest token.

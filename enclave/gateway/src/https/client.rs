@@ -18,37 +18,47 @@ use crate::dial::Dialer;
 
 /// A write cannot be sent twice, so it takes no connection that the upstream may be closing as idle.
 const IDLE_TIME_FOR_WRITES: Duration = Duration::from_millis(500);
+/// One for each caller who has a value of its own. Past this, the longest unused is closed.
+const MAX_POOLS: usize = 256;
 
 pub(super) struct Client {
     dialer: Dialer,
     is_plain: bool,
-    current: Mutex<Option<Current>>,
+    /// The one that was used last is last.
+    pools: Mutex<Vec<Kept>>,
 }
 
-struct Current {
+struct Kept {
     identity: Identity,
     pool: Arc<Pool>,
 }
 
 impl Client {
     pub(super) fn new(dialer: Dialer, is_plain: bool) -> Self {
-        Self { dialer, is_plain, current: None.into() }
+        Self { dialer, is_plain, pools: Mutex::default() }
     }
 
     fn pool_for(&self, credential: Option<&Credential>) -> Result<Arc<Pool>, HttpError> {
         let identity = credential.map(Credential::identity).unwrap_or_default();
-        let mut current = self.current.lock().expect("no panic holds the pool");
-        if let Some(held) = current.as_ref().filter(|held| held.identity == identity) {
-            return Ok(held.pool.clone());
+        let mut pools = self.pools.lock().expect("no panic holds the pools");
+        if let Some(at) = pools.iter().rposition(|kept| kept.identity == identity) {
+            let pool = pools[at].pool.clone();
+            pools[at..].rotate_left(1);
+            return Ok(pool);
         }
         let certificate = credential.and_then(Credential::certificate).transpose()?;
         let dialer = certificate.map_or_else(|| self.dialer.clone(), |key| self.dialer.with_certificate(key));
-        Ok(current.insert(Current { identity, pool: Pool::new(dialer, self.is_plain) }).pool.clone())
+        pools.retain(|kept| !kept.identity.is_retired());
+        if pools.len() == MAX_POOLS {
+            pools.remove(0);
+        }
+        let pool = Pool::new(dialer, self.is_plain);
+        pools.push(Kept { identity, pool: pool.clone() });
+        Ok(pool)
     }
 
     pub(super) fn forget_retired(&self) {
-        let mut current = self.current.lock().expect("no panic holds the pool");
-        current.take_if(|held| held.identity.is_retired());
+        self.pools.lock().expect("no panic holds the pools").retain(|kept| !kept.identity.is_retired());
     }
 
     /// A read that fails on a kept-alive connection is sent once more, on a new one. A write is sent at most once.

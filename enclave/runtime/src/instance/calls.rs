@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
-use strongroom_gateway::{Account, Actor, Entry, Masked, Note, Outgoing, Tenant, no_call};
+use strongroom_gateway::{Account, Actor, Entry, Keyring, Masked, Note, Outgoing, Tenant, no_call};
 use strongroom_protocol::admission::{ApprovalRequest, Event, EventKind};
 use strongroom_protocol::deployment::{Kind, Program};
 use strongroom_protocol::receipt::Denial;
@@ -32,6 +32,8 @@ pub(super) struct ActiveCalls {
     /// Cancelled once a server has been greeted and listed, or an agent is well. Any other program has no such time.
     pub(super) started: CancellationToken,
     pub(super) denied_at_start: Arc<DeniedAtStart>,
+    /// Set if it started with a caller's own values, which are not wiped as idle for as long as this is kept.
+    pub(super) callers_keyring: Option<Arc<Keyring>>,
     state: Mutex<State>,
 }
 
@@ -79,6 +81,7 @@ impl ActiveCalls {
             since: factory.services.lease.epoch(),
             started: CancellationToken::new(),
             denied_at_start: factory.denied_at_start.clone(),
+            callers_keyring: factory.callers_keyring.clone(),
             state: Mutex::default(),
         };
         if !matches!(factory.program().kind, Kind::Server(_) | Kind::Agent(_)) {

@@ -60,11 +60,15 @@ impl OwnAccount {
         if is_over || !Self::stands(calls) || !services.lease.covers(program) {
             return None;
         }
+        let keyring = calls.callers_keyring.clone().or_else(|| services.lease.keyring(program).ok())?;
+        if keyring.retired.is_cancelled() {
+            return None;
+        }
         let actor = Actor {
             caller: Actor::NO_CALLER.into(),
             program: program.clone(),
             deployment: services.deployment.clone(),
-            keyring: services.lease.keyring(program).ok()?,
+            keyring,
         };
         Some(Arc::new(Self { calls: calls.clone(), actor: actor.into(), purpose }))
     }

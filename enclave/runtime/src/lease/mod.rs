@@ -1,5 +1,7 @@
 //! The lease: which secrets the enclave holds, for how much longer, and which calls depend on them.
 
+mod own;
+mod ring;
 mod supplies;
 mod tokens;
 
@@ -11,11 +13,16 @@ use strongroom_client::lease::{Grant, Term};
 use strongroom_gateway::{Keyring, LeasedSecret, Secrets};
 use strongroom_protocol::admission::Subject;
 use strongroom_protocol::call::Credentials;
-use strongroom_protocol::deployment::Deployment;
+use strongroom_protocol::deployment::{Deployment, table_of};
 use strongroom_protocol::{Check, Failure, Secret};
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, broadcast, watch};
 
+use crate::broker::PersonalLink;
+use ring::Ring;
 use supplies::Supplies;
+
+/// Forgotten callers whose sandboxes and volumes have yet to be cleared out.
+const MAX_FORGOTTEN: usize = 4096;
 
 /// Work that must end with what it depends on.
 pub(crate) trait Dependant: Send + Sync {
@@ -38,6 +45,10 @@ pub(crate) struct Leasehold {
     standing: watch::Sender<Option<Standing>>,
     /// Half of the calls or requests that the lease allows are spent.
     running_low: Notify,
+    pub(crate) personal: PersonalLink,
+    /// A caller has changed a value.
+    has_changed: Notify,
+    forgotten: broadcast::Sender<String>,
 }
 
 /// A place in the order of withdrawals. What began before a withdrawal is ended by it, even once that is lifted.
@@ -58,7 +69,10 @@ struct Held {
     term: Term,
     calls: Allowance,
     requests: Allowance,
+    /// A `per_caller` one is blank here.
     secrets: Secrets,
+    /// By caller.
+    rings: BTreeMap<String, Ring>,
     /// Of those secrets that are minted.
     supplies: Supplies,
     revoked: BTreeSet<Subject>,
@@ -81,6 +95,21 @@ impl Held {
     fn retire_stale_keyrings(&mut self) {
         let stale = self.keyrings.extract_if(.., |_, keyring| !keyring.is_part_of(&self.secrets));
         stale.for_each(|(_, keyring)| keyring.retired.cancel());
+    }
+
+    fn check_caller(&self, caller: &str) -> Result<(), Failure> {
+        let subjects = [caller, table_of(caller)].map(|name| Subject::Caller(name.into()));
+        subjects.iter().find(|subject| self.revoked.contains(subject)).map_or(Ok(()), |subject| Err(revoked(subject)))
+    }
+
+    /// Wipes the values of revoked callers, and all callers' values of a secret that the lease no longer has.
+    fn wipe_revoked_values(&mut self) {
+        let mut rings = take(&mut self.rings);
+        rings.retain(|caller, _| self.check_caller(caller).is_ok());
+        for ring in rings.values_mut() {
+            ring.values.retain(|name, _| self.secrets.contains_key(name));
+        }
+        self.rings = rings;
     }
 }
 
@@ -114,6 +143,9 @@ impl State {
     }
 
     fn check_not_withdrawn(&self, since: Epoch, depends_on: impl Fn(&Subject) -> bool) -> Result<(), Failure> {
+        if since == self.epoch {
+            return Ok(());
+        }
         let mut later = self.withdrawals.iter().filter(|(_, (epoch, _))| *epoch > since);
         later.find(|(subject, _)| depends_on(subject)).map_or(Ok(()), |(_, (_, failure))| Err(failure.clone()))
     }
@@ -139,7 +171,9 @@ impl Leasehold {
             epoch: Epoch::default(),
             withdrawals: BTreeMap::new(),
         });
-        Self { deployment, state, standing: watch::Sender::new(None), running_low: Notify::new() }
+        let (running_low, personal, has_changed) = Default::default();
+        let (standing, forgotten) = (watch::Sender::new(None), broadcast::Sender::new(MAX_FORGOTTEN));
+        Self { deployment, state, standing, running_low, personal, has_changed, forgotten }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -156,8 +190,7 @@ impl Leasehold {
 
     /// Fails without a lease, or if this caller stands revoked.
     pub(crate) fn check_caller(&self, caller: &str) -> Result<(), Failure> {
-        let subject = Subject::Caller(caller.into());
-        if self.state().held()?.revoked.contains(&subject) { Err(revoked(&subject)) } else { Ok(()) }
+        self.state().held()?.check_caller(caller)
     }
 
     pub(crate) fn is_revoked(&self, subject: &Subject) -> bool {
@@ -193,11 +226,13 @@ impl Leasehold {
             }
             Err(_) => Default::default(),
         };
+        let mut rings = state.held.as_mut().map(|held| take(&mut held.rings)).unwrap_or_default();
         for subject in lease.revoked.difference(&revoked_before) {
             state.withdraw(subject.clone(), revoked(subject));
         }
         for name in missed_revocations {
             supplies.remove(&name);
+            rings.values_mut().for_each(|ring| ring.remove(&name));
             let subject = Subject::Secret(name);
             let failure = revoked(&subject);
             state.withdraw(subject, failure);
@@ -210,6 +245,9 @@ impl Leasehold {
             let same = before.get(name).filter(|_| supplies.has(name)).cloned();
             (name.clone(), same.unwrap_or_else(|| LeasedSecret::minted().into()))
         };
+        let is_standing = |name: &&String| !lease.revoked.contains(&Subject::Secret(name.to_string()));
+        let blank =
+            |name: &String| (name.clone(), before.get(name).cloned().unwrap_or_else(|| LeasedSecret::minted().into()));
         let mut held = Held {
             term,
             calls: Allowance { spent: 0, granted: lease.max_calls },
@@ -219,12 +257,15 @@ impl Leasehold {
                 .into_iter()
                 .map(keep_if_same)
                 .chain(lease.minted.keys().map(keep_if_minted))
+                .chain(self.deployment.per_caller.iter().filter(is_standing).map(blank))
                 .collect(),
+            rings,
             supplies: supplies.under(&lease.minted),
             revoked: lease.revoked,
             keyrings,
         };
         held.retire_stale_keyrings();
+        held.wipe_revoked_values();
         state.held = Ok(held);
         State::end_withdrawn_calls(state);
         self.standing.send_replace(Some(Ok(Credentials { token: lease.token, proof }.into())));
@@ -276,6 +317,7 @@ impl Leasehold {
                 held.retire_stale_keyrings();
             }
             held.revoked.insert(subject.clone());
+            held.wipe_revoked_values();
         }
         state.withdraw(subject, failure);
         State::end_withdrawn_calls(state);
@@ -299,7 +341,7 @@ impl Leasehold {
         self.running_low.notified().await;
     }
 
-    /// A program's secrets, if the lease has them all.
+    /// A program's secrets, if the lease has them all. It has no caller's own value: see [`Self::keyring_for`].
     pub(crate) fn keyring(&self, program: &str) -> Result<Arc<Keyring>, Failure> {
         let mut state = self.state();
         let held = state.held()?;
@@ -316,11 +358,6 @@ impl Leasehold {
         let keyring = Arc::new(Keyring::new(secrets, &self.deployment.masked_secrets_of(definition)));
         held.keyrings.insert(program.into(), keyring.clone());
         Ok(keyring)
-    }
-
-    /// The secrets with which a program works for one caller.
-    pub(crate) async fn keyring_for(&self, program: &str, _caller: &str) -> Result<Arc<Keyring>, Failure> {
-        self.keyring(program)
     }
 
     /// Charges a call to the lease, and from now on ends it if anything that it depends on is revoked.

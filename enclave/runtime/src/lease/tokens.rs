@@ -32,7 +32,7 @@ impl Leasehold {
         self.standing.send_modify(|_| {});
     }
 
-    fn reveals(&self, program: &str, secret: &str) -> bool {
+    pub(super) fn reveals(&self, program: &str, secret: &str) -> bool {
         self.deployment.programs[program].revealed().any(|(_, revealed)| revealed == secret)
     }
 

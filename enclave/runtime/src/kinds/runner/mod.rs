@@ -48,7 +48,7 @@ pub(crate) struct Runner {
 
 impl Prepared for Runner {
     async fn prepare(factory: &InstanceFactory) -> Result<Runner, Failure> {
-        let keyring = factory.services.lease.keyring(&factory.name)?;
+        let keyring = factory.keyring().await?;
         let mut instance = Instance::open(factory).await?;
         let mut stdio = instance.start(&keyring).await?;
         if stdio.stdout.read_u8().await.is_ok_and(|byte| byte == READY) {

@@ -54,7 +54,7 @@ pub(crate) struct Server {
 
 impl Prepared for Server {
     async fn prepare(factory: &InstanceFactory) -> Result<Server, Failure> {
-        let keyring = factory.services.lease.keyring(&factory.name)?;
+        let keyring = factory.keyring().await?;
         let (instance, streams) = transport::start(factory, &keyring).await?;
         let client = Client::new(instance.peer(), streams, factory.program());
         let (followed, catching_up, offer, guard) = Default::default();

@@ -1,8 +1,9 @@
 //! Passes a server's notifications to the caller whom it serves.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use serde_json::Value;
+use strongroom_gateway::Keyring;
 use strongroom_protocol::call::{News, Notice, ToCaller};
 use strongroom_protocol::deployment::Role;
 use tokio_util::sync::CancellationToken;
@@ -21,6 +22,8 @@ pub(super) struct Audience {
     server: String,
     /// Cancelled once the server holds a value that the scrubber no longer knows.
     outdated: Option<CancellationToken>,
+    /// Set if the server uses a caller's own values.
+    own: Option<Weak<Keyring>>,
 }
 
 /// `None` if the notification is not passed on.
@@ -56,11 +59,13 @@ pub(super) fn pass_on(connection: &Shared, method: &str, params: &Value) -> Opti
 impl Audience {
     pub(super) fn of(call: &Call, outdated: Option<CancellationToken>) -> Self {
         let server = call.actor.program.clone();
-        Self { session: call.session.clone(), services: call.services.clone(), server, outdated }
+        let own =
+            (!call.services.lease.own_secrets_of(&server).is_empty()).then(|| Arc::downgrade(&call.actor.keyring));
+        Self { session: call.session.clone(), services: call.services.clone(), server, outdated, own }
     }
 
     fn tell(&self, news: News) -> Option<()> {
-        let Self { session, services, server, outdated } = self;
+        let Self { session, services, server, outdated, own } = self;
         let (is_wanted, texts) = match &news {
             News::Updated(uri) => (session.dialogue.follows(server, uri), [Some(uri), None]),
             News::ResourcesChanged => {
@@ -71,7 +76,7 @@ impl Audience {
             News::Notice(Notice::Progress { .. }) => return None,
         };
         // No receipt could report that a secret was masked here, so news that holds one is dropped whole.
-        let keyring = services.lease.keyring(server).ok()?;
+        let keyring = own.as_ref().map_or_else(|| services.lease.keyring(server).ok(), Weak::upgrade)?;
         let is_clean = texts.into_iter().flatten().all(|text| keyring.scrubber.scrub_text(text) == *text);
         if !is_wanted || !is_clean || outdated.as_ref().is_some_and(CancellationToken::is_cancelled) {
             return None;

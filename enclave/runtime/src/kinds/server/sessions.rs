@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 
+use strongroom_gateway::Keyring;
 use strongroom_protocol::Failure;
 use strongroom_protocol::admission::{EventKind, Subject};
 use strongroom_protocol::call::Notice;
+use strongroom_protocol::deployment::stands_for;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -26,6 +28,8 @@ type Slot = tokio::sync::Mutex<Option<Held>>;
 struct Held {
     server: Arc<Server>,
     tenure: Arc<Tenure>,
+    /// Set if it uses a caller's own values. It may have kept what it read with them, so it ends when they are deleted.
+    keyring: Option<Arc<Keyring>>,
     _eviction: Option<AbortOnDropHandle<()>>,
 }
 
@@ -33,6 +37,7 @@ struct Held {
 struct Tenure {
     services: Arc<Services>,
     caller: String,
+    grantee: String,
     program: String,
     since: Epoch,
 }
@@ -53,11 +58,12 @@ impl Sessions {
             .or_default()
             .clone();
         let mut held = slot.lock().await;
-        if let Some(Held { server, tenure, .. }) = &*held {
+        if let Some(Held { server, tenure, keyring, .. }) = &*held {
             if let Err(failure) = tenure.check() {
                 server.instance.end(&failure);
             }
-            if server.instance.is_usable() && server.client.is_responsive(server.instance.peer()).await {
+            let is_current = keyring.as_ref().is_none_or(|keyring| !keyring.retired.is_cancelled());
+            if is_current && server.instance.is_usable() && server.client.is_responsive(server.instance.peer()).await {
                 server.instance.admit(call);
                 call.report(EventKind::CallStarted);
                 return Ok(server.clone());
@@ -69,17 +75,19 @@ impl Sessions {
         let tenure = Arc::new(Tenure {
             services: call.services.clone(),
             caller: call.actor.caller.clone(),
+            grantee: call.session.grantee(),
             program: call.actor.program.clone(),
             since: call.epoch,
         });
         // It is the server's own, so that it still guards one that has been replaced and has calls left.
         let guard = tokio::spawn(tenure.clone().enforce(Arc::downgrade(&server)));
         let _ = server.guard.set(AbortOnDropHandle::new(guard));
-        let _eviction = server
-            .instance
-            .outdated()
-            .map(|outdated| AbortOnDropHandle::new(tokio::spawn(evict(Arc::downgrade(&slot), outdated))));
-        *held = Some(Held { server: server.clone(), tenure, _eviction });
+        let has_own = !call.services.lease.own_secrets_of(&call.actor.program).is_empty();
+        let keyring = has_own.then(|| call.actor.keyring.clone());
+        let outdated = keyring.as_ref().map(|keyring| keyring.retired.clone()).or_else(|| server.instance.outdated());
+        let _eviction =
+            outdated.map(|outdated| AbortOnDropHandle::new(tokio::spawn(evict(Arc::downgrade(&slot), outdated))));
+        *held = Some(Held { server: server.clone(), tenure, keyring, _eviction });
         Ok(server)
     }
 }
@@ -107,9 +115,9 @@ impl Tenure {
         let is_its_tool = |name| deployment.tools.get(name).is_some_and(|tool| tool.program == self.program);
         match subject {
             Subject::Secret(name) => deployment.secrets_of(&deployment.programs[&self.program]).contains(name.as_str()),
-            Subject::Caller(name) => *name == self.caller,
+            Subject::Caller(name) => stands_for(name, &self.caller),
             Subject::Tool(name) => *name == self.program || is_its_tool(name),
-            Subject::Grant { caller, tool } => *caller == self.caller && is_its_tool(tool),
+            Subject::Grant { caller, tool } => *caller == self.grantee && is_its_tool(tool),
             Subject::Enclave(_) | Subject::Deployment(_) => true,
         }
     }

@@ -87,7 +87,7 @@ impl Files {
             PUT => put::run(&self.uploads, call, place, input).await,
             DELETE => delete::run(place, input.recursive.unwrap_or(false)).await,
             _ => {
-                let keyrings = revealed_in(&call.services, name).collect::<Result<_, _>>().map_err(cannot_mask)?;
+                let keyrings = revealed_in(call, name).await.map_err(cannot_mask)?;
                 place.volume.confirm().await?;
                 let outgoing = &call.session.outgoing;
                 let _turn = loop {
@@ -162,13 +162,15 @@ fn structured(facts: Value) -> Value {
 }
 
 /// The secrets of each program that mounts the volume and is given a real value, which it could write there.
-fn revealed_in<'a>(services: &'a Services, volume: &'a str) -> impl Iterator<Item = Result<Arc<Keyring>, Failure>> {
-    let programs = services.deployment.programs.iter();
-    programs
-        .filter(move |(_, program)| {
-            program.revealed().next().is_some() && program.volumes.values().any(|name| name == volume)
-        })
-        .map(|(name, _)| services.lease.keyring(name))
+async fn revealed_in(call: &Call, volume: &str) -> Result<Vec<Arc<Keyring>>, Failure> {
+    let (Services { deployment, lease, .. }, mut keyrings) = (&*call.services, Vec::new());
+    for (name, program) in &deployment.programs {
+        if program.revealed().next().is_none() || program.volumes.values().all(|name| name != volume) {
+            continue;
+        }
+        keyrings.push(lease.keyring_of_given(name, &call.actor.caller).await?);
+    }
+    Ok(keyrings)
 }
 
 fn cannot_mask(failure: Failure) -> Failure {
