@@ -5,9 +5,11 @@ mod broker_options;
 mod cli;
 mod commands;
 mod destination;
+mod local_server;
 mod manuals;
 mod outcome;
 mod output;
+mod proxy;
 
 fn main() -> std::process::ExitCode {
     // In `process` mode this program is also the runtime's spawner and its validator.

@@ -3,7 +3,10 @@
 //! | To | Use |
 //! |---|---|
 //! | Call an enclave's tools | [`Client`], with the [`Connection`] file that `push` wrote |
-//! | Check a call's receipt offline | [`receipt::check`] |
+//! | Call as a person, or carry labels from one connection to the next | [`Caller`] |
+//! | Send HTTP requests to an agent | [`FrontDoor`] |
+//! | Believe a build's reference values, and not the broker | [`Pin`] |
+//! | Check a call's receipt offline, with those of an agent's calls | [`receipt::check`] |
 //! | Attest to a broker, and keep the lease | [`lease::Keeper`] |
 //! | Push, revoke, approve and read the log | [`owner::Client`] |
 
@@ -16,14 +19,32 @@ pub mod owner;
 pub mod receipt;
 
 mod bundle;
+#[cfg(feature = "verifier")]
 mod caller;
 mod connection;
-mod question;
+#[cfg(feature = "verifier")]
+mod front_door;
+#[cfg(feature = "verifier")]
+mod link;
+#[cfg(feature = "verifier")]
+mod pin;
+#[cfg(feature = "verifier")]
+mod predicted;
+#[cfg(feature = "verifier")]
+mod reach;
 mod token;
 
 pub use bundle::Bundle;
-pub use caller::{Answer, Client};
+#[cfg(feature = "verifier")]
+pub use caller::Caller;
 pub use connection::Connection;
-pub use question::Question;
-pub use strongroom_protocol::{Check, Failure, FailureKind, PublicKey, SigningKey};
+#[cfg(feature = "verifier")]
+pub use front_door::{AnsweredBy, FrontDoor};
+#[cfg(feature = "verifier")]
+pub use link::{Answer, Client, Question};
+#[cfg(feature = "verifier")]
+pub use pin::{Pin, PinnedEnclave};
+pub use strongroom_protocol::boot::Reference;
+pub use strongroom_protocol::labels::{Label, Labels};
+pub use strongroom_protocol::{Check, Failure, FailureKind, PublicKey, Secret, SigningKey};
 pub use token::TrustedEnclave;

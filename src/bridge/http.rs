@@ -1,76 +1,37 @@
 //! The bridge over streamable HTTP, for agents that hold its token.
 
 use std::convert::Infallible;
-use std::io::Write;
 use std::net::SocketAddr;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
+use http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
 use http::{Method, Request, Response, StatusCode};
 use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
-use hyper_util::rt::{TokioIo, TokioTimer};
 use rmcp::ErrorData;
 use rmcp::model::{ClientJsonRpcMessage, ClientRequest, ServerJsonRpcMessage};
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::json;
-use strongroom_local::files;
-use strongroom_protocol::{Check, Digest, Failure, random};
-use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
-use zeroize::Zeroizing;
+use strongroom_protocol::{Check, Failure};
 
 use super::message::{Arriving, MAX_MESSAGE_BYTES, Rejected, id_in_use};
 use super::sessions::Table;
 use super::{Bridge, Link, Sessions};
+use crate::local_server::{LOOPBACK, Port, READ_TIME, Token};
 
 const PATH: &str = "/mcp";
-const MAX_CONNECTIONS: usize = 512;
 const SESSION_HEADER: &str = "mcp-session-id";
-/// For a request's head, and for each piece of its body.
-const READ_TIME: Duration = Duration::from_secs(30);
-const FULL: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\n\r\ntoo many connections are open\n";
 /// An agent may think, or wait for its user, for long between calls, and a `session` server's state is lost with it.
 const IDLE_SESSION_TIME: Duration = Duration::from_hours(1);
-const TOKEN_BYTES: std::ops::RangeInclusive<usize> = 16..=1024;
-const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "[::1]"];
-
-/// Only the token's digest is kept and compared, so the time that a comparison takes says nothing of the token.
-pub(crate) struct Token(Digest);
-
-impl Token {
-    /// Makes the file, with a random token, if it is missing.
-    pub(crate) fn from_file(path: &Path) -> Result<Self, Failure> {
-        if !path.exists() {
-            files::create_private(path, format!("{}\n", hex::encode(random::<32>())).as_bytes())?;
-        }
-        let bytes = Zeroizing::new(files::read(path, 2 * TOKEN_BYTES.end())?);
-        let token = files::without_bom(&bytes).trim_ascii();
-        if !TOKEN_BYTES.contains(&token.len()) || !token.iter().all(u8::is_ascii_graphic) {
-            let (least, most) = TOKEN_BYTES.into_inner();
-            return Err(files::unreadable(path, format!("a token is one word of {least} to {most} ASCII characters")));
-        }
-        Ok(Self(Digest::of(token)))
-    }
-
-    fn is_carried_by<B>(&self, request: &Request<B>) -> bool {
-        let credentials = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        credentials.is_some_and(|(scheme, token)| {
-            scheme.eq_ignore_ascii_case("bearer") && Digest::of(token.trim().as_bytes()) == self.0
-        })
-    }
-}
 
 pub(crate) struct Listener {
-    socket: TcpListener,
-    address: SocketAddr,
+    port: Port,
     hosts: Vec<String>,
-    token: Token,
+    pub(crate) token: Token,
 }
 
 struct Endpoint {
@@ -89,17 +50,15 @@ impl Listener {
                 format!("on {address} the token would cross a network in clear; {remedy}"),
             ));
         }
-        let unavailable = |error| Failure::unavailable(Check::Listen, format!("cannot listen on {address}: {error}"));
-        let socket = TcpListener::bind(address).await.map_err(unavailable)?;
-        Ok(Self { address: socket.local_addr().map_err(unavailable)?, socket, hosts, token })
+        Ok(Self { port: Port::bind(address).await?, hosts, token })
     }
 
     pub(crate) fn url(&self) -> String {
-        format!("http://{}{PATH}", self.address)
+        format!("http://{}{PATH}", self.port.address)
     }
 
     pub(crate) async fn serve(self, link: Link) -> Infallible {
-        let own = self.address.ip().is_loopback().then(|| self.address.ip().to_string());
+        let own = self.port.address.ip().is_loopback().then(|| self.port.address.ip().to_string());
         let config = StreamableHttpServerConfig::default()
             .with_allowed_hosts(LOOPBACK.map(String::from).into_iter().chain(own).chain(self.hosts))
             .with_allowed_origins(LOOPBACK.map(|host| format!("http://{host}:*")))
@@ -110,34 +69,14 @@ impl Listener {
         let bridge = move || Ok(Bridge::new(link.clone(), Sessions::Many));
         let service = StreamableHttpService::new(bridge, sessions.manager.clone(), config);
         let endpoint = Arc::new(Endpoint { token: self.token, sessions, service });
-        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        loop {
-            let Ok((stream, _)) = self.socket.accept().await else {
-                // Most likely out of file descriptors, which a moment may mend.
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                continue;
-            };
-            let Ok(place) = places.clone().try_acquire_owned() else {
-                let _ = stream.into_std().and_then(|mut stream| stream.write(FULL));
-                continue;
-            };
-            let _ = stream.set_nodelay(true);
-            let endpoint = endpoint.clone();
-            tokio::spawn(async move {
-                let _place = place;
-                let answer = hyper::service::service_fn(|request| endpoint.answer(request));
-                let mut server = hyper::server::conn::http1::Builder::new();
-                server.timer(TokioTimer::new()).header_read_timeout(READ_TIME);
-                let _ = server.serve_connection(TokioIo::new(stream), answer).await;
-            });
-        }
+        self.port.serve(move |request| endpoint.clone().answer(request)).await
     }
 }
 
 type Answer = http::Result<Response<BoxBody<Bytes, Infallible>>>;
 
 impl Endpoint {
-    async fn answer(&self, request: Request<Incoming>) -> Answer {
+    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Answer {
         let text = |text: &'static str| Full::from(text).boxed();
         if !self.token.is_carried_by(&request) {
             let refusal = Response::builder().status(StatusCode::UNAUTHORIZED).header(WWW_AUTHENTICATE, "Bearer");

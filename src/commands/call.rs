@@ -22,7 +22,8 @@ Examples:
   strongroom call hello --input '{\"name\": \"Ada\"}'
   strongroom call hello --json                       # with the mode and the signed receipt
   strongroom call hello --fault debug                # see a tampered enclave refused
-  strongroom call hello --connect acme.connection.json --key keys/agent.key";
+  strongroom call hello --connect acme.connection.json --key keys/agent.key
+  strongroom call hello --connect acme.connection.json --id-token me.jwt --reference dist/reference.json";
 
 /// Make one call, on an emulated stack that is started for it unless `up` is running
 #[derive(clap::Args)]
@@ -101,6 +102,10 @@ fn check_known(project: &Project, tool: &str) -> Result<(), Failure> {
     let programs = &project.manifest.programs;
     let program = tool.split_once("__").map_or(tool, |(server, _)| server);
     let is_for_files = program == file_tools::PROGRAM && !project.manifest.volumes.is_empty();
+    if programs.get(program).is_some_and(|program| program.runs.agent().is_some()) {
+        let message = format!("`{program}` is an agent, which takes HTTP requests; use `strongroom proxy {program}`");
+        return Err(Failure::usage(Check::Tool, message));
+    }
     if programs.contains_key(program) || is_for_files || may_be_made_to_fit(tool) {
         return Ok(());
     }

@@ -1,16 +1,11 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use serde_json::json;
-use strongroom_project::project::Project;
-use strongroom_project::stack::Stack;
-use strongroom_project::{launcher, signals};
-use strongroom_protocol::{Check, Failure};
-
-use crate::bridge::http::{Listener, Token};
+use crate::bridge::http::Listener;
 use crate::bridge::{self, Link};
 use crate::cli::Global;
-use crate::destination;
+use crate::destination::{self, Route};
+use crate::local_server::Token;
 use crate::outcome::{CommandResult, Outcome};
 
 const EXAMPLES: &str = "\
@@ -39,52 +34,21 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
     let project = args.destination.project(global)?;
     let http = match args.http {
-        Some(address) => Some(listen(address, args.token_file, args.allow_host, project.as_ref()).await?),
+        Some(address) => {
+            let token = Token::find(args.token_file, project.as_ref(), "mcp-token")?;
+            Some(Listener::bind(address, args.allow_host, token).await?)
+        }
         None => None,
     };
     let destination = args.destination.reach(project.as_ref()).await?;
     let notes = destination.notes();
-    let (route, mut stack) = destination.into_route(args.destination);
-    let serve = async {
-        let mode = route.connection.mode;
+    let serve = async |route: Route| {
+        let mode = route.mode();
         let link = Link::open(route).await?;
         destination::note_emulation(mode, notes);
-        let Some((listener, token_file)) = http else { return bridge::serve_stdio(link).await };
-        let url = listener.url();
-        Outcome::text(format!("ready: {url} takes the bearer token in {token_file}"))
-            .with_json(json!({ "status": "ready", "url": url, "token_file": token_file, "mode": mode }))
-            .print(global.json);
+        let Some(listener) = http else { return bridge::serve_stdio(link).await };
+        listener.token.print_ready(&listener.url(), mode, global.json);
         match listener.serve(link).await {}
     };
-    let stop = signals::stop_requested()?;
-    let served = tokio::select! {
-        served = serve => served,
-        ended = watch(stack.as_mut()) => ended,
-        () = stop.cancelled() => Ok(()),
-    };
-    let stopped = match stack {
-        Some(stack) => stack.stop().await,
-        None => Ok(()),
-    };
-    served.and(stopped).map(|()| Outcome::streamed())
-}
-
-async fn listen(
-    address: SocketAddr,
-    token_file: Option<PathBuf>,
-    hosts: Vec<String>,
-    project: Option<&Project>,
-) -> Result<(Listener, String), Failure> {
-    let token_file = token_file
-        .or_else(|| Some(project?.state.join("mcp-token")))
-        .ok_or_else(|| Failure::usage(Check::Usage, "with --connect, say where the token is kept with --token-file"))?;
-    Ok((Listener::bind(address, hosts, Token::from_file(&token_file)?).await?, token_file.display().to_string()))
-}
-
-/// Returns only if the stack that was started for this bridge has ended.
-async fn watch(stack: Option<&mut Stack>) -> Result<(), Failure> {
-    let Some(stack) = stack else { return std::future::pending().await };
-    loop {
-        launcher::log(&stack.next_event().await?);
-    }
+    destination.serve(args.destination, serve).await.map(|()| Outcome::streamed())
 }

@@ -1,10 +1,11 @@
 use serde_json::json;
+use strongroom_emulator::Fault;
 use strongroom_local::note;
 use strongroom_project::project::Project;
 use strongroom_project::signals;
-use strongroom_project::stack::{Claim, Follower};
-use strongroom_protocol::Failure;
+use strongroom_project::stack::{Claim, Follower, Stack};
 use strongroom_protocol::boot::Mode;
+use strongroom_protocol::{Check, Failure};
 
 use crate::cli::Global;
 use crate::outcome::{CommandResult, Outcome};
@@ -21,10 +22,19 @@ pub(crate) struct Args {
     /// How to emulate: process or vm
     #[arg(long, default_value_t)]
     mode: Mode,
+    /// Spoil one thing, to see the stack refused; `strongroom faults` lists them
+    #[arg(long, value_name = "NAME")]
+    fault: Option<Fault>,
 }
 
 pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
     let project = Project::open(&global.manifest)?;
+    if let Some(fault) = args.fault {
+        Stack::start(&project, args.mode, Some(fault)).await?.stop().await?;
+        let message =
+            format!("the manifest's [policy] admits an enclave with fault `{fault}`, and `up` keeps none running");
+        return Err(Failure::usage(Check::Usage, message));
+    }
     let claim = Claim::take(&project).await?;
     let mut follower = Follower::start(project, args.mode).await?;
     let served = serve(&mut follower, &claim, global.json).await;

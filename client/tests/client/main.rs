@@ -1,1 +1,2 @@
 mod tokens;
+mod vectors;

@@ -65,10 +65,13 @@ impl Edits<'_> {
             Wanted::Host { host, .. } if METADATA_HOSTS.contains(&host.as_str()) => {}
             Wanted::Host { host, port } => {
                 let upstream = self.declared(&host, port).unwrap_or_else(|| self.declare(&host, port, rules));
-                let kind = if self.written("servers", program).is_some() { "servers" } else { "tools" };
-                self.append(kind, program, "uses", upstream);
+                self.append(self.kind_of(program), program, "uses", upstream);
             }
         }
+    }
+
+    fn kind_of(&self, program: &str) -> &'static str {
+        ["servers", "agents"].into_iter().find(|kind| self.written(kind, program).is_some()).unwrap_or("tools")
     }
 
     /// An upstream for the host that the tool does not use yet. The open web would grant far more.
@@ -110,7 +113,7 @@ impl Edits<'_> {
 
     /// The tool chose the hosts. If there are several, one is likely its telemetry, so the owner must pick.
     fn guess_credential(&mut self, program: &str) {
-        let table = self.written("servers", program).or_else(|| self.written("tools", program));
+        let table = self.written(self.kind_of(program), program);
         let Some(auth) = table.and_then(|table| super::unsent::auth_for(self.manifest, table)) else { return };
         let has_tls =
             |(key, url): &(&str, Value)| *key == "url" && url.as_str().is_some_and(|url| url.starts_with("https:"));

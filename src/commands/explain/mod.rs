@@ -7,6 +7,7 @@ use std::fmt::Display;
 use serde_json::json;
 use strongroom_image::manifest::{Program, origin_of};
 use strongroom_image::{Manifest, unknown_name};
+use strongroom_local::note;
 use strongroom_protocol::deployment::{Http, Origin, Upstream};
 use strongroom_protocol::rules::{self, Denied, Granted};
 use strongroom_protocol::{Check, Failure};
@@ -23,11 +24,11 @@ const EXAMPLES: &str = r#"Examples:
 
 Exits with 0 if the request is allowed, at once or after approval, and with 3 if it is denied. Nothing is sent."#;
 
-/// Show which rule allows or denies a tool's request
+/// Show which rule allows or denies a request of a tool or an agent
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
-    /// A tool or server of the manifest
+    /// A tool, server or agent of the manifest
     tool: String,
     /// The HTTP method, as it would be sent, or CONNECT for a database
     method: String,
@@ -77,6 +78,11 @@ pub(crate) fn run(args: Args, global: &Global) -> CommandResult {
         let message = "write CONNECT before a database's URL: the user's rights decide the rest";
         return Err(Failure::usage(Check::Usage, message));
     };
+    if explained.is_err() && program.runs.agent().is_some() {
+        note(format_args!(
+            "`{tool}` is an agent. This is about its own requests; each of its tools has its own rules."
+        ));
+    }
     Ok(explained.unwrap_or_else(|reason| args.denied(reason.check(), reason)))
 }
 
@@ -117,7 +123,13 @@ impl Args {
         if secrets.len() > 1 {
             json["secrets"] = json!(secrets);
         }
-        let text = format!("{verdict}: \"{rule}\" in `{decision}` of upstream `{name}`, with {}", credential(&secrets));
+        let mut text =
+            format!("{verdict}: \"{rule}\" in `{decision}` of upstream `{name}`, with {}", credential(&secrets));
+        let labels = upstream.all_labels();
+        if !labels.is_empty() {
+            text += &format!("\nits labels are {labels}");
+            json["labels"] = json!(labels);
+        }
         Ok(Outcome::text(text).with_json(json))
     }
 

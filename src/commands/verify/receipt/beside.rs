@@ -5,7 +5,7 @@ use serde_json::Value;
 use strongroom_protocol::call::OutputFormat;
 use strongroom_protocol::deployment::NOT_A_TOOL;
 use strongroom_protocol::receipt::Receipt;
-use strongroom_protocol::{Check, Failure};
+use strongroom_protocol::{Blob, Check, Failure};
 
 use super::Salted;
 use crate::output::{self, META_OUTPUT, Place};
@@ -34,6 +34,9 @@ fn is_no_tool(receipt: &Receipt) -> bool {
 
 /// `None` if the file holds no output that can be checked.
 pub(super) fn check(saved: &Value, receipt: &Receipt, signed: &Salted<'_>) -> Result<Option<Checked>, Failure> {
+    if saved.get("format").is_some() {
+        return check_front_door(saved, receipt, signed).map(Some);
+    }
     if saved.get("output").is_some() || saved.get("result").is_some() {
         check_ok(saved, receipt)?;
         return check_call(saved, receipt, signed);
@@ -62,6 +65,18 @@ pub(super) fn check(saved: &Value, receipt: &Receipt, signed: &Salted<'_>) -> Re
         _ => format!("{blocks} of the result's blocks, from index {first}, are the call's"),
     };
     Ok(Some(Checked { bytes, what, other_blocks: others }))
+}
+
+/// What `POST /tools/NAME` answers.
+fn check_front_door(answer: &Value, receipt: &Receipt, signed: &Salted<'_>) -> Result<Checked, Failure> {
+    if answer["failure"].is_null() != receipt.failure.is_none()
+        || answer["failure"]["check"].as_str() != receipt.failure.as_deref()
+    {
+        return Err(other_ending("`failure`", receipt));
+    }
+    let Blob(bytes) =
+        Blob::deserialize(&answer["output"]).ok().filter(|bytes| signed.is(bytes)).ok_or_else(|| edited("`output`"))?;
+    Ok(Checked { bytes, what: "the output in the file is the call's".into(), other_blocks: 0 })
 }
 
 fn check_ok(call: &Value, receipt: &Receipt) -> Result<(), Failure> {

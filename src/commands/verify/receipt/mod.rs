@@ -2,19 +2,19 @@
 
 mod beside;
 mod logged;
+mod tree;
 
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use strongroom_attestation::snp::Verifier;
 use strongroom_attestation::{Admission, Expected, admit};
-use strongroom_broker::rfc3339;
 use strongroom_client::Bundle;
-use strongroom_client::receipt::{self, Rejection, Salted};
+use strongroom_client::receipt::{self, Call, Rejection, Salted};
 use strongroom_local::files;
 use strongroom_protocol::call::{MAX_OUTPUT_BYTES, OutputFormat};
 use strongroom_protocol::receipt::Receipt;
-use strongroom_protocol::{Check, Failure, PublicKey, from_versioned_json};
+use strongroom_protocol::{Check, Failure, from_versioned_json};
 
 use super::snp;
 use super::verdict::{Genuine, Judging, Stop, row};
@@ -26,19 +26,20 @@ Examples:
   strongroom call list_issues --input '{\"repo\":\"acme/site\"}' --json > call.json
   strongroom verify receipt call.json --broker-key broker.pub
   strongroom verify receipt call.json --policy policy.toml --output result.txt
+  strongroom verify receipt chat.json --request 'POST /chat' --input prompt.json --output answer.txt
   strongroom verify receipt log.jsonl --entry 42 --broker-key broker.pub    # from `audit export`";
 
 /// JSON may spell one byte of output as six, and the output may be there more than once.
 const MAX_FILE_BYTES: usize = 8 * MAX_OUTPUT_BYTES;
 
-/// Check a call's receipt back to the root, offline
+/// Check a call's receipt back to the root, offline, with those of the calls that an agent made
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Args {
     /// What `call --json` printed, an MCP result, a receipt from either alone, or with --entry an exported log
     file: PathBuf,
     /// Check the receipt in this entry of the log
-    #[arg(long, value_name = "SEQUENCE", conflicts_with_all = ["input", "output"])]
+    #[arg(long, value_name = "SEQUENCE", conflicts_with_all = ["input", "output", "request", "call"])]
     entry: Option<u64>,
     /// Require that this broker admitted the enclave as the receipt's deployment: a file or `ed25519:…`
     #[arg(long, value_name = "KEY")]
@@ -46,6 +47,12 @@ pub(super) struct Args {
     /// Require that the call's input was exactly this file
     #[arg(long, value_name = "FILE")]
     input: Option<PathBuf>,
+    /// For an agent: require that it got this method, path and query, with --input as the body or else none
+    #[arg(long, value_name = "METHOD TARGET", value_parser = request_line)]
+    request: Option<(String, String)>,
+    /// Hold --input, --request and --output to the call with this number in the tree, and not to its root
+    #[arg(long, value_name = "NUMBER")]
+    call: Option<u64>,
     /// Require that the call's output was exactly this file
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -53,7 +60,15 @@ pub(super) struct Args {
     judging: Judging,
 }
 
-pub(super) fn run(Args { file, entry, broker_key, input, output, judging }: Args) -> Result<Outcome, Stop> {
+fn request_line(text: &str) -> Result<(String, String), &'static str> {
+    match Vec::from_iter(text.split_whitespace())[..] {
+        [method, target] if target.starts_with('/') => Ok((method.into(), target.into())),
+        _ => Err("write a method and a path, such as 'POST /chat?stream=1'"),
+    }
+}
+
+pub(super) fn run(args: Args) -> Result<Outcome, Stop> {
+    let Args { file, entry, broker_key, input, request, call, output, judging } = args;
     let (bundle, saved) = match entry {
         Some(sequence) => logged::read(&file, sequence)?,
         None => read(&file)?,
@@ -65,21 +80,27 @@ pub(super) fn run(Args { file, entry, broker_key, input, output, judging }: Args
     if !brokers.is_empty() {
         attested.check_admitted_by(&brokers)?;
     }
+    let no_such = |number| Failure::usage(Check::Usage, format!("this receipt has no call {number}; leave out --call"));
+    let opened = call.map_or(Ok(attested.call()), |number| attested.call().find(number).ok_or(no_such(number)))?;
+    let mut checked_input = None;
     let (beside, unchecked_blocks) = match entry {
         Some(_) if saved == json!(receipt) => (None, 0),
         Some(_) => return Err(Failure::refused(Check::LogEdited, "the entry's `receipt` is not what is signed").into()),
         None => {
-            input.iter().try_for_each(|path| check_input(path, &attested.input()))?;
-            check_output(&saved, output.as_deref(), receipt, &attested.output())?
+            checked_input = check_input(request, input.as_deref(), opened)?;
+            // What is saved beside a receipt is its root's.
+            let saved = if opened.receipt() == receipt { &saved } else { &Value::Null };
+            check_output(saved, output.as_deref(), opened.receipt(), &opened.output())?
         }
     };
 
-    let mut text = describe(receipt, enclave);
+    let mut text = tree::describe(attested.call(), enclave);
+    text.extend(call.map(|number| row("opened", format!("the input and output of call {number}"))));
     let unchecked = |what: &str| match entry {
         Some(_) => "NOT checked: only the caller can, with its own copy of the receipt".into(),
         None => format!("NOT checked: give it with --{what} FILE"),
     };
-    text += &row("input", input.as_ref().map_or_else(|| unchecked("input"), |path| is_the_calls(path)));
+    text += &row("input", checked_input.clone().unwrap_or_else(|| unchecked("input")));
     text += &row("output", beside.clone().unwrap_or_else(|| unchecked("output")));
     if unchecked_blocks > 0 {
         text += &row("other blocks", format!("NOT checked: {unchecked_blocks}, which anyone may have written"));
@@ -88,7 +109,8 @@ pub(super) fn run(Args { file, entry, broker_key, input, output, judging }: Args
     let (admitted, report, quote) = (!brokers.is_empty(), evidence.report(), evidence.quote());
     let json = json!({
         "receipt": receipt, "enclave": enclave.id(), "snp": report, "quote": quote, "admitted": admitted,
-        "input_checked": input.is_some(), "output_checked": beside.is_some(), "unchecked_blocks": unchecked_blocks,
+        "children": tree::children(attested.call()), "input_checked": checked_input.is_some(),
+        "output_checked": beside.is_some(), "unchecked_blocks": unchecked_blocks,
     });
     if admitted {
         text += &format!("\nYour broker admitted this enclave as `{}`.\n", receipt.name);
@@ -136,8 +158,26 @@ fn differs(check: Check, path: &Path, hint: &str) -> Failure {
     Failure::refused(check, message + hint)
 }
 
-fn check_input(path: &Path, signed: &Salted<'_>) -> Result<(), Failure> {
-    if signed.is(&files::read(path, MAX_FILE_BYTES)?) { Ok(()) } else { Err(differs(Check::ReceiptInput, path, "")) }
+/// Says what was checked, if anything was.
+fn check_input(request: Option<(String, String)>, file: Option<&Path>, call: &Call) -> Result<Option<String>, Failure> {
+    let given = file.map(|path| files::read(path, MAX_FILE_BYTES)).transpose()?.unwrap_or_default();
+    match (request, file) {
+        (None, None) => Ok(None),
+        (None, Some(path)) if call.input().is(&given) => Ok(Some(is_the_calls(path))),
+        (None, Some(path)) => {
+            let hint = call.receipt().activity.status.map(|_| ". For an agent, give --request too");
+            Err(differs(Check::ReceiptInput, path, hint.unwrap_or_default()))
+        }
+        (Some((method, target)), _) => {
+            let body = file.map_or("no body".into(), |path| format!("the body in {}", path.display()));
+            let what = format!("{method} {target} with {body}");
+            if call.input().is(&receipt::agent_input(&method, &target, &given)) {
+                return Ok(Some(format!("checked: the request was {what}")));
+            }
+            let remedy = "give the path and query as the agent got them, and every byte of the body";
+            Err(Failure::refused(Check::ReceiptInput, format!("the request was not {what}; {remedy}")))
+        }
+    }
 }
 
 /// Checks the output beside the receipt and the one in `file`. Says what was checked, if anything was, and
@@ -158,31 +198,4 @@ fn check_output(
         OutputFormat::Mcp => Err(differs(Check::ReceiptOutput, path, ". A server's receipt signs its whole `result`")),
         OutputFormat::Bytes => Err(differs(Check::ReceiptOutput, path, "")),
     }
-}
-
-fn describe(receipt: &Receipt, enclave: PublicKey) -> String {
-    let Receipt { sequence, name, deployment, mode, caller, tool, duration_ms, activity, .. } = receipt;
-    let mut text = format!("Receipt {sequence}, signed by attested enclave {}\n", enclave.id());
-    text += &row("deployment", format!("`{name}` {deployment} ({mode} mode)"));
-    text += &row("call", format!("`{tool}` by `{caller}` at {}, for {duration_ms} ms", rfc3339(receipt.started_ms)));
-    text.extend(receipt.call.map(|call| row("call number", call)));
-    text += &row("result", receipt.failure.as_ref().map_or("done".into(), |check| format!("failed by `{check}`")));
-    for request in &activity.requests {
-        let status = request.status.map_or("no response".into(), |status| status.to_string());
-        text += &row("request", format!("{} {}{}: {status}", request.method, request.host, request.path));
-    }
-    text.extend(activity.secrets.iter().map(|name| row("secret", name)));
-    text.extend(
-        activity.denials.iter().map(|denial| row("denied", format!("{:?} by `{}`", denial.subject, denial.check))),
-    );
-    text.extend(activity.masked.iter().map(|(name, count)| row("masked", format!("secret `{name}`, {count} times"))));
-    text.extend(activity.limits.iter().map(|name| row("limit hit", name)));
-    text.extend(activity.other_hosts.iter().map(|host| row("other host", format!("{host:?}"))));
-    if activity.unlisted_requests > 0 || activity.unlisted_denials > 0 {
-        text += &row(
-            "not listed",
-            format!("{} requests, {} denials", activity.unlisted_requests, activity.unlisted_denials),
-        );
-    }
-    text
 }

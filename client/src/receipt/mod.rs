@@ -1,11 +1,14 @@
 //! Checks a call's receipt back to the root, offline.
 
+mod tree;
+
 use strongroom_attestation::snp::Verifier;
 use strongroom_attestation::{Fresh, Refusal, Timestamp};
-use strongroom_protocol::receipt::{Receipt, ReceiptError, SALT_BYTES, VerifiedReceipt, salted_digest};
+use strongroom_protocol::receipt::{Receipt, ReceiptError, VerifiedReceipt};
 use strongroom_protocol::token::Claims;
-use strongroom_protocol::{Blob, Check, Digest, Failure, PublicKey};
+use strongroom_protocol::{Check, Failure, PublicKey};
 
+pub use self::tree::{Call, MAX_DEPTH, MAX_DESCENDANTS, Salted, agent_input};
 use crate::{Bundle, Connection, TrustedEnclave};
 
 /// A receipt that was signed by the key of a genuine enclave. Only [`check`] makes one.
@@ -13,11 +16,10 @@ use crate::{Bundle, Connection, TrustedEnclave};
 /// It says nothing yet about what that enclave ran. Ask [`Attested::check_admitted_by`] your broker, or judge
 /// [`Attested::evidence`] by a policy.
 pub struct Attested {
-    receipt: VerifiedReceipt,
+    call: Call,
     evidence: Fresh,
     enclave: PublicKey,
     token: String,
-    salt: Blob,
 }
 
 /// Why a receipt does not check.
@@ -28,9 +30,9 @@ pub enum Rejection {
     Receipt(Failure),
 }
 
-/// Certificates are checked as of `at`.
+/// Checks the receipts of an agent's calls too. Certificates are checked as of `at`.
 pub fn check(bundle: Bundle, verifier: &Verifier, at: Timestamp) -> Result<Attested, Rejection> {
-    let Bundle { signed, salt, token, proof, .. } = bundle;
+    let Bundle { signed, salt, token, proof, children, .. } = bundle;
     let presented = proof.evidence.parse().map_err(Rejection::Evidence)?;
     let verified = presented.verify(verifier, &proof.evidence.challenge(&proof.binding), at);
     let evidence = verified.map_err(|not_fresh| Rejection::Evidence(not_fresh.refusal))?;
@@ -42,7 +44,8 @@ pub fn check(bundle: Bundle, verifier: &Verifier, at: Timestamp) -> Result<Attes
         let message = format!("the receipt claims {mode} mode, which its evidence's root contradicts");
         return Err(Rejection::Receipt(Failure::refused(Check::ReceiptMode, message)));
     }
-    Ok(Attested { receipt, evidence, enclave, token, salt })
+    let call = Call::check(receipt, salt, children, &enclave).map_err(Rejection::Receipt)?;
+    Ok(Attested { call, evidence, enclave, token })
 }
 
 fn unreadable(error: ReceiptError) -> Rejection {
@@ -55,7 +58,7 @@ fn unreadable(error: ReceiptError) -> Rejection {
 
 impl Attested {
     pub fn receipt(&self) -> &Receipt {
-        self.receipt.receipt()
+        self.call.receipt()
     }
 
     /// It was fresh when the broker asked for it. It does not show that the enclave still runs.
@@ -83,25 +86,16 @@ impl Attested {
         TrustedEnclave::check(&self.token, &expected, self.enclave, issued).map(drop)
     }
 
+    /// This receipt, with those of the calls that its agent made.
+    pub fn call(&self) -> &Call {
+        &self.call
+    }
+
     pub fn input(&self) -> Salted<'_> {
-        Salted { salt: &self.salt, digest: self.receipt().input }
+        self.call.input()
     }
 
     pub fn output(&self) -> Salted<'_> {
-        Salted { salt: &self.salt, digest: self.receipt().output }
-    }
-}
-
-/// A digest in a receipt, and the salt that opens it.
-pub struct Salted<'a> {
-    salt: &'a [u8],
-    digest: Digest,
-}
-
-impl Salted<'_> {
-    /// Whether these are the bytes that the receipt signs.
-    pub fn is(&self, data: &[u8]) -> bool {
-        // The salt is not signed, so one of another length could move bytes between it and the data.
-        self.salt.len() == SALT_BYTES && salted_digest(self.salt, data) == self.digest
+        self.call.output()
     }
 }

@@ -1,0 +1,146 @@
+//! What a connection's calls wait for, and what each message from the enclave does to that.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use strongroom_protocol::call::{CallResult, Credentials, FromCaller, News, Notice, ToCaller};
+use strongroom_protocol::{Blob, Failure, PublicKey, personal};
+use tokio::sync::{broadcast, mpsc, oneshot};
+use tokio_util::sync::DropGuard;
+
+use super::Question;
+use super::trust::Trust;
+use crate::reach::{lost, now};
+use crate::{Bundle, Caller, Connection};
+
+const QUEUED_NEWS: usize = 256;
+
+/// A call that the enclave answered, whether it succeeded or not.
+pub struct Answer {
+    pub result: CallResult,
+    credentials: Arc<Credentials>,
+}
+
+impl Answer {
+    pub fn receipt(&self) -> Option<Bundle> {
+        let Credentials { token, proof } = (*self.credentials).clone();
+        let receipt = self.result.receipt.clone()?;
+        let (signed, salt) = (receipt.signed, receipt.salt);
+        Some(Bundle { version: Bundle::VERSION, signed, salt, token, proof, children: Vec::new() })
+    }
+}
+
+pub(super) struct Shared {
+    expected: Connection,
+    pub(super) caller: Caller,
+    peer: PublicKey,
+    state: Mutex<State>,
+    /// When the link last moved, by the clock that goes on while this machine sleeps.
+    pub(super) moved_at: AtomicU64,
+    pub(super) news: broadcast::Sender<(String, News)>,
+}
+
+pub(super) struct State {
+    pub(super) trust: Trust,
+    credentials: Arc<Credentials>,
+    last_id: u64,
+    pub(super) waiting: HashMap<u64, Waiting>,
+    pub(super) asking: HashMap<u64, oneshot::Sender<Result<personal::Answer, Failure>>>,
+    pub(super) describing: VecDeque<oneshot::Sender<Blob>>,
+    broken: Option<Failure>,
+}
+
+pub(super) struct Waiting {
+    pub(super) answer: oneshot::Sender<Answer>,
+    pub(super) notices: Option<mpsc::Sender<Notice>>,
+    pub(super) questions: Option<mpsc::Sender<Question>>,
+    /// Dropping one withdraws its question.
+    pub(super) asked: HashMap<u64, DropGuard>,
+}
+
+impl State {
+    pub(super) fn new(trust: Trust, credentials: Arc<Credentials>) -> Self {
+        let (waiting, asking, describing) = Default::default();
+        Self { trust, credentials, last_id: 0, waiting, asking, describing, broken: None }
+    }
+
+    pub(super) fn check_usable(&self) -> Result<(), Failure> {
+        self.broken.clone().map_or_else(|| self.trust.check_current(), Err)
+    }
+
+    /// Fails if no request may be sent.
+    pub(super) fn next_id(&mut self) -> Result<u64, Failure> {
+        self.check_usable()?;
+        self.last_id += 1;
+        Ok(self.last_id)
+    }
+
+    pub(super) fn end(&mut self, failure: Failure) {
+        self.broken = Some(failure);
+        (self.waiting, self.asking, self.describing) = Default::default();
+    }
+
+    pub(super) fn why_ended(&self) -> Failure {
+        self.broken.clone().unwrap_or_else(|| lost("it was closed"))
+    }
+}
+
+impl Shared {
+    pub(super) fn new(expected: Connection, caller: Caller, peer: PublicKey, state: State) -> Self {
+        let (moved_at, news) = (now().into(), broadcast::Sender::new(QUEUED_NEWS));
+        Self { expected, caller, peer, state: state.into(), moved_at, news }
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("no panic holds a connection's state")
+    }
+
+    pub(super) fn receive(
+        &self,
+        message: ToCaller,
+        outgoing: &mpsc::UnboundedSender<FromCaller>,
+    ) -> Result<(), Failure> {
+        let mut state = self.state();
+        match message {
+            ToCaller::Credentials(credentials) => {
+                if state.trust.renew(&credentials.token, &self.expected, self.peer)? {
+                    state.credentials = credentials.into();
+                }
+            }
+            ToCaller::Labels(labels) => _ = self.caller.add_labels(labels),
+            ToCaller::Finished { id, result } => {
+                if let Some(waiting) = state.waiting.remove(&id) {
+                    let _ = waiting.answer.send(Answer { result: *result, credentials: state.credentials.clone() });
+                }
+            }
+            ToCaller::Notice { id, notice } => {
+                if let Some(notices) = state.waiting.get(&id).and_then(|waiting| waiting.notices.as_ref()) {
+                    let _ = notices.try_send(notice);
+                }
+            }
+            ToCaller::Question { id, question: number, topic, params } => {
+                // It refuses itself unless it is passed on.
+                let (question, withdraws) = Question::new(number, topic, params, outgoing.clone());
+                match state.waiting.get_mut(&id) {
+                    Some(Waiting { questions: Some(questions), asked, .. }) => {
+                        if questions.try_send(question).is_ok() {
+                            asked.insert(number, withdraws);
+                        }
+                    }
+                    // Before `withdraws`, or it would count as withdrawn and not answer.
+                    _ => drop(question),
+                }
+            }
+            ToCaller::Withdrawn { id, question } => {
+                state.waiting.get_mut(&id).map(|waiting| waiting.asked.remove(&question));
+            }
+            ToCaller::News { server, news } => _ = self.news.send((server, news)),
+            ToCaller::Refused(failure) => return Err(failure),
+            ToCaller::Personal { id, answer } => _ = state.asking.remove(&id).map(|asked| asked.send(answer)),
+            ToCaller::Deployment(bytes) => _ = state.describing.pop_front().map(|asked| asked.send(bytes)),
+            ToCaller::Servers(_) | ToCaller::Tools(_) | ToCaller::Evidence(_) | ToCaller::Pong => {}
+        }
+        Ok(())
+    }
+}
