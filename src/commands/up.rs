@@ -31,8 +31,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
     let project = Project::open(&global.manifest)?;
     if let Some(fault) = args.fault {
         Stack::start(&project, args.mode, Some(fault)).await?.stop().await?;
-        let message =
-            format!("the manifest's [policy] admits an enclave with fault `{fault}`, and `up` keeps none running");
+        let message = format!("[policy] admits an enclave with fault `{fault}`, and `up` keeps none such running");
         return Err(Failure::usage(Check::Usage, message));
     }
     let claim = Claim::take(&project).await?;

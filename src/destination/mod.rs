@@ -120,8 +120,8 @@ impl Destination {
         self.stack.as_ref().map(|stack| stack.notes().to_vec()).unwrap_or_default()
     }
 
-    /// For a command that outlives its first connection. Returns when `serve` does, when the command is told to stop, or
-    /// when a stack that was started for it has ended.
+    /// For a command that outlives its first connection. Returns when `serve` does, when the command is told to stop,
+    /// or when a stack that was started for it has ended.
     pub(crate) async fn serve(
         self,
         options: Options,

@@ -85,7 +85,9 @@ impl Impostor {
             let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
             (listener.local_addr().unwrap(), AbortOnDropHandle::new(tokio::spawn(guest.clone().listen(listener))))
         });
-        let connection = json!({ "version": 1, "addresses": [address], "broker_keys": [broker.public()], "name": "acme", "mode": mode });
+        let connection = json!({
+            "version": 1, "addresses": [address], "broker_keys": [broker.public()], "name": "acme", "mode": mode,
+        });
         project.write("connection.json", connection.to_string());
         Self { project, guest, _server: server }
     }

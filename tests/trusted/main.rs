@@ -1,5 +1,6 @@
 //! The trusted side: people's tokens, a bridge's labels, the proxy, pinning, `inspect` and receipt trees.
 
+mod forgeries;
 mod impostor;
 mod inspect;
 mod lab;

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONTENT_LENGTH, HOST};
+use http::header::{AUTHORIZATION, HOST};
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
+use hyper::body::{Body as _, Incoming};
 use strongroom_protocol::front_door::{SignIn, header};
 use strongroom_protocol::labels::Labels;
 use strongroom_protocol::token::Appraisal;
@@ -74,13 +74,13 @@ impl FrontDoor {
         let (line, response) = self.deliver(request.map(|body| body.map_err(Into::into).boxed_unsync())).await?;
         // The enclave soon closes a connection that has shown no good token.
         if !matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::SWITCHING_PROTOCOLS) {
-            tokio::spawn(self.clone().put_back(line, !response.headers().contains_key(CONTENT_LENGTH)));
+            tokio::spawn(self.clone().put_back(line, response.body().size_hint().exact().is_none()));
         }
         Ok(response)
     }
 
-    /// Learns the labels that the conversation has taken on since a response's head left, so that they can reach another
-    /// enclave. It is done after each streamed response. Call it after a WebSocket.
+    /// Learns the labels that the conversation has taken on since a response's head left, so that they can reach
+    /// another enclave. It is done after each streamed response. Call it after a WebSocket.
     pub async fn catch_up(&self) {
         if self.lines.caller.labels().restrains() {
             return;

@@ -65,7 +65,8 @@ pub(crate) async fn run(Args { build, destination }: Args, global: &Global) -> C
     let Found { deployment, digest, mode, platform, source, waivers } = &found;
     let facts = Facts::of(deployment);
     Ok(Outcome::text(text::of(&found, &facts)).with_json(facts).with_json(json!({
-        "name": deployment.name, "digest": digest, "mode": mode, "platform": platform, "source": source, "waivers": waivers,
+        "name": deployment.name, "digest": digest, "mode": mode, "platform": platform,
+        "source": source, "waivers": waivers,
     })))
 }
 
