@@ -33,7 +33,11 @@ impl Lab {
     pub(crate) fn deploy(&self) -> (Daemon, Daemon) {
         let broker = self.serve();
         self.build_and_push();
-        (broker, Daemon::ready(self.line(&format!("launch dist --listen {} --volumes blocks", self.at(LAUNCHER)))))
+        (broker, self.launch())
+    }
+
+    pub(crate) fn launch(&self) -> Daemon {
+        Daemon::ready(self.line(&format!("launch dist --listen {} --volumes blocks", self.at(LAUNCHER))))
     }
 
     /// `who` has a key or else an ID token. A `line` that names no connection file uses the usual one.

@@ -1,7 +1,10 @@
 //! People, callers' own secrets, and deleting what is held for a caller, from the command line to the broker's store.
 
+mod issuer;
 mod lab;
 mod local;
+mod persons;
+mod remote;
 #[allow(dead_code)]
 #[path = "../production/rig.rs"]
 mod rig;

@@ -73,6 +73,10 @@ impl<'a> Errand<'a> {
         Ok(self.store.read(move |transaction| Ok(transaction.personal().get(&key).cloned())).await?.filter(fits))
     }
 
+    pub(super) fn is_revoked(&self) -> bool {
+        self.asker.check_caller(&self.grants, &self.caller).is_err()
+    }
+
     /// Fails if the caller or the secret is revoked.
     pub(super) fn check_use(&self, secret: &str) -> Result<(), Failure> {
         check_use(&self.asker, &self.grants, &self.caller, secret)

@@ -20,9 +20,15 @@ impl Errand<'_> {
         }
         let (enclave, caller) = (self.asker.enclave.id(), self.caller.clone());
         let volumes = deleted.iter().map(|volume| volume.name.clone()).collect();
+        let has_no_work = self.is_revoked() && deleted.is_empty();
         let forgetting = self.change(move |transaction| {
             let secrets = empty(transaction, &deployment, &holder)?;
-            transaction.change_own(Own { deployment, holder, secret: None, mark: 0, content: None })?;
+            let own = Own { deployment, holder, secret: None, mark: 0, content: None };
+            // Or a revoked caller, who has no quota, could fill the log by asking again and again.
+            if has_no_work && secrets.is_empty() && transaction.personal().get(&own.key()).is_some() {
+                return Ok(Ok(Vec::new()));
+            }
+            transaction.change_own(own)?;
             Ok(Ok(vec![Event::CallerForgotten { enclave, caller, secrets, volumes }]))
         });
         forgetting.await?;

@@ -15,6 +15,7 @@ impl Errand<'_> {
     pub(super) async fn lend(&self, secret: &str) -> Result<Lent, Failure> {
         let order = self.order(secret, self.row(secret)?.key());
         self.check_use(secret)?;
+        let mark_before = self.store.personal.borrow().mark;
         let (lent, token) = match (self.stored(secret).await?, order) {
             (Some(Own { mark, content: Some(Content::Value(value)), .. }), _) => (lasting(mark, value.expose()), None),
             (Some(Own { mark, .. }), Some(order)) => {
@@ -25,7 +26,7 @@ impl Errand<'_> {
                 let renew_ms = Some(token.renew_ms.saturating_sub(now_ms()));
                 (Lent { mark, token: token.as_sent_at(now_ms()).ok_or_else(stale)?, renew_ms }, Some(token.id.clone()))
             }
-            (_, Some(order)) if is_optional(&order) => return Ok(lasting(self.store.personal.borrow().mark, b"")),
+            (_, Some(order)) if is_optional(&order) => return Ok(lasting(mark_before, b"")),
             (_, order) => return Err(self.missing(secret, order.is_some())),
         };
         let (enclave, caller) = (self.asker.enclave.id(), self.caller.clone());

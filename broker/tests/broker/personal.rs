@@ -2,11 +2,11 @@
 
 use strongroom_broker::store::{self, Location, StorageKeys, StoreSettings};
 use strongroom_client::owner::{Push, volumes};
-use strongroom_protocol::Secret;
-use strongroom_protocol::admission::{FromBroker, FromEnclave, Subject};
+use strongroom_protocol::admission::{FromBroker, FromEnclave, Lease, Subject};
 use strongroom_protocol::personal::broker::{Answer, Changed, Request, Wanted};
 use strongroom_protocol::personal::{MAX_VALUE_BYTES, Request as Asked};
 use strongroom_protocol::sealed::broker as sealed;
+use strongroom_protocol::{Secret, wire};
 
 use crate::guest::{Enclave, Image};
 use crate::people::{self, ISSUER, caller, open, people};
@@ -103,8 +103,11 @@ async fn a_revocation_withholds_a_value_and_leaves_its_caller_the_right_to_delet
     }
     let (mut enclave, _) = rig.admit(&image).await;
     owner.revoke("acme", caller("staff/ada"), false).await.unwrap();
-    ask(&mut enclave, "staff/ada", Wanted::Asked(Asked::Forget)).await.unwrap();
-    assert_eq!(rig.logged("caller_forgotten").await[0]["secrets"][0], "calendar");
+    for _ in 0..2 {
+        ask(&mut enclave, "staff/ada", Wanted::Asked(Asked::Forget)).await.unwrap();
+    }
+    let [entry] = &rig.logged("caller_forgotten").await[..] else { panic!("it is not logged once") };
+    assert_eq!(entry["secrets"][0], "calendar");
     rig.push(Push { overlap_ms: 0, ..push(&Image::new("acme", 2), 2) }).await;
     assert_eq!(set(&mut enclave, "staff/bob", "of-bob").await.unwrap_err(), "lease");
 }
@@ -182,4 +185,28 @@ async fn a_value_is_sealed_outlasts_a_new_storage_key_and_a_restore_and_cannot_b
     rig.broker.stop().await.unwrap();
     edit(&second, "UPDATE personal SET sealed = (SELECT sealed FROM earlier)");
     assert_eq!(start(settings("second", '2', "")).await.err().unwrap().check.name(), "store_altered");
+}
+
+#[tokio::test]
+async fn many_people_who_ask_at_once_each_keep_their_own_value_and_add_nothing_to_a_lease() {
+    const PEOPLE: u64 = 1000;
+    const AT_ONCE: u64 = 250;
+    let (rig, image) = (Rig::start().await, Image::new("acme", 1));
+    rig.push(push(&image, 1)).await;
+    let (mut enclave, before) = rig.admit(&image).await;
+    for first in (0..PEOPLE).step_by(AT_ONCE as usize) {
+        for id in first..first + AT_ONCE {
+            let asked = Asked::Set { secret: "calendar".into(), value: Secret::new(format!("of-{id}").into()) };
+            let request = Request { caller: format!("staff/{id}"), what: Wanted::Asked(asked) }.into();
+            enclave.send(FromEnclave::Personal { id, request }).await;
+        }
+        for _ in 0..AT_ONCE {
+            assert!(matches!(enclave.next().await, FromBroker::Personal { answer: Ok(_), .. }));
+        }
+    }
+    for id in (0..PEOPLE).step_by(25) {
+        assert_eq!(value(&mut enclave, &format!("staff/{id}")).await, format!("of-{id}"));
+    }
+    let size = |lease: Lease| wire::encode(&Lease { token: String::new(), ..lease }).len();
+    assert_eq!(size(enclave.renew().await.unwrap()), size(before));
 }

@@ -58,7 +58,7 @@ struct Target {
 #[derive(clap::Args)]
 struct Named {
     volume: String,
-    /// Whose copy [default: the only one]
+    /// Whose copy; a person is TABLE/SUB [default: the only one]
     #[arg(long, value_name = "NAME")]
     caller: Option<String>,
     #[command(flatten)]
@@ -152,7 +152,7 @@ async fn ask_own_broker(
 fn state(volume: &Listed) -> (&'static str, String) {
     match volume.doubt {
         Some(Doubt::Restored) => ("in_doubt", "IN DOUBT since the broker's store was restored: `accept` it".into()),
-        _ if volume.has_new_key => ("new_key", "ITS CALLER HAS A NEW KEY: `hand-over` or `delete` it".into()),
+        _ if volume.has_new_key => ("new_key", "ITS CALLER HAS A NEW KEY OR ISSUER: `hand-over` or `delete` it".into()),
         Some(Doubt::TakeNewest) => ("accepted", "goes on from the host's newest version at its next call".into()),
         Some(Doubt::Take(version)) => ("accepted", format!("goes on from version {version} at its next call")),
         Some(Doubt::TakeRoot(root)) => ("accepted", format!("goes on from root {root} at its next call")),
@@ -170,7 +170,7 @@ fn describe(request: &Request, listed: &Listed) -> String {
             )
         }
         Request::Delete(_) => format!("{name} is deleted"),
-        Request::HandOver(_) => format!("{name} now belongs to that caller's present key"),
+        Request::HandOver(_) => format!("{name} now belongs to whoever has that name at present"),
         Request::Accept { .. } | Request::AcceptAll => format!("{name}: {}", state(listed).1),
         Request::List | Request::Permit { .. } => {
             let committed = committed.as_ref().map(|time| format!(", committed {time}")).unwrap_or_default();

@@ -108,6 +108,7 @@ impl Held {
         rings.retain(|caller, _| self.check_caller(caller).is_ok());
         for ring in rings.values_mut() {
             ring.values.retain(|name, _| self.secrets.contains_key(name));
+            ring.drop_retired();
         }
         self.rings = rings;
     }

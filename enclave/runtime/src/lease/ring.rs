@@ -106,7 +106,7 @@ impl Ring {
     /// `make` is given the ring's values if the program has no keyring yet.
     pub(super) fn keyring(&mut self, program: &str, make: impl FnOnce(&Self) -> Keyring) -> Arc<Keyring> {
         self.used = Instant::now();
-        self.retire(|_, keyring| keyring.retired.is_cancelled());
+        self.drop_retired();
         if !self.keyrings.contains_key(program) {
             self.keyrings.insert(program.into(), make(self).into());
         }
@@ -121,6 +121,11 @@ impl Ring {
         }
     }
 
+    /// A retired keyring may hold a secret of the owner's that is no longer leased.
+    pub(super) fn drop_retired(&mut self) {
+        self.retire(|_, keyring| keyring.retired.is_cancelled());
+    }
+
     pub(super) fn remove(&mut self, secret: &str) {
         self.values.remove(secret);
         self.retire(|_, keyring| keyring.names().any(|name| name == secret));
@@ -128,8 +133,7 @@ impl Ring {
 
     /// Whether no call, no sandbox and no request to the broker has used it for a while.
     pub(super) fn is_idle(&mut self, now: Instant) -> bool {
-        // A retired one may hold a secret of the owner's that is no longer leased.
-        self.retire(|_, keyring| keyring.retired.is_cancelled());
+        self.drop_retired();
         self.retired.retain(|keyring| keyring.strong_count() > 0);
         let is_awaited = |value: &Value| value.held.is_none() && Arc::strong_count(&value.turn) > 1;
         let is_lent = !self.retired.is_empty() || self.keyrings.values().any(|it| Arc::strong_count(it) > 1);
