@@ -54,7 +54,7 @@ fn it_says_who_may_call_what_runs_and_where_each_secret_goes_without_reading_one
         "calendar": { "per_caller": true, "sent_to": ["calendar"], "revealed_to": [], "readable_by": [] },
         "model": { "per_caller": false, "sent_to": [], "revealed_to": ["leaky"], "readable_by": ["reader"] },
     });
-    assert_eq!(facts["secrets"], secrets);
+    assert_eq!((&facts["secrets"], &facts["unknown_roots"]), (&secrets, &json!([])));
 
     let text = project.run(&["inspect"]).ok();
     for part in [
@@ -86,14 +86,25 @@ fn a_build_and_the_enclave_that_runs_it_say_the_same() {
     site.run_json("inspect nowhere").failed(2, "input");
 }
 
-#[test]
-fn a_strangers_text_stays_text() {
+/// What `inspect` says of a build before and after its deployment is edited.
+fn edited(from: &str, to: &str) -> [String; 2] {
     let project = Project::new("tools.mark.command = ['true', 'mark']");
     project.run(&["build", "--out", "dist"]).succeeded();
-    let before = (project.run(&["inspect", "dist"]).ok(), Digest::of(project.read("dist/deployment.json").as_bytes()));
-    project.replace("dist/deployment.json", "mark", r"a\u001b[2J\nSecrets: none\u202e");
-    let digest = Digest::of(project.read("dist/deployment.json").as_bytes());
-    project.replace("dist/reference.json", &before.1.to_string(), &digest.to_string());
-    let text = project.run(&["inspect", "dist"]).ok();
-    assert!(text.is_ascii() && !text.contains('\x1b') && text.lines().count() == before.0.lines().count(), "{text}");
+    let digest = || Digest::of(project.read("dist/deployment.json").as_bytes()).to_string();
+    let (before, built) = (project.run(&["inspect", "dist"]).ok(), digest());
+    project.replace("dist/deployment.json", from, to);
+    project.replace("dist/reference.json", &built, &digest());
+    [before, project.run(&["inspect", "dist"]).ok()]
+}
+
+#[test]
+fn a_strangers_text_stays_text() {
+    let [before, after] = edited("mark", r"a\u001b[2J\nSecrets: none\u202e");
+    assert!(after.is_ascii() && !after.contains('\x1b') && after.lines().count() == before.lines().count(), "{after}");
+}
+
+#[test]
+fn a_root_that_was_slipped_among_the_public_ones_is_shown() {
+    let shown = edited(r#""public_roots": []"#, r#""public_roots": ["AAAA"]"#);
+    assert_eq!(shown.map(|text| text.contains("UNKNOWN ROOT")), [false, true]);
 }

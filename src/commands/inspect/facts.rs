@@ -22,6 +22,8 @@ pub(super) struct Facts<'a> {
     pub(super) secrets: BTreeMap<&'a str, SecretFacts<'a>>,
     pub(super) volumes: BTreeMap<&'a str, VolumeFacts<'a>>,
     pub(super) broker_keys: &'a [PublicKey],
+    /// The digests of those of its public roots that this release would not put there.
+    pub(super) unknown_roots: Vec<Digest>,
 }
 
 #[derive(Serialize)]
@@ -102,7 +104,7 @@ fn those<'a, T>(map: &'a BTreeMap<String, T>, fits: impl Fn(&'a T) -> bool) -> N
 
 impl<'a> Facts<'a> {
     pub(super) fn of(deployment: &'a Deployment) -> Self {
-        let Deployment { callers, programs, tools, upstreams, volumes, broker_keys, .. } = deployment;
+        let Deployment { callers, programs, tools, upstreams, volumes, broker_keys, public_roots, .. } = deployment;
         let is_agent = |tool: &&str| programs[&tools[*tool].program].agent().is_some();
         Self {
             callers: each(callers, |_, caller| {
@@ -119,8 +121,13 @@ impl<'a> Facts<'a> {
                 mounted_by: those(programs, |program| program.volumes.values().any(|mounted| mounted == name)),
             }),
             broker_keys,
+            unknown_roots: public_roots.iter().filter(|root| !is_mozillas(root)).map(|root| Digest::of(root)).collect(),
         }
     }
+}
+
+fn is_mozillas(root: &[u8]) -> bool {
+    webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().any(|known| known[..] == *root)
 }
 
 fn program_facts<'a>(deployment: &'a Deployment, name: &str, program: &'a Program) -> ProgramFacts<'a> {

@@ -29,6 +29,12 @@ pub(super) fn of(found: &Found, facts: &Facts<'_>) -> String {
     page.row("known", known);
     page.names("WAIVED", waivers);
     facts.broker_keys.iter().for_each(|key| page.row("broker", key));
+    for root in &facts.unknown_roots {
+        page.row(
+            "UNKNOWN ROOT",
+            format!("certificate {root} is not in this release's list, and can vouch for any host"),
+        );
+    }
 
     page.section("Who may call", &facts.callers, Page::caller);
     page.section("What runs", &facts.programs, Page::program);

@@ -25,8 +25,8 @@ use crate::outcome::{CommandResult, Outcome};
 
 const EXAMPLES: &str = "\
 Examples:
-  strongroom sign-in --id-token me.jwt                                   # at the manifest's issuer
-  strongroom sign-in --id-token me.jwt --connect acme.connection.json    # at the one that the enclave names
+  strongroom sign-in --id-token me.jwt    # at the manifest's issuer
+  strongroom sign-in --id-token me.jwt --connect acme.connection.json
   strongroom proxy assistant --id-token me.jwt";
 
 const MAX_CLIENT_SECRET_BYTES: usize = 4096;
