@@ -15,6 +15,7 @@ pub mod front_door;
 pub mod labels;
 pub mod link;
 pub mod listing;
+pub mod media;
 pub mod minting;
 #[cfg(feature = "verifier")]
 pub mod owner;

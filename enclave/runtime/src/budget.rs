@@ -55,8 +55,8 @@ impl Share {
         Some([self.own.readers.acquire().await.ok()?, self.total.readers.acquire().await.ok()?])
     }
 
-    pub(crate) fn hold(&self, input: &str) -> Result<[OwnedSemaphorePermit; 2], Failure> {
-        let size = if input.len() <= SMALL_BYTES { 0 } else { u32::try_from(input.len()).unwrap_or(u32::MAX) };
+    pub(crate) fn hold(&self, bytes: usize) -> Result<[OwnedSemaphorePermit; 2], Failure> {
+        let size = if bytes <= SMALL_BYTES { 0 } else { u32::try_from(bytes).unwrap_or(u32::MAX) };
         let take = |account: &Account, whose, limit: Size| {
             account.bytes.clone().try_acquire_many_owned(size).map_err(|_| {
                 let limit = limit.bytes >> 20;
@@ -75,14 +75,14 @@ mod tests {
 
     #[test]
     fn one_caller_leaves_room_for_another_and_small_inputs_always_pass() {
-        let (budget, input) = (Budget::new(), " ".repeat(16 << 20));
+        let (budget, input) = (Budget::new(), 16 << 20);
         let (greedy, other) = (budget.share(), budget.share());
-        let mut held = Vec::from_iter(std::iter::from_fn(|| greedy.hold(&input).ok()));
+        let mut held = Vec::from_iter(std::iter::from_fn(|| greedy.hold(input).ok()));
         assert_eq!(held.len(), 6);
-        held.extend(std::iter::from_fn(|| other.hold(&input).ok()));
-        assert_eq!((held.len(), other.hold(&input).unwrap_err().check.name()), (8, "input_budget"));
-        assert!(greedy.hold(&input[..SMALL_BYTES]).is_ok());
+        held.extend(std::iter::from_fn(|| other.hold(input).ok()));
+        assert_eq!((held.len(), other.hold(input).unwrap_err().check.name()), (8, "input_budget"));
+        assert!(greedy.hold(SMALL_BYTES).is_ok());
         drop(held.remove(0));
-        assert!(other.hold(&input).is_ok());
+        assert!(other.hold(input).is_ok());
     }
 }

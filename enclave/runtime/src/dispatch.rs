@@ -43,6 +43,11 @@ pub(crate) struct Request {
     pub(crate) servers: Arc<Sessions>,
 }
 
+/// A name that was asked for, cut to fit a receipt.
+pub(crate) fn recorded_name(tool: &str) -> &str {
+    &tool[..tool.floor_char_boundary(MAX_TOOL_NAME_BYTES)]
+}
+
 /// A call's place in the enclave, which ends with its receipt.
 pub(crate) struct Place<'a> {
     services: &'a Arc<Services>,
@@ -57,7 +62,7 @@ impl<'a> Place<'a> {
     pub(crate) fn take(services: &'a Arc<Services>, session: &'a Arc<Session>, tool: &str) -> Result<Self, Failure> {
         let ticket = services.outbox.begin_call(|| services.lease.check_held());
         let ticket = ticket.inspect_err(|failure| services.outbox.count_refusal(&session.caller, failure))?;
-        let tool = tool[..tool.floor_char_boundary(MAX_TOOL_NAME_BYTES)].into();
+        let tool = recorded_name(tool).into();
         Ok(Self { services, session, tool, ticket, started: (Instant::now(), services.clock.now_ms()), salt: random() })
     }
 

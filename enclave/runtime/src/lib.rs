@@ -3,6 +3,7 @@
 //! This crate is internal to Strongroom. Its API may change in any release.
 
 mod account;
+mod agents;
 mod asking;
 mod broker;
 mod budget;
@@ -13,6 +14,7 @@ mod conversation;
 mod dialogue;
 mod dispatch;
 mod factory;
+mod front_door;
 mod instance;
 mod json;
 mod kinds;
@@ -35,6 +37,7 @@ mod services;
 mod standalone;
 mod thinking;
 mod volumes;
+mod web;
 
 use std::process::ExitCode;
 

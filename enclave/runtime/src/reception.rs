@@ -6,6 +6,7 @@ use strongroom_protocol::call::Credentials;
 use strongroom_protocol::personal::{Answer, Request};
 use strongroom_protocol::{Blob, Check, Failure};
 
+use crate::agents::Agents;
 use crate::dispatch::Dispatcher;
 use crate::personal;
 use crate::roster::{Known, Roster};
@@ -14,6 +15,7 @@ use crate::services::Services;
 pub(crate) struct Reception {
     pub(crate) services: Arc<Services>,
     pub(crate) dispatcher: Arc<Dispatcher>,
+    pub(crate) agents: Arc<Agents>,
     pub(crate) roster: Roster,
     /// The deployment's very bytes.
     pub(crate) described: Blob,
@@ -48,6 +50,7 @@ impl Reception {
             Some(drained) => drained,
             None => draining.await,
         };
+        self.agents.forget(&known.name);
         self.dispatcher.volumes.close_all_of(&known.name).await;
         drained
     }

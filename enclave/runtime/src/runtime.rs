@@ -19,6 +19,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use crate::agents::Agents;
 use crate::broker::Outbox;
 use crate::dispatch::Dispatcher;
 use crate::factory::InstanceFactory;
@@ -86,11 +87,12 @@ async fn boot_and_serve(
         () = &mut stop => return Ok(()),
     };
     let Booted { reception, gateway, spawner } = &booted;
-    let Reception { dispatcher, services, roster, .. } = &**reception;
+    let Reception { dispatcher, agents, services, roster, .. } = &**reception;
     let mut pools = JoinSet::new();
     for pool in dispatcher.pools.values() {
         pools.spawn(pool.clone().maintain());
     }
+    pools.spawn(agents.clone().maintain());
     let warming = dispatcher.clone();
     pools.spawn(async move { warming.validation.warm_up().await });
     let serve_until_stopped = async {
@@ -116,7 +118,7 @@ async fn boot_and_serve(
         ended = serve_until_stopped => ended,
         never = link::maintain(services) => never,
         never = roster.sweep() => never,
-        never = follow_lease(dispatcher, gateway, status) => never,
+        never = follow_lease(reception, gateway, status) => never,
     };
     pools.abort_all();
     let _ = timeout(FAREWELL, spawner.stop()).await;
@@ -139,8 +141,8 @@ fn check_no_receipt_is_lost(outbox: &Outbox) -> Result<(), Failure> {
 }
 
 /// At each change in the lease, drops what held an old secret and tells the host.
-async fn follow_lease(dispatcher: &Dispatcher, gateway: &Gateway, status: &watch::Sender<GuestStatus>) -> ! {
-    let services = &dispatcher.services;
+async fn follow_lease(reception: &Reception, gateway: &Gateway, status: &watch::Sender<GuestStatus>) -> ! {
+    let Reception { services, dispatcher, agents, .. } = reception;
     let notes = Vec::from_iter(services.machine.cgroups().is_none().then(|| NO_CGROUPS.to_owned()));
     let mut standing = services.lease.standing();
     loop {
@@ -151,6 +153,7 @@ async fn follow_lease(dispatcher: &Dispatcher, gateway: &Gateway, status: &watch
         };
         status.send_if_modified(|before| std::mem::replace(before, now.clone()) != now);
         dispatcher.pools.values().for_each(|pool| pool.forget_retired());
+        agents.forget_retired();
         gateway.forget_retired();
         let _ = standing.changed().await;
     }
@@ -196,7 +199,7 @@ async fn boot(settings: BootSettings, machine: Arc<dyn Machine>) -> Result<Boote
     let spawner = Arc::new(spawner);
     let budget = pool::memory_budget();
     let volumes = Volumes::new(services.clone(), spawner.clone());
-    let mut pools = BTreeMap::new();
+    let (mut pools, mut agents) = (BTreeMap::new(), Vec::new());
     for (name, blueprint, routes) in defined {
         let factory = InstanceFactory {
             name,
@@ -208,12 +211,16 @@ async fn boot(settings: BootSettings, machine: Arc<dyn Machine>) -> Result<Boote
             mounted: Mounted::default(),
             callers_keyring: None,
         };
-        pools.insert(factory.name.clone(), Arc::new(AnyPool::new(factory, &volumes, budget.clone())));
+        match factory.program().agent() {
+            Some(_) => agents.push(factory),
+            None => _ = pools.insert(factory.name.clone(), Arc::new(AnyPool::new(factory, &volumes, budget.clone()))),
+        }
     }
     let validation = Validation::new(&services.deployment, services.machine.validator());
     let dispatcher = Arc::new(Dispatcher { services: services.clone(), pools, volumes, validation });
     let roster = Roster::new(services.clone(), &gateway);
-    let reception = Reception { services, dispatcher, roster, described, challenges: Arc::default() };
+    let agents = Agents::new(dispatcher.clone(), agents, &budget).into();
+    let reception = Reception { services, dispatcher, agents, roster, described, challenges: Arc::default() };
     Ok(Booted { reception: reception.into(), gateway, spawner })
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use strongroom_protocol::Failure;
 use strongroom_protocol::deployment::{self, Limits, TOOLS_PORT};
+use strongroom_protocol::labels::Label;
 
 use super::node::{Node, Read, Table};
 use super::program::{self, Declared, Program};
@@ -58,6 +59,11 @@ pub(super) fn read_all(
         if let Some(variable) = VARIABLES.iter().find(|variable| program.env.contains_key(**variable)) {
             return Err(table.required("env")?.error(format!("the enclave sets {variable}; for PORT, use `port`")));
         }
+        let is_outward = |name: &String| declared.volumes[name].labels.has(Label::Outward);
+        if program.labels.has(Label::Outward) || program.volumes.values().any(is_outward) {
+            let reason = "nothing could hold back what an agent writes there; label an upstream, or use a tool";
+            return Err(node.error(format!("an agent and its volumes cannot be `outward`, as {reason}")));
+        }
         let is_in_the_way = |name: &&String| {
             let origin = &declared.upstreams[*name].origin;
             let is_local = origin.is_wildcard() || ["localhost", "127.0.0.1"].contains(&origin.host.as_str());
@@ -85,7 +91,7 @@ fn settings(table: &Table, agents: &BTreeSet<String>) -> Read<deployment::Agent>
         health: table.optional("health", health)?,
         idle_ms: idle.unwrap_or(DEFAULT_IDLE).as_millis() as u64,
         sandboxes: number("sandboxes", 1..=4096, 256)?,
-        max_calls: number("max_calls", 0..=1000, 100)?,
+        max_calls: number("max_calls", 0..=1000, 256)?,
         max_depth: number("max_depth", 1..=16, 4)?,
     })
 }

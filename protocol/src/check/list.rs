@@ -227,13 +227,16 @@ checks! {
         OutputLimit = "output", "The tool passed `limits.output`";
     }
     "Agents and the front door" {
-        Request = "request", "The front door has no such path or method, or the request is malformed or too large";
-        Busy = "busy", "The enclave has no room just now for another person, or for another challenge";
+        Request = "request", "The request is malformed, or its body broke off";
+        NotFound = "not_found", "The front door has no such path";
+        RequestMethod = "request_method", "The path does not take that method";
+        RequestSize = "request_size", "The request's body is too large";
+        Busy = "busy", "The enclave has no room just now for another person";
         Agent = "agent", "The agent does not start or answer, or its response is not HTTP";
         AgentCapacity = "agent_capacity", "All of the agent's `sandboxes` are busy";
         AgentCalls = "agent_calls", "A request has used up its `max_calls`";
         AgentDepth = "agent_depth", "A chain of agents would pass `max_depth`";
-        Labels = "labels", "A stream was cut, as its conversation has come to hold both private and untrusted data";
+        Labels = "labels", "A conversation that has read private and untrusted data used a stream or a database, which no approver could be shown";
         NoReceipt = "no_receipt", "The caller has no such receipt, or it is no longer kept";
     }
     "Volumes" {

@@ -176,6 +176,20 @@ impl Server {
     }
 }
 
+/// For ordinary HTTPS clients, under a certificate for this key.
+pub fn https_server(key: &SigningKey, certificate: CertificateDer<'static>) -> rustls::ServerConfig {
+    let key = CertifiedKey::new(vec![certificate], certified(key).key.clone());
+    let mut config = rustls::ServerConfig::builder_with_provider(provider())
+        .with_protocol_versions(&[&rustls::version::TLS13])
+        .expect("the provider supports TLS 1.3")
+        .with_no_client_auth()
+        .with_cert_resolver(Arc::new(rustls::sign::SingleCertAndKey::from(key)));
+    config.alpn_protocols = vec![b"http/1.1".into()];
+    config.session_storage = Arc::new(NoServerSessionStorage {});
+    config.send_tls13_tickets = 0;
+    config
+}
+
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(aws_lc_rs::default_provider())
 }

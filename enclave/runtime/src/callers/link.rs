@@ -142,7 +142,8 @@ impl Link<'_> {
     }
 
     fn call(&mut self, id: u64, tool: String, input: String) -> Result<(), Failure> {
-        let Admitted { memory, place } = self.identity()?.known().admit(&self.reception.services, &tool, &input)?;
+        let Admitted { memory, place } =
+            self.identity()?.known().admit(&self.reception.services, &tool, input.len())?;
         let (session, servers, cancelled) = self.conversation.enter();
         self.running.retain(|_, cancelled| !cancelled.is_cancelled());
         self.running.insert(id, cancelled.clone());

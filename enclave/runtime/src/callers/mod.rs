@@ -9,16 +9,17 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustls::ServerConfig;
 use strongroom_gateway::Stream;
 use strongroom_protocol::tls::{self, Channel, Purpose};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
 
+use crate::front_door::FrontDoor;
 use crate::reception::Reception;
 use greeting::Greeted;
 
-/// Until a caller on the link has said who it is.
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// A new handshake pushes out the oldest, so idle strangers cannot keep a caller out.
 const MAX_HANDSHAKES: usize = 256;
@@ -26,6 +27,7 @@ const MAX_HANDSHAKES: usize = 256;
 enum Arrival {
     Caller(Greeted),
     Exporter(Channel<Stream>),
+    Https(Stream),
     /// It has been told why.
     Refused,
 }
@@ -34,6 +36,7 @@ enum Arrival {
 pub(crate) async fn serve(reception: Arc<Reception>) {
     let services = &reception.services;
     let server = tls::Server::new(Purpose::Call, &services.key);
+    let door = FrontDoor::new(reception.clone());
     let (mut handshakes, mut oldest_first) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
     let mut accepting = services.machine.accept();
     loop {
@@ -45,19 +48,29 @@ pub(crate) async fn serve(reception: Arc<Reception>) {
                 if oldest_first.len() == MAX_HANDSHAKES {
                     oldest_first.pop_front().inspect(AbortHandle::abort);
                 }
-                oldest_first.push_back(handshakes.spawn(shake_hands(reception.clone(), server.clone(), stream)));
+                let shaking = shake_hands(reception.clone(), server.clone(), door.tls.clone(), stream);
+                oldest_first.push_back(handshakes.spawn(shaking));
             }
             Some(shaken) = handshakes.join_next() => match shaken {
                 Ok(Ok(Arrival::Caller(greeted))) => _ = tokio::spawn(link::converse(reception.clone(), greeted)),
                 Ok(Ok(Arrival::Exporter(channel))) => _ = tokio::spawn(export::serve(services.clone(), channel)),
+                Ok(Ok(Arrival::Https(stream))) => _ = tokio::spawn(door.clone().serve(stream)),
                 Ok(Ok(Arrival::Refused) | Err(_)) | Err(_) => {}
             },
         }
     }
 }
 
-async fn shake_hands(reception: Arc<Reception>, server: tls::Server, stream: Stream) -> io::Result<Arrival> {
+async fn shake_hands(
+    reception: Arc<Reception>,
+    server: tls::Server,
+    https: Arc<ServerConfig>,
+    stream: Stream,
+) -> io::Result<Arrival> {
     let start = timeout(HANDSHAKE_TIME, LazyConfigAcceptor::new(Default::default(), stream)).await??;
+    if !tls::Server::is_asked_for(&start.client_hello()) {
+        return Ok(Arrival::Https(Box::new(timeout(HANDSHAKE_TIME, start.into_stream(https)).await??)));
+    }
     let channel = timeout(HANDSHAKE_TIME, server.finish(start)).await??;
     if reception.roster.holder_of(channel.peer).is_err() && reception.services.volumes.expects_exporter(channel.peer) {
         return Ok(Arrival::Exporter(channel));

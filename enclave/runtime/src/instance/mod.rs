@@ -13,6 +13,7 @@ use std::time::Duration;
 use strongroom_gateway::{Account, Keyring, Note, Routes, Tenant};
 use strongroom_protocol::Failure;
 use strongroom_sandbox::{Ending, Sandbox, Stdio};
+use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -42,17 +43,19 @@ pub(crate) struct Instance {
 
 /// Where the program runs.
 enum Place {
-    Sandbox { sandbox: Arc<Sandbox>, gateway: AbortOnDropHandle<()> },
+    Sandbox { sandbox: Arc<Sandbox>, gateway: AbortOnDropHandle<()>, tools: Option<TcpListener> },
     Remote(Remote),
 }
 
 impl Instance {
     pub(crate) async fn open(factory: &InstanceFactory) -> Result<Self, Failure> {
         let calls = ActiveCalls::new(factory);
-        let (sandbox, sockets) = factory.spawn(calls.clone()).await?;
+        let (sandbox, mut sockets) = factory.spawn(calls.clone()).await?;
+        let tools = factory.program().agent().and_then(|_| sockets.listeners.pop());
         let (routes, tenant) = (factory.routes.clone(), calls.tenant());
         let serving = routes.clone().serve(sockets.names, sockets.listeners, tenant.clone());
-        let place = Place::Sandbox { sandbox: sandbox.into(), gateway: AbortOnDropHandle::new(tokio::spawn(serving)) };
+        let place =
+            Place::Sandbox { sandbox: sandbox.into(), gateway: AbortOnDropHandle::new(tokio::spawn(serving)), tools };
         Ok(Self { place, calls, routes, tenant, revealed: None })
     }
 
@@ -68,6 +71,12 @@ impl Instance {
 
     pub(crate) fn sandbox(&self) -> &Arc<Sandbox> {
         self.local().expect("only a remote server has no sandbox")
+    }
+
+    /// Where an agent looks for its tools.
+    pub(crate) fn take_tools_listener(&mut self) -> TcpListener {
+        let listener = if let Place::Sandbox { tools, .. } = &mut self.place { tools.take() } else { None };
+        listener.expect("an agent's sandbox has one")
     }
 
     pub(crate) fn peer(&self) -> &dyn Peer {
@@ -133,7 +142,7 @@ impl Instance {
         self.calls.note(Note::Fatal(failure));
         self.calls.end_start();
         match &self.place {
-            Place::Sandbox { sandbox, gateway } => {
+            Place::Sandbox { sandbox, gateway, .. } => {
                 sandbox.end(Ending::Killed);
                 gateway.abort();
             }

@@ -54,9 +54,9 @@ impl Known {
     }
 
     /// A refusal here leaves no receipt, so it is counted.
-    pub(crate) fn admit(&self, services: &Services, tool: &str, input: &str) -> Result<Admitted, Failure> {
+    pub(crate) fn admit(&self, services: &Services, tool: &str, input_bytes: usize) -> Result<Admitted, Failure> {
         let admit = || {
-            let admitted = Admitted { memory: self.share.hold(input)?, place: self.quota.call()? };
+            let admitted = Admitted { memory: self.share.hold(input_bytes)?, place: self.quota.call()? };
             let left_out = tool.split_once("__").and_then(|(server, _)| services.deployment.left_out.get(server));
             left_out.cloned().map_or(Ok(admitted), Err)
         };

@@ -16,7 +16,7 @@ use strongroom_sandbox::{BlueprintId, Observer, Sandbox, Sockets, Spawner};
 
 use crate::asking;
 use crate::call::Call;
-use crate::labels::Carrier;
+use crate::labels::{Carrier, Flow};
 use crate::services::Services;
 pub(crate) use files::Files;
 use room::Room;
@@ -132,6 +132,10 @@ async fn discard(slot: Arc<Slot>, lost: impl Future<Output = ()>) {
 pub(crate) struct Mounted(Vec<(bool, Arc<Volume>)>);
 
 impl Mounted {
+    pub(crate) fn share_labels(&self, user: &Arc<Carrier>) -> Vec<Flow> {
+        self.0.iter().flat_map(|(_, volume)| volume.share_labels(user, true)).collect()
+    }
+
     pub(crate) fn declared(&self) -> impl Iterator<Item = &deployment::Volume> {
         self.0.iter().map(|(_, volume)| &volume.declared)
     }
@@ -150,8 +154,7 @@ impl Mounted {
         let (sandbox, sockets) = spawner.spawn_with(blueprint, observer, &trees).await?;
         if !claims.is_empty() {
             // Between calls too, it can copy from one to another.
-            let between = Arc::<Carrier>::default();
-            let flows = Vec::from_iter(self.0.iter().flat_map(|(_, volume)| volume.share_labels(&between, true)));
+            let flows = self.share_labels(&Arc::default());
             sandbox.keep_until_gone((claims, flows)).map_err(|error| Failure::unavailable(Check::Sandbox, error))?;
         }
         Ok((sandbox, sockets))

@@ -1,0 +1,163 @@
+//! What a known caller can ask at the front door.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use http::{HeaderMap, Method, Request, StatusCode};
+use hyper::body::Incoming;
+use serde_json::json;
+use strongroom_protocol::call::Credentials;
+use strongroom_protocol::deployment::{Deployment, Kind, Lifetime, Role};
+use strongroom_protocol::front_door::header::{CONVERSATION, LABELS};
+use strongroom_protocol::labels::Labels;
+use strongroom_protocol::personal::{self, Answer};
+use strongroom_protocol::{Check, Failure, Secret};
+
+use crate::agents::{Asker, Upward};
+use crate::budget::Share;
+use crate::conversation::Conversation;
+use crate::labels::Carrier;
+use crate::reception::Reception;
+use crate::roster::Known;
+use crate::web::tools::{Called, Requester, Running};
+use crate::web::{self, Reply};
+
+const MAX_NAME_BYTES: usize = 64;
+
+/// One request of a caller.
+struct Visit<'a> {
+    reception: &'a Reception,
+    known: &'a Arc<Known>,
+    credentials: Arc<Credentials>,
+    /// Empty if the request names none.
+    conversation: String,
+    /// What the client says that its conversation has.
+    labels: Labels,
+}
+
+pub(super) async fn serve(
+    reception: &Reception,
+    known: &Arc<Known>,
+    credentials: Arc<Credentials>,
+    request: Request<Incoming>,
+) -> Reply {
+    let (conversation, labels) = (conversation_in(request.headers())?, labels_in(request.headers())?);
+    let visit = Visit { reception, known, credentials, conversation, labels };
+    if let Some((name, target)) = web::agent_in(request.uri()) {
+        return reception.agents.ask(visit.asker(), name, target, request).await;
+    }
+    let path = request.uri().path().to_owned();
+    let tool = web::name_in(&path, "/tools/");
+    if tool.is_none() && path != "/mcp" {
+        return visit.own(&path, request).await;
+    }
+    // Held, so that its labels can be read afterwards whatever else begins meanwhile.
+    let carrier = visit.carrier();
+    let mut response = match tool {
+        Some(tool) => web::tools::serve(&visit, tool, request).await?,
+        None => web::mcp::serve(&visit, request).await?,
+    };
+    response.headers_mut().extend(carrier.labels().to_string().parse().map(|value| (LABELS.try_into().ok(), value)));
+    Ok(response)
+}
+
+fn conversation_in(headers: &HeaderMap) -> Result<String, Failure> {
+    let name = headers.get(CONVERSATION).map(|name| name.as_bytes()).unwrap_or_default();
+    if name.len() > MAX_NAME_BYTES || !name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte)) {
+        let message = format!("a conversation's name has up to {MAX_NAME_BYTES} letters, digits, `-` and `_`");
+        return Err(Failure::usage(Check::Request, message));
+    }
+    Ok(String::from_utf8_lossy(name).into())
+}
+
+fn labels_in(headers: &HeaderMap) -> Result<Labels, Failure> {
+    headers.get_all(LABELS).iter().try_fold(Labels::NONE, |all, value| {
+        let labels = value.to_str().ok().and_then(|names| names.parse().ok());
+        let unknown = || Failure::usage(Check::Request, "a conversation's labels are `private` and `untrusted`");
+        labels.map(|labels| all | labels).ok_or_else(unknown)
+    })
+}
+
+impl Visit<'_> {
+    fn carrier(&self) -> Arc<Carrier> {
+        let carrier = self.known.labels_of(&self.conversation);
+        carrier.take_on(self.labels);
+        carrier
+    }
+
+    fn asker(&self) -> Asker {
+        let labels = if self.conversation.is_empty() { Carrier::with(self.labels) } else { self.carrier() };
+        let conversation = self.known.enrol(Conversation::unheard(&self.known.name, None, labels));
+        Asker { known: self.known.clone(), conversation, upward: Upward::Kept(self.credentials.clone()) }
+    }
+
+    /// The paths for what is held for the caller.
+    async fn own(&self, path: &str, request: Request<Incoming>) -> Reply {
+        let Self { reception, known, .. } = *self;
+        let (group, name) = path.get(1..).map(|path| path.split_once('/').unwrap_or((path, ""))).unwrap_or_default();
+        let change = match (group, name.is_empty(), request.method().clone()) {
+            ("caller", true, Method::GET) => return self.describe().await,
+            ("caller", true, Method::DELETE) => personal::Request::Forget,
+            ("caller", true, _) => return Err(web::no_such_method("GET and DELETE")),
+            ("secrets", false, Method::PUT) => {
+                let value = web::read_body(request.into_body(), personal::MAX_VALUE_BYTES, None).await?;
+                personal::Request::Set { secret: name.into(), value: Secret::new(value) }
+            }
+            ("secrets", false, Method::DELETE) => personal::Request::Unset { secret: name.into() },
+            ("secrets", false, _) => return Err(web::no_such_method("PUT and DELETE")),
+            ("receipts", false, Method::GET) => {
+                let receipt = reception.agents.receipts.fetch(&known.name, name).await?;
+                return Ok(web::json(&receipt, ()));
+            }
+            ("receipts", false, _) => return Err(web::no_such_method("GET")),
+            ("sandboxes", false, Method::DELETE) => {
+                let unknown = || Failure::refused(Check::Tool, format!("caller `{}` has no such agent", known.name));
+                reception.agents.end_sandbox(self.agents().find(|own| *own == name).ok_or_else(unknown)?, &known.name);
+                return Ok(web::empty(StatusCode::NO_CONTENT));
+            }
+            ("sandboxes", false, _) => return Err(web::no_such_method("DELETE")),
+            _ => return Err(web::no_such_path()),
+        };
+        reception.personal(known, change).await.map(|_| web::empty(StatusCode::NO_CONTENT))
+    }
+
+    fn agents(&self) -> impl Iterator<Item = &String> {
+        self.tools().iter().filter(|name| self.deployment().tools[*name].role == Role::Agent)
+    }
+
+    async fn describe(&self) -> Reply {
+        let secrets = match self.reception.personal(self.known, personal::Request::List).await? {
+            Answer::Secrets(secrets) => secrets,
+            _ => Default::default(),
+        };
+        let (tools, agents) = (web::mcp::definitions(self, str::to_owned), Vec::from_iter(self.agents()));
+        Ok(web::json(&json!({ "name": self.known.name, "tools": tools, "agents": agents, "secrets": secrets }), ()))
+    }
+}
+
+impl Requester for Visit<'_> {
+    fn deployment(&self) -> &Deployment {
+        &self.reception.services.deployment
+    }
+
+    fn tools(&self) -> &BTreeSet<String> {
+        &self.deployment().caller(&self.known.name).tools
+    }
+
+    fn share(&self) -> Option<&Share> {
+        Some(&self.known.share)
+    }
+
+    async fn call(&self, tool: String, input: String) -> Result<Called, Failure> {
+        let deployment = self.deployment();
+        // A file may come in several pieces.
+        let leaves_something = match deployment.tools.get(&tool).map(|tool| &deployment.programs[&tool.program].kind) {
+            Some(Kind::Server(server)) => server.lifetime == Lifetime::Session,
+            kind => kind == Some(&Kind::Files),
+        };
+        let conversation = self.known.conversation(&self.conversation, leaves_something);
+        conversation.session().labels.take_on(self.labels);
+        let running = Running::start(&self.reception.dispatcher, self.known, conversation, (tool, input), |_| {})?;
+        running.finish(Some(&self.credentials)).await
+    }
+}
