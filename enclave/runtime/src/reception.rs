@@ -5,6 +5,7 @@ use std::sync::Arc;
 use strongroom_protocol::call::Credentials;
 use strongroom_protocol::personal::{Answer, Request};
 use strongroom_protocol::{Blob, Check, Failure};
+use tokio::sync::broadcast::error::RecvError;
 
 use crate::agents::Agents;
 use crate::dispatch::Dispatcher;
@@ -36,12 +37,31 @@ impl Reception {
             return personal::serve(&self.services, &known.name, request).await;
         }
         self.services.lease.check_caller(&known.name)?;
-        let _place = known.quota.call()?;
+        let _place = (!matches!(request, Request::List)).then(|| known.quota.call()).transpose()?;
         personal::serve(&self.services, &known.name, request).await
     }
 
+    /// For the callers who ask another enclave to forget them.
+    pub(crate) async fn follow_deletions(self: Arc<Self>) {
+        let mut forgotten = self.services.lease.forgotten();
+        loop {
+            let caller = match forgotten.recv().await {
+                Ok(caller) => caller,
+                Err(RecvError::Lagged(_)) => continue,
+                Err(RecvError::Closed) => return,
+            };
+            let this = self.clone();
+            tokio::spawn(async move {
+                match this.roster.find(&caller) {
+                    Some(known) => drop(this.clear_out(&known).await),
+                    None => this.delete_idle(&caller).await,
+                }
+            });
+        }
+    }
+
     /// Ends all that a caller has in this enclave. No call of theirs begins for as long as the result is kept.
-    pub(crate) async fn clear_out(&self, known: &Known) -> impl Send + use<> {
+    async fn clear_out(&self, known: &Known) -> impl Send + use<> {
         let mut draining = std::pin::pin!(known.quota.drain());
         // It takes the free places first, so that no call begins behind those that are ended.
         let drained = futures_util::FutureExt::now_or_never(&mut draining);
@@ -50,8 +70,12 @@ impl Reception {
             Some(drained) => drained,
             None => draining.await,
         };
-        self.agents.forget(&known.name);
-        self.dispatcher.volumes.close_all_of(&known.name).await;
+        self.delete_idle(&known.name).await;
         drained
+    }
+
+    async fn delete_idle(&self, caller: &str) {
+        self.agents.forget(caller);
+        self.dispatcher.volumes.close_all_of(caller).await;
     }
 }

@@ -93,6 +93,7 @@ async fn boot_and_serve(
         pools.spawn(pool.clone().maintain());
     }
     pools.spawn(agents.clone().maintain());
+    pools.spawn(reception.clone().follow_deletions());
     let warming = dispatcher.clone();
     pools.spawn(async move { warming.validation.warm_up().await });
     let serve_until_stopped = async {

@@ -47,17 +47,15 @@ pub(super) async fn serve(
         return reception.agents.ask(visit.asker(), name, target, request).await;
     }
     let path = request.uri().path().to_owned();
-    let tool = web::name_in(&path, "/tools/");
-    if tool.is_none() && path != "/mcp" {
-        return visit.own(&path, request).await;
-    }
     // Held, so that its labels can be read afterwards whatever else begins meanwhile.
     let carrier = visit.carrier();
-    let mut response = match tool {
-        Some(tool) => web::tools::serve(&visit, tool, request).await?,
-        None => web::mcp::serve(&visit, request).await?,
+    let reply = match web::name_in(&path, "/tools/") {
+        Some(tool) => web::tools::serve(&visit, tool, request).await,
+        None if path == "/mcp" => web::mcp::serve(&visit, request).await,
+        None => visit.own(&path, request).await,
     };
-    response.headers_mut().extend(carrier.labels().to_string().parse().map(|value| (LABELS.try_into().ok(), value)));
+    let mut response = reply.unwrap_or_else(web::refusal);
+    response.headers_mut().insert(LABELS, carrier.labels().to_string().parse().expect("labels fit a header"));
     Ok(response)
 }
 
