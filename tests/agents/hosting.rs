@@ -170,11 +170,11 @@ fn revoking_an_agent_ends_its_stream_and_its_sandbox() {
     let user = lab.user("ada");
     let before = user.step("a", json!(["sandbox"]));
     let mut stream = user.request("GET /agents/a/stream").send().unwrap();
-    lab.project.run_json("revoke --tool a").succeeded();
+    lab.project.run_json("revoke tool a").succeeded();
     assert!(stream.read_to_end(&mut Vec::new()).is_err());
     assert_eq!(user.receipt(stream.headers()).failure.as_deref(), Some("revoked"));
     user.get("/agents/a/head").refused(403, "revoked");
-    lab.project.run_json("resume --tool a").succeeded();
+    lab.project.run_json("revoke tool a --undo").succeeded();
     wait_until("a lease without it", || user.get("/agents/a/head").status == 200);
     assert_ne!(user.step("a", json!(["sandbox"])), before);
 }

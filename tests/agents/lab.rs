@@ -93,6 +93,9 @@ impl World {
         let manifest =
             format!("{manifest}\n{}", tool("echo", "cat", "")).replace("$MOCK", &self.api.address.to_string());
         let project = Project::new(&manifest).env("MODEL_KEY", MODEL_KEY);
+        if let Ok(platform) = std::env::var("STRONGROOM_TEST_PLATFORM") {
+            project.extend(&format!("[machine]\nplatform = '{platform}'"));
+        }
         project.write("ca.pem", &self.api.ca);
         project.write("agent/agent.py", include_str!("fixtures/agent.py"));
         project

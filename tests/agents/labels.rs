@@ -5,7 +5,7 @@ use std::thread;
 use serde_json::{Value, json};
 use strongroom_protocol::labels::Verdict;
 use strongroom_test_support::agent::Agent;
-use strongroom_test_support::{mode, wait_until};
+use strongroom_test_support::wait_until;
 
 use crate::lab::{Answer, Lab, MOCK, User, agent, model, open, said, staff, tool};
 
@@ -134,9 +134,6 @@ fn is_held(lab: &Lab, user: &User, agent: &str, step: Value) {
 
 #[test]
 fn labels_pass_through_a_volume_to_a_fresh_sandbox_and_to_the_next_enclave() {
-    if mode() == "vm" && std::env::var_os("STRONGROOM_TEST_PLATFORM").is_some() {
-        return strongroom_test_support::skip("platform `azure` has no lasting volumes");
-    }
     let lab = Lab::start(&manifest("lifetime = 'lasting'"));
     lab.user("ada").ask("fresh", json!([read("page"), read("repo"), ["tool", "save", { "text": LOOT }]])).json();
     is_held(&lab, &lab.user("ada"), "fresh", read("publish"));

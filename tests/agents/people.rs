@@ -107,7 +107,7 @@ fn one_person_is_revoked_or_forgotten_alone() {
     });
     let [ada, bob, cy] = &users;
     let open = [ada, bob].map(|user| user.request("GET /agents/a/stream").send().unwrap());
-    lab.project.run_json("revoke --caller staff/ada").succeeded();
+    lab.project.run_json("revoke caller staff/ada").succeeded();
     assert_eq!(bob.send("DELETE /caller", "").status, 204);
     assert!(open.into_iter().all(|stream| stream.text().is_err()));
     ada.get("/agents/a/head").refused(403, "revoked");
