@@ -5,7 +5,15 @@ use strongroom_test_support::Project;
 fn the_demo_tells_the_story_in_one_screen_and_needs_no_file() {
     let project = Project::empty();
     let story = project.run(&["demo"]).succeeded().stdout;
-    for part in ["SNP report", "releases a secret", "placeholder", "denied by rule `host`", "by check `measurement`"] {
+    for part in [
+        "SNP report",
+        "releases a secret",
+        "placeholder",
+        "denied by rule `host`",
+        "by check `measurement`",
+        "hello local: welcome",
+        "`assistant` > `shell`",
+    ] {
         assert!(story.contains(part), "{story}");
     }
     assert!(story.lines().count() <= 24, "{story}");

@@ -1,6 +1,7 @@
 //! `strongroom demo`. Every line that it shows comes from a real run, and it fails if one is not what it claims.
 
 mod api;
+mod hosted;
 
 use std::fmt::Write as _;
 use std::fs::File;
@@ -9,7 +10,7 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use serde_json::json;
-use strongroom_client::{Answer, Client};
+use strongroom_client::{Answer, Caller, Client, FrontDoor};
 use strongroom_emulator::Fault;
 use strongroom_project::project::{Project, Role};
 use strongroom_project::stack::Stack;
@@ -23,7 +24,9 @@ const LINE_WIDTH: usize = 100;
 
 /// Show the whole story on this machine, offline
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  strongroom demo    # needs curl in /usr/bin, and no network, root or hardware")]
+#[command(
+    after_help = "Example:\n  strongroom demo    # needs curl and python3 in /usr/bin, and no network, root or hardware"
+)]
 pub(crate) struct Args {}
 
 fn failed(cause: impl ToString) -> Failure {
@@ -31,8 +34,10 @@ fn failed(cause: impl ToString) -> Failure {
 }
 
 pub(crate) async fn run(Args {}: Args) -> CommandResult {
-    if !["/usr/bin/curl", "/usr/local/bin/curl"].iter().any(|path| Path::new(path).exists()) {
-        return Err(failed("its tool is curl; install that"));
+    let is_installed =
+        |name: &&str| ["/usr/bin", "/usr/local/bin"].iter().any(|bin| Path::new(bin).join(name).exists());
+    if let Some(missing) = ["curl", "python3"].into_iter().find(|name| !is_installed(name)) {
+        return Err(failed(format!("its sandboxes run {missing} from /usr/bin; install that")));
     }
     let token = format!("tok_{}", hex::encode(random::<12>()));
     let api = Api::start(&token).await.map_err(failed)?;
@@ -43,9 +48,9 @@ pub(crate) async fn run(Args {}: Args) -> CommandResult {
     let mut story = Story::default();
     let stack = Stack::start(&project, Mode::Process, None).await?;
     let told = async {
-        story
-            .honest_enclave(&Client::connect(&stack.connection, &project.local_key(Role::Caller)?).await?, &token)
-            .await
+        let caller = Caller::with_key(project.local_key(Role::Caller)?);
+        story.honest_enclave(&Client::connect_as(&stack.connection, &caller).await?, &token).await?;
+        story.hosted_agent(&FrontDoor::new(stack.connection.clone(), caller)).await
     };
     let told = told.await;
     told.and(stack.stop().await)?;
@@ -63,6 +68,8 @@ fn write_project(folder: &Path, api: &Api, token: &str) -> std::io::Result<File>
         .replace("@API@", &api.address.to_string());
     std::fs::write(folder.join("strongroom.toml"), manifest)?;
     std::fs::write(folder.join("ca.pem"), &api.certificate)?;
+    std::fs::create_dir(folder.join("agent"))?;
+    std::fs::write(folder.join("agent/agent.py"), include_str!("agent.py"))?;
     Ok(secret)
 }
 
@@ -141,6 +148,19 @@ impl Story {
         self.step("It can reach nothing else");
         self.show(client, "curl -s https://elsewhere.example.test/", denied(Check::Host)).await?;
         self.show(client, "curl -s -X DELETE https://api.example.test/me", denied(Check::Allow)).await
+    }
+
+    async fn hosted_agent(&mut self, door: &FrontDoor) -> Result<(), Failure> {
+        let (answer, attested) = hosted::ask(door).await.map_err(failed)?;
+        let call = attested.call().children().first().map(|call| call.receipt());
+        let sent = call.and_then(|call| Some((&call.tool, call.activity.requests.first()?)));
+        let unexpected = || failed(format!("the agent said {answer:?}"));
+        let (tool, request) = sent.filter(|_| answer.contains("valid")).ok_or_else(unexpected)?;
+        self.step("An agent runs inside too, behind HTTPS that ends in the enclave, and calls that tool");
+        self.line(format!("{:<48} {answer}", format!("GET {}", hosted::PATH)));
+        let (agent, made) = (&attested.receipt().tool, format!("{} {}{}", request.method, request.host, request.path));
+        self.line(format!("{:<48} `{agent}` > `{tool}` > {made}", "its receipt, checked offline"));
+        Ok(())
     }
 
     async fn tampered_enclave(&mut self, project: &Project) -> Result<(), Failure> {
