@@ -29,8 +29,6 @@ mod link;
 #[cfg(feature = "verifier")]
 mod pin;
 #[cfg(feature = "verifier")]
-mod predicted;
-#[cfg(feature = "verifier")]
 mod reach;
 mod token;
 

@@ -31,7 +31,7 @@ impl Pin {
             (false, true) => return Err(unusable("it is for hardware, so no emulator's root can vouch for it")),
             _ => {}
         }
-        let build = crate::predicted::pinned_build(&reference, &policy).map_err(|cause| unusable(&cause))?;
+        let build = reference.pinned_build(&policy).map_err(|cause| unusable(&cause))?;
         Ok(Self { reference, build, policy, verifier: Verifier::new(roots) })
     }
 

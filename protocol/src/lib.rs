@@ -35,6 +35,8 @@ mod check;
 mod digest;
 mod failure;
 mod keys;
+#[cfg(feature = "verifier")]
+mod predicted;
 mod secret;
 mod stored;
 #[cfg(feature = "verifier")]

@@ -133,17 +133,9 @@ fn block(output: Vec<u8>, tool: &Tool) -> ContentBlock {
         Ok(text) => return ContentBlock::text(text),
         Err(error) => error.into_bytes(),
     };
-    let image_type = match bytes[..] {
-        [0x89, b'P', b'N', b'G', ..] => "image/png",
-        [0xff, 0xd8, 0xff, ..] => "image/jpeg",
-        [b'G', b'I', b'F', b'8', ..] => "image/gif",
-        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => "image/webp",
-        _ => {
-            return ContentBlock::resource(ResourceContents::blob(
-                STANDARD.encode(bytes),
-                format!("strongroom://output/{}", tool.name),
-            ));
-        }
+    let Some(image_type) = strongroom_protocol::media::image_type(&bytes) else {
+        let uri = format!("strongroom://output/{}", tool.name);
+        return ContentBlock::resource(ResourceContents::blob(STANDARD.encode(bytes), uri));
     };
     ContentBlock::image(STANDARD.encode(bytes), image_type)
 }
