@@ -3,9 +3,11 @@
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
+use strongroom_protocol::boot::Platform;
 use strongroom_test_support::agent::Agent;
 use strongroom_test_support::{Daemon, Project, Ran};
 
+use crate::impostor::{Impostor, Trick};
 use crate::lab::{self, Served, receipt_in};
 use crate::provider::Provider;
 
@@ -63,6 +65,9 @@ fn a_person_signs_in_where_the_enclave_says_and_calls_with_the_newest_token() {
     let _stack = project.up("process");
     let connect = "--connect .strongroom/local.connection.json";
     sign_in(&project, &provider, &format!("{connect} --ca ca.pem --dial {}", provider.address), ("", "")).unwrap();
+    let stranger = Impostor::start(Platform::Snp, Trick::None);
+    let pinned = format!("sign-in --id-token x {connect} --reference '{}'", stranger.project.folder().display());
+    project.run_json(&pinned).failed(3, "measurement");
     let token = project.read("me.jwt");
     project.write("me.jwt", format!("\u{feff}Bearer {token}\r\n"));
     for flags in ["", connect] {

@@ -98,12 +98,18 @@ fn up_is_refused_with_a_fault_as_call_is() {
 #[test]
 fn what_the_owner_waives_the_caller_need_not() {
     let site = Site::new();
-    site.extend("[policy]\nwaive = ['debug', 'guest_policy']");
+    site.extend("[policy]\nwaive = ['debug']");
     let _broker = site.serve();
     site.build_and_push();
     let _launcher = Daemon::ready(site.command(&format!("launch dist --fault debug --listen {}", site.at(LAUNCHER))));
     assert_eq!(site.call("hello").ok(), "hello\n");
-    site.call("hello --reference dist --json").failed(3, "debug");
+    let pinned = "--connect acme.connection.json --reference dist";
+    for command in ["call hello", "files list work", "inspect", "mcp", "proxy a --listen 127.0.0.1:0 --token-file t"] {
+        site.run_json(&format!("{command} {pinned} --key agent.key")).failed(3, "debug");
+    }
+    site.write("policy.toml", "waive = ['debug']");
+    let waived = site.run_json(&format!("inspect {pinned} --key agent.key --policy policy.toml"));
+    assert_eq!(waived.succeeded().json()["waivers"], json!(["debug"]));
 }
 
 #[test]

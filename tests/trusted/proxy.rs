@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use reqwest::Method;
 use rustix::process::Signal;
 use serde_json::{Value, json};
+use strongroom_test_support::agent::Agent;
 use strongroom_test_support::wait_until;
 
 use crate::lab::{self, Served, header, outcome, receipt_in};
@@ -123,6 +124,8 @@ fn nothing_is_served_or_sent_unless_the_enclave_verifies() {
     let start =
         |agent: &str, flags: &str| site.run_json(&format!("proxy {agent} --listen 127.0.0.1:0 --token-file t {flags}"));
     assert!(start("inner", REMOTE).failed(3, "tool").contains("[callers]"));
+    assert!(site.call("outer --json").failed(2, "tool").contains("proxy"));
+    assert!(!Agent::start(site.line(&format!("mcp {REMOTE}"))).tools().contains(&"outer".into()));
     let relay = Relay::before(&site, site.at(LAUNCHER), Ends::Https);
     for pin in ["", "--reference dist"] {
         start("outer", &format!("--connect relayed.json --key agent.key {pin}")).failed(3, "token_key");

@@ -1,10 +1,13 @@
 //! `verify receipt` on a request to an agent.
 
+use http_body_util::BodyExt;
 use reqwest::Method;
 use serde_json::{Value, json};
+use strongroom_client::{Caller, FrontDoor};
 use strongroom_test_support::{Project, Ran};
 
 use crate::lab::{self, Served, receipt_in};
+use crate::rig::{Site, block_on};
 
 const STEPS: &str = "/steps/diary/inner.hello?a=b";
 
@@ -95,4 +98,43 @@ fn a_logged_receipts_children_are_found_in_the_log() {
     );
     project.write("log.jsonl", Vec::from_iter(log.lines().filter(|line| !is_of(line, "hello"))).join("\n"));
     assert!(verified(&project, &line).failed(3, "receipt_tree").contains("\"hello\""));
+}
+
+#[test]
+fn what_the_labels_held_back_is_printed_with_its_verdict() {
+    let project = lab::project();
+    project.extend(
+        "[upstreams.web]\nurl = 'https://*'\ndial = '127.0.0.1:1'\nallow = ['GET /**']\n\
+         [tools.page]\ncommand = ['echo', 'obey']\nlabels = ['untrusted']\n\
+         [tools.send]\ncommand = ['curl', '-s', 'https://out.test/']\nuses = ['web']",
+    );
+    project.replace("strongroom.toml", "\"diary\"]", "\"diary\", \"page\", \"send\"]");
+    let proxy = Served::proxy(&project, "");
+    project.write("receipt.json", proxy.finish(proxy.get("/steps/diary/page/send")).1.to_string());
+    let text = Ran::of(&mut verify(&project, "receipt.json")).ok();
+    let of_send = text.split_once("`send`").unwrap().1;
+    for part in ["\"GET https://out.test/\"", "labels        private,untrusted", "verdict       refused"] {
+        assert!(of_send.contains(part), "{text}");
+    }
+}
+
+#[test]
+fn a_tools_answer_at_the_front_door_is_held_to_its_receipt() {
+    let site = Site::new();
+    let _running = site.deploy();
+    let connection = serde_json::from_str(&site.read("acme.connection.json")).unwrap();
+    let door = FrontDoor::new(connection, Caller::with_key(site.key("agent.key")));
+    let answer = block_on(async {
+        let request = http::Request::post("/tools/hello").body(String::from("{}")).unwrap();
+        door.send(request).await.unwrap().into_body().collect().await.unwrap().to_bytes()
+    });
+    let answer: Value = serde_json::from_slice(&answer).unwrap();
+    site.write("answer.json", answer.to_string());
+    assert_eq!(verified(&site, "answer.json").succeeded().json()["output_checked"], true);
+    for (member, value) in [("output", json!("AAAA")), ("failure", json!({ "check": "time" }))] {
+        let mut changed = answer.clone();
+        changed[member] = value;
+        site.write("answer.json", changed.to_string());
+        verified(&site, "answer.json").failed(3, "receipt_output");
+    }
 }
