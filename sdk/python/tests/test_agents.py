@@ -83,11 +83,20 @@ def test_an_ended_sandbox_begins_afresh(enclave, post):
     assert post("/count").text == "1"
 
 
-def test_labels_that_come_after_the_head_are_learnt_from_the_receipt(enclave, post):
+@pytest.mark.anyio
+async def test_labels_that_come_after_the_head_are_learnt(stack, enclave, post):
+    steps = [["/tools/diary", {}]]
     enclave.set_secret("diary", "the-callers-own-token")
-    enclave.receipt(post("/ask", json=[["/tools/diary", {}]]))
+    response = post("/ask", json=steps)
     assert enclave.conversation.labels == {"private"}
+    with enclave.new_conversation() as other:
+        other.receipt(response)
+        assert other.conversation.labels == {"private"}
     enclave.end_sandbox("outer")
+    async with stack.async_enclave() as other, other.async_http_client() as client:
+        await client.post(other.agent_url("outer", "/ask"), json=steps)
+        assert other.conversation.labels == {"private"}
+        await other.end_sandbox("outer")
 
 
 def test_a_saved_tree_verifies_here_and_on_the_command_line(stack, enclave, post, tmp_path):

@@ -1,3 +1,8 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
 import httpx2
 import pytest
 from support import fails
@@ -56,3 +61,12 @@ def test_a_bad_manifest_gives_the_commands_error(strongroom_stack, manifest):
     manifest.write_text(MANIFEST.replace("uses", "usse"))
     with fails("manifest", UsageError):
         strongroom_stack(manifest)
+
+
+def test_the_guides_tests_pass(tmp_path):
+    checkout = Path(__file__).parents[3]
+    project = shutil.copytree(checkout / "examples/ci", tmp_path / "ci")
+    guide = (checkout / "docs/guides/test-in-ci.md").read_text()
+    (project / "test_shop.py").write_text(guide.split("```python\n")[1].partition("```")[0])
+    ran = subprocess.run([sys.executable, "-m", "pytest"], cwd=project, capture_output=True, text=True, check=False)
+    assert "= 2 passed" in ran.stdout, ran.stdout

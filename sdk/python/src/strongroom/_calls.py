@@ -149,7 +149,6 @@ def delete_my_data() -> Steps[object]:
 
 
 def _learn_from(value: object, conversation: Conversation) -> Receipt:
-    # A response's head is sent before the agent has read all that it will.
     receipt = Receipt(value)
     conversation.add_labels(unverified_labels(receipt))
     return receipt

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import httpx2
 
 from . import _transcript
+from ._calls import RECEIPT_HEADER
 from ._connection import host_and_port
-from ._conversation import LABELS_HEADER, Conversation
+from ._conversation import LABELS_HEADER, NAME_HEADER, Conversation
 from ._credentials import KeyCaller, Person
-from ._door import Door, Pin
+from ._door import CONNECT_SECONDS, Door, Pin
 from ._errors import Unavailable, UsageError
 
 #: No resolver knows this name, so a library that is given a URL but not the pinned client reaches nothing.
@@ -29,13 +30,16 @@ class Session:
     def headers(self, pin: Pin) -> dict[str, str]:
         return {"Authorization": f"Bearer {self.caller.bearer(pin.enclave)}"} | self.conversation.headers()
 
+    def learn_labels(self, headers: httpx2.Headers) -> None:
+        self.conversation.add_labels(headers.get_list(LABELS_HEADER, split_commas=True))
+
     def prepare(self, request: httpx2.Request, failed: Pin | None) -> tuple[Pin, httpx2.Request]:
         """Gives a copy to send, so that the token is in nothing that a library can log or redirect. It may block."""
         url = request.url
         if url.scheme not in ("https", "wss") or url.host != HOST or url.port is not None:
             raise UsageError("usage", f"this client reaches only the enclave, at {ORIGIN}, and not {url.host!r}")
         pin = self.door.pin(failed)
-        self.conversation.add_labels(request.headers.get_list(LABELS_HEADER, split_commas=True))
+        self.learn_labels(request.headers)
         headers = request.headers.copy()
         headers.update(self.headers(pin))
         host, port = host_and_port(pin.address)
@@ -46,13 +50,22 @@ class Session:
 
     def receive(self, request: httpx2.Request, response: httpx2.Response) -> list[bytes] | None:
         """Gives the list that is to keep the body, if one is."""
-        self.conversation.add_labels(response.headers.get_list(LABELS_HEADER, split_commas=True))
+        self.learn_labels(response.headers)
         if response.is_error:
             # OpenAI's and Anthropic's libraries would otherwise send it again.
             response.headers["X-Should-Retry"] = "false"
         if transcript := _transcript.begin(request):
             response.extensions[_transcript.EXTENSION] = transcript
         return transcript.pieces if transcript else None
+
+
+def labels_request(sent: httpx2.Request, response: httpx2.Response) -> httpx2.Request | None:
+    """What to ask once an agent's response has ended, as its head left before the agent had read all that it would."""
+    if RECEIPT_HEADER not in response.headers:
+        return None
+    headers = {name: sent.headers[name] for name in ("Authorization", NAME_HEADER)}
+    extensions = {"timeout": httpx2.Timeout(CONNECT_SECONDS).as_dict()}
+    return httpx2.Request("GET", sent.url.copy_with(raw_path=b"/caller"), headers=headers, extensions=extensions)
 
 
 @contextmanager

@@ -1,52 +1,16 @@
 """httpx2 transports that send to the checked enclave, and to nothing else."""
 
-import threading
-from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from typing import Generic, TypeVar
+from contextlib import suppress
+from functools import partial
 
 import anyio
 import anyio.to_thread
 import httpx2
 
 from ._door import Pin
-from ._session import NOT_CONNECTED, Session, final_errors
-
-#: The enclave closes a connection after 120 idle seconds, and a request must not meet that on its way.
-LIMITS = httpx2.Limits(max_connections=100, max_keepalive_connections=20, keepalive_expiry=60)
-
-Pool = TypeVar("Pool", httpx2.HTTPTransport, httpx2.AsyncHTTPTransport)
-
-
-class Pools(Generic[Pool]):
-    """Connections to the newest key. Those to an earlier one stay until their responses have ended."""
-
-    def __init__(self, kind: type[Pool]) -> None:
-        self._kind: type[Pool] = kind
-        self._pools: dict[bytes, Pool] = {}
-        self._responses: Counter[bytes] = Counter()
-        self._newest = b""
-        self._lock = threading.Lock()
-
-    def take(self, pin: Pin) -> Pool:
-        with self._lock:
-            if pin.certificate not in self._pools:
-                self._pools[pin.certificate] = self._kind(verify=pin.context(), trust_env=False, limits=LIMITS)
-            self._newest = pin.certificate
-            self._responses[pin.certificate] += 1
-            return self._pools[pin.certificate]
-
-    def give_back(self, pin: Pin) -> list[Pool]:
-        """Returns the pools to close."""
-        with self._lock:
-            self._responses -= Counter([pin.certificate])
-            spent = self._pools.keys() - self._responses.keys() - {self._newest}
-            return [self._pools.pop(certificate) for certificate in spent]
-
-    def drain(self) -> list[Pool]:
-        with self._lock:
-            pools, self._pools = self._pools, {}
-            return list(pools.values())
+from ._pools import Pools
+from ._session import NOT_CONNECTED, Session, final_errors, labels_request
 
 
 class Transport(httpx2.BaseTransport):
@@ -62,8 +26,19 @@ class Transport(httpx2.BaseTransport):
                 pin, prepared = self._session.prepare(request, pin)
                 response = self._send(pin, prepared)
         assert isinstance(response.stream, httpx2.SyncByteStream)
-        response.stream = Body(response.stream, self._session.receive(request, response), lambda: self._release(pin))
+        done = partial(self._finish, pin, labels_request(prepared, response))
+        response.stream = Body(response.stream, self._session.receive(request, response), done)
         return response
+
+    def _finish(self, pin: Pin, question: httpx2.Request | None) -> None:
+        try:
+            if question and (pool := self._pools.get(pin)):
+                with suppress(httpx2.TransportError, OSError):
+                    answer = pool.handle_request(question)
+                    self._session.learn_labels(answer.headers)
+                    answer.read()
+        finally:
+            self._release(pin)
 
     def _send(self, pin: Pin, request: httpx2.Request) -> httpx2.Response:
         pool = self._pools.take(pin)
@@ -95,9 +70,19 @@ class AsyncTransport(httpx2.AsyncBaseTransport):
                 pin, prepared = await self._prepare(request, pin)
                 response = await self._send(pin, prepared)
         assert isinstance(response.stream, httpx2.AsyncByteStream)
-        kept = self._session.receive(request, response)
-        response.stream = AsyncBody(response.stream, kept, lambda: self._release(pin))
+        done = partial(self._finish, pin, labels_request(prepared, response))
+        response.stream = AsyncBody(response.stream, self._session.receive(request, response), done)
         return response
+
+    async def _finish(self, pin: Pin, question: httpx2.Request | None) -> None:
+        try:
+            if question and (pool := self._pools.get(pin)):
+                with suppress(httpx2.TransportError, OSError):
+                    answer = await pool.handle_async_request(question)
+                    self._session.learn_labels(answer.headers)
+                    await answer.aread()
+        finally:
+            await self._release(pin)
 
     async def _prepare(self, request: httpx2.Request, failed: Pin | None) -> tuple[Pin, httpx2.Request]:
         return await anyio.to_thread.run_sync(self._session.prepare, request, failed, abandon_on_cancel=True)
