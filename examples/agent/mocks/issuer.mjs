@@ -21,6 +21,7 @@ const provider = new Provider("https://login.acme.example", {
   scopes: ["openid", "offline_access", "calendar"],
   claims: { openid: ["sub", "groups"] },
   conformIdTokenClaims: false,
+  issueRefreshToken: () => true,
   features: { devInteractions: { enabled: false } },
   findAccount: (/** @type {unknown} */ _, /** @type {string} */ accountId) => ({
     accountId,

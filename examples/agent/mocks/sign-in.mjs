@@ -1,4 +1,4 @@
-// Signs a user in by the code flow, and prints their `id_token` and their `calendar_token` as JSON.
+// Signs a user in by the code flow, and prints their `id_token`, `calendar_token` and `calendar_refresh_token`.
 // usage: node sign-in.mjs PORT mock.pem USER
 import { createHash, randomBytes } from "node:crypto";
 import { readFileSync } from "node:fs";
@@ -23,5 +23,5 @@ async function tokens(client_id, scope) {
 }
 
 const { id_token } = await tokens("strongroom", "openid");
-const { access_token } = await tokens("calendar", "openid calendar");
-console.log(JSON.stringify({ id_token, calendar_token: access_token }));
+const { access_token, refresh_token } = await tokens("calendar", "calendar");
+console.log(JSON.stringify({ id_token, calendar_token: access_token, calendar_refresh_token: refresh_token }));

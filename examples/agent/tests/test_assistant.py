@@ -31,7 +31,7 @@ def mocks(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def stack(mocks):
-    tables = dict.fromkeys(["model", "calendar", "callers.staff.oidc"], mocks)
+    tables = dict.fromkeys(["model", "calendar", "secrets.calendar.oauth", "callers.staff.oidc"], mocks)
     with Stack(EXAMPLE / "strongroom.toml", mocks=tables, env=ENV) as stack:
         yield stack
 
@@ -43,7 +43,7 @@ def sign_in(mocks, user):
 
 def with_calendar(stack, tokens):
     enclave = stack.enclave(id_token=tokens["id_token"])
-    enclave.set_secret("calendar", tokens["calendar_token"])
+    enclave.set_secret("calendar", tokens["calendar_refresh_token"])
     return enclave
 
 
@@ -88,10 +88,13 @@ def test_someone_outside_the_group_is_refused(stack, mocks):
     assert raised.value.check == "claims"
 
 
-def test_the_script_asks_and_saves_the_receipt(stack, mocks):
-    tokens, project = sign_in(mocks, "user-a"), stack.manifest.parent
-    with_calendar(stack, tokens)
-    (project / "id.jwt").write_text(tokens["id_token"])
-    printed = subprocess.check_output([sys.executable, "ask.py", "How busy am I?"], cwd=project, text=True)
-    assert printed == f"{day_of('user-a')}\n\nThe receipt is in receipt.json. Tools: calendar, python.\n"
-    assert Receipt.load(project / "receipt.json").verify(stack.connection_file).tool == "assistant"
+def test_the_guides_commands_run():
+    guide = (EXAMPLE / "../../docs/guides/host-an-agent.md").read_text()
+    start, *commands = guide.split("```sh\n")[1].partition("```")[0].replace("\\\n", "").splitlines()
+    assert len([start, *commands]) == 5
+    wait = "trap 'kill $!; wait' EXIT; until [ -e .strongroom/stack.json ]; do kill -0 $!; sleep 0.1; done"
+    folders = [Path(sys.executable).parent, Path(os.environ.get("STRONGROOM", "")).parent, os.environ["PATH"]]
+    script, env = "\n".join([start, wait, *commands]), os.environ | {"PATH": os.pathsep.join(map(str, folders))}
+    printed = subprocess.check_output([EXAMPLE / "mocks/rehearse", "bash", "-ec", script], env=env, text=True)
+    assert f"{day_of('user-a')}\n\nThe receipt is in receipt.json. Tools: calendar, python.\n" in printed
+    assert "Your broker admitted this enclave as `assistant`." in printed
