@@ -81,9 +81,18 @@ impl Attested {
             mode: receipt.mode,
             digest: Some(receipt.deployment),
         };
+        self.check_token(&expected)
+    }
+
+    /// As [`Self::check_admitted_by`] the file's brokers, and that the deployment is the one that the file asks for.
+    pub fn check_is_of(&self, expected: &Connection) -> Result<(), Failure> {
+        self.check_token(expected).and_then(|()| self.check_admitted_by(&expected.broker_keys))
+    }
+
+    fn check_token(&self, expected: &Connection) -> Result<(), Failure> {
         // A receipt outlives its token, so the token is held to the time at which it was issued.
-        let issued = Claims::signed_by(&self.token, brokers)?.iat;
-        TrustedEnclave::check(&self.token, &expected, self.enclave, issued).map(drop)
+        let issued = Claims::signed_by(&self.token, &expected.broker_keys)?.iat;
+        TrustedEnclave::check(&self.token, expected, self.enclave, issued).map(drop)
     }
 
     /// This receipt, with those of the calls that its agent made.

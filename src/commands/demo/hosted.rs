@@ -21,7 +21,7 @@ pub(super) async fn ask(door: &FrontDoor) -> Result<(String, Attested), Box<dyn 
     let verifier = Verifier::new(Roots::emulated(&std::fs::read(strongroom_emulator::root_certificate()?)?)?);
     let checked = receipt::check(serde_json::from_slice(&bundle)?, &verifier, Timestamp::now());
     let attested = checked.map_err(|rejection| format!("the agent's receipt does not check: {rejection:?}"))?;
-    attested.check_admitted_by(&door.expected().broker_keys)?;
+    attested.check_is_of(door.expected())?;
     if !attested.output().is(&answer) {
         return Err("the agent's receipt signs another answer".into());
     }
