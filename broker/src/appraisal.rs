@@ -5,11 +5,9 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 use strongroom_attestation as attestation;
 use strongroom_attestation::snp::{Roots, Verifier};
-use strongroom_attestation::tpm::Pcrs;
-use strongroom_attestation::{Build, Expected, Fresh, Hex, Policy, Refusal, Timestamp, admit};
-use strongroom_protocol::boot::{Mode, Platform, Reference, Tpm};
+use strongroom_attestation::{Expected, Fresh, Policy, Refusal, Timestamp, admit};
+use strongroom_protocol::boot::{Mode, Platform, Reference};
 use strongroom_protocol::evidence::{Binding, Evidence};
-use strongroom_protocol::snp::GUEST_POLICY;
 use strongroom_protocol::token::{Admitted, Appraisal, Status};
 use strongroom_protocol::{Blob, Check, Digest, Failure};
 
@@ -62,7 +60,7 @@ impl Trust {
         binding: &Binding,
         evidence: &Evidence,
     ) -> Result<Appraised, Failure> {
-        let build = candidate.reference.map(|reference| predicted(reference).expect("it was checked at its push"));
+        let build = candidate.reference.map(|reference| reference.predicted().expect("it was checked at its push"));
         let mut presented = evidence.parse()?;
         if let Some(key_service) = &self.key_service {
             let completed = key_service.complete(presented.report(), presented.certificates.clone()).await;
@@ -113,40 +111,13 @@ fn undecided_without_crl(refusal: Refusal) -> Failure {
     Failure::unavailable(Check::KeyService, message)
 }
 
-fn predicted(reference: &Reference) -> Result<Build, String> {
-    let launch = reference.launch_digest.as_deref().map(str::parse::<Hex<[u8; 48]>>).transpose();
-    let launch = launch.map_err(|error| error.to_string())?.map(|Hex(digest)| digest);
-    let mut pcrs = Pcrs::default();
-    for (bank, values) in &reference.pcrs {
-        let bank = serde_json::from_value(json!(bank)).map_err(|error| error.to_string())?;
-        for (index, value) in values {
-            pcrs.insert(bank, (*index).try_into().unwrap_or(u8::MAX), &value.0).map_err(|error| error.to_string())?;
-        }
-    }
-    Ok(match reference.platform {
-        Platform::Snp => {
-            let launch = launch.ok_or("its reference has no launch digest; build it again")?;
-            Build::Snp { launch, guest_policy: GUEST_POLICY, pcrs }
-        }
-        Platform::Azure => Build::Azure { paravisor: launch, pcrs },
-    })
-}
-
-/// Checks at push that the values pin what runs, so that neither a gap admits too much nor a slip admits nothing.
+/// Checks at push that the values pin what runs. A workload has only its policy for that.
 pub(crate) fn check_pins(reference: Option<&Reference>, policy: &Policy) -> Result<(), String> {
-    const PIN_IT: &str = "list `measurements`, `id_keys` or `author_keys` in its policy";
-    let Some(reference) = reference else {
-        return if policy.pins_launch() { Ok(()) } else { Err(PIN_IT.into()) };
-    };
-    let lacks_pcrs = match predicted(reference)? {
-        // An emulated build pins the emulator's paravisor by itself.
-        Build::Azure { paravisor: None, .. } if !policy.pins_launch() => {
-            return Err(format!("for the paravisor, {PIN_IT}"));
-        }
-        Build::Azure { pcrs, .. } => pcrs.is_empty(),
-        Build::Snp { pcrs, .. } => pcrs.is_empty() && reference.tpm == Tpm::Required,
-    };
-    if lacks_pcrs { Err("its reference has no PCR values; build it again".into()) } else { Ok(()) }
+    match reference {
+        Some(reference) => reference.pinned_build(policy).map(drop),
+        None if policy.pins_launch() => Ok(()),
+        None => Err("list `measurements`, `id_keys` or `author_keys` in its policy".into()),
+    }
 }
 
 fn facts(fresh: &Fresh) -> Value {

@@ -11,12 +11,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::call::ToolStatus;
 use crate::evidence::Evidence;
+pub use crate::minting::Token;
 use crate::personal::broker as personal;
 use crate::receipt::{ChainHead, Denial};
 use crate::sealed::broker as volumes;
@@ -147,28 +147,6 @@ impl Lease {
     /// Of all its secrets, of whatever kind.
     pub fn secret_names(&self) -> impl Iterator<Item = &String> {
         self.secrets.keys().chain(self.minted.keys()).chain(&self.per_caller)
-    }
-}
-
-/// One value of a minted secret. Its times count from when it was sent.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Token {
-    pub value: Secret,
-    pub usable_ms: u64,
-    pub valid_ms: u64,
-}
-
-impl Token {
-    /// What a token that never expires counts as.
-    pub const LONGEST_LIFE: Duration = Duration::from_hours(10 * 365 * 24);
-
-    /// After this, no new work should begin with it.
-    pub fn usable_for(&self) -> Duration {
-        Duration::from_millis(self.usable_ms).min(Self::LONGEST_LIFE)
-    }
-
-    pub fn valid_for(&self) -> Duration {
-        Duration::from_millis(self.valid_ms).min(Self::LONGEST_LIFE)
     }
 }
 

@@ -1,6 +1,7 @@
-//! Secrets that the broker mints: what an owner pushes for one. None of it reaches an enclave.
+//! Secrets that the broker mints: what an owner pushes for one, and its tokens. No lasting credential reaches an enclave.
 
 mod challenge;
+mod token;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use self::challenge::{Challenge, is_scope};
+pub use self::token::Token;
 use crate::{Blob, Failure, Secret};
 
 /// A recipe, with the lasting credentials that it needs.

@@ -90,7 +90,8 @@ fn a_revealed_value_starts_no_sandbox_of_another_caller_and_is_masked_for_its_ow
 #[test]
 fn a_change_reaches_an_enclave_of_another_broker_on_the_same_database() {
     let lab = Lab::new(
-        "[volumes.notes]\nlifetime = 'lasting'\nsize = '1MiB'\n[tools.read]\ncommand = ['cat', '/data/note']\nmounts.'/data' = 'notes'\n",
+        "[volumes.notes]\nlifetime = 'lasting'\nsize = '1MiB'\n[tools.read]\ncommand = ['cat', '/data/note']\nmounts = { '/data' = 'notes', '/work' = 'work' }\n\
+         [volumes.work]\nlifetime = 'session'\nsize = '1MiB'\n",
     );
     let Some(_database) = Postgres::start(lab.at(15432), "localhost", "host all all 127.0.0.0/8 trust") else {
         return;
@@ -114,11 +115,18 @@ fn a_change_reaches_an_enclave_of_another_broker_on_the_same_database() {
         wait_until("the new value", || fetch().code == Some(0) && lab.latest_token() == value);
     }
     lab.write("note", "a note");
-    lab.by("agent", "files put note notes:note --connect second.json").ok();
+    for volume in ["notes", "work"] {
+        lab.by("agent", &format!("files put note {volume}:kept --connect second.json")).ok();
+    }
     let call = lab.begin("agent", "call hang --connect second.json");
     lab.api_has_seen("/hang", 1);
     lab.by("agent", "forget").ok();
     assert_ne!(call.finish().code, Some(0));
     fetch().reported(3, "caller_secret");
-    assert!(!lab.by("agent", "files list notes --connect second.json").ok().contains("note"));
+    for volume in ["notes", "work"] {
+        let list = || lab.by("agent", &format!("files list {volume} --connect second.json"));
+        wait_until("an empty volume", || {
+            Some(list()).filter(|ran| ran.code == Some(0)).is_some_and(|ran| !ran.ok().contains("kept"))
+        });
+    }
 }

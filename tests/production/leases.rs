@@ -92,6 +92,7 @@ async fn call_until_stopped(site: &Site) -> (u64, String) {
     stream.set_nodelay(true).unwrap();
     let client = tls::Client::new(Purpose::Call, &site.key("agent.key"), Peer::JudgedLater);
     let mut stream = client.connect(stream).await.unwrap().stream;
+    wire::send(&mut stream, &FromCaller::Hello { id_token: None, labels: Default::default() }).await.unwrap();
     for id in 0..10_000 {
         // A call of no tool is the cheapest that leaves a receipt.
         wire::send(&mut stream, &FromCaller::Call { id, tool: "none".into(), input: "{}".into() }).await.unwrap();

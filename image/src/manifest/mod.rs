@@ -95,6 +95,12 @@ pub struct Workload {
 }
 
 impl Manifest {
+    /// The secrets of which each caller has its own value.
+    pub fn per_caller_secrets(&self) -> BTreeSet<String> {
+        let own = self.secrets.iter().filter(|(_, source)| matches!(source, SecretSource::PerCaller(_)));
+        own.map(|(name, _)| name.clone()).collect()
+    }
+
     pub fn read(path: &Path) -> Result<Self, Failure> {
         let bytes = disk::read(path, MAX_BYTES).map_err(|error| {
             let missing = error.kind() == std::io::ErrorKind::NotFound;

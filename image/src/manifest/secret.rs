@@ -1,6 +1,6 @@
 //! Where the owner's side finds a secret's value, or how the broker mints it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
@@ -101,12 +101,4 @@ pub(super) fn place(from: &Node) -> Read<SecretSource> {
             "expected \"env:VARIABLE\", \"file:PATH\" or \"vault:PATH#KEY\"; a value never stands in the manifest",
         )
     })
-}
-
-impl super::Manifest {
-    /// The secrets of which each caller has its own value.
-    pub fn per_caller_secrets(&self) -> BTreeSet<String> {
-        let own = self.secrets.iter().filter(|(_, source)| matches!(source, SecretSource::PerCaller(_)));
-        own.map(|(name, _)| name.clone()).collect()
-    }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::admission::Token;
+use crate::minting::Token;
 
 /// One enclave's unanswered requests.
 pub const MAX_WAITING: usize = 512;
