@@ -14,7 +14,7 @@ const QUOTES: [char; 2] = ['"', '\''];
 pub(super) struct Fingerprint(pub(super) Digest);
 
 impl Fingerprint {
-    /// Callers' values are kept under the secret's name, so they do not follow a rename, and the name can stand for them.
+    /// Callers' values are kept under the secret's name, and follow no rename. So the name can stand for them.
     pub(super) fn of_callers_values(secret: &str) -> Self {
         Self(Digest::of_parts([b"per_caller\0", secret.as_bytes()]))
     }

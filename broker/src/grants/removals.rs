@@ -195,7 +195,7 @@ impl Allowed {
         self.people.iter().find_map(|(table, own)| own.include(people).then_some(table))
     }
 
-    /// An agent or a tool that is dropped altogether goes with its build, and going back to an earlier build is allowed.
+    /// An agent or a tool that is dropped altogether goes with its build, and a rollback is allowed.
     fn agents_tools<'a>(&'a self, after: &'a Self) -> impl Iterator<Item = Leave> + 'a {
         let agents = self.agents.iter().filter(|(agent, _)| after.agents.contains_key(*agent));
         let pairs = agents.flat_map(|(agent, tools)| std::iter::repeat(agent).zip(tools.intersection(&after.tools)));

@@ -1,4 +1,4 @@
-//! Callers' logins. A token is minted only when an enclave asks for one, so an idle caller costs no task and no request.
+//! Callers' logins. A token is minted only when an enclave asks for one, so an idle caller costs nothing.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -46,7 +46,7 @@ impl LocalLogins {
         login::redeem(&order, Self::OWNER.into(), authorization, &self.open().await?, &Self::reach()).await
     }
 
-    /// The same for the `per_caller` secret of the caller with this key. So `lock` can have it before any stack can start.
+    /// The same for the `per_caller` secret of the caller with this key. So `lock` can have it, with no stack.
     pub async fn give(
         &self,
         deployment: &str,

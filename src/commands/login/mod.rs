@@ -29,7 +29,7 @@ const EXAMPLES: &str = "\
 Examples:
   strongroom login crm    # for `call`, `up` and `mcp` on this machine
   strongroom login crm --broker broker.internal:7441 --key keys/owner.key    # after a push
-  strongroom login calendar --connect acme.connection.json --key keys/agent.key    # as a caller, for a `per_caller` secret
+  strongroom login calendar --connect acme.connection.json --key keys/agent.key    # as a caller
   strongroom login notes < token.txt    # a `per_caller` secret without `oauth`";
 
 /// Log in for a secret in your browser, or give your own value of a `per_caller` secret
