@@ -25,7 +25,7 @@ const LINE_WIDTH: usize = 100;
 /// Show the whole story on this machine, offline
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  strongroom demo    # needs curl and python3 in /usr/bin, and no network, root or hardware"
+    after_help = "Example:\n  strongroom demo    # needs curl in /usr/bin, and python3 for its agent; no network or root"
 )]
 pub(crate) struct Args {}
 
@@ -33,11 +33,14 @@ fn failed(cause: impl ToString) -> Failure {
     Failure::unavailable(Check::Demo, format!("the demo cannot go on: {}", cause.to_string()))
 }
 
+/// Where a sandbox finds it.
+fn is_installed(program: &str) -> bool {
+    ["/usr/bin", "/usr/local/bin"].iter().any(|folder| Path::new(folder).join(program).exists())
+}
+
 pub(crate) async fn run(Args {}: Args) -> CommandResult {
-    let is_installed =
-        |name: &&str| ["/usr/bin", "/usr/local/bin"].iter().any(|bin| Path::new(bin).join(name).exists());
-    if let Some(missing) = ["curl", "python3"].into_iter().find(|name| !is_installed(name)) {
-        return Err(failed(format!("its sandboxes run {missing} from /usr/bin; install that")));
+    if !is_installed("curl") {
+        return Err(failed("its tool is curl; install that"));
     }
     let token = format!("tok_{}", hex::encode(random::<12>()));
     let api = Api::start(&token).await.map_err(failed)?;
@@ -151,6 +154,10 @@ impl Story {
     }
 
     async fn hosted_agent(&mut self, door: &FrontDoor) -> Result<(), Failure> {
+        if !is_installed("python3") {
+            self.step("An agent can run inside too; the demo's is left out, as it needs python3 in /usr/bin");
+            return Ok(());
+        }
         let (answer, attested) = hosted::ask(door).await.map_err(failed)?;
         let call = attested.call().children().first().map(|call| call.receipt());
         let sent = call.and_then(|call| Some((&call.tool, call.activity.requests.first()?)));
