@@ -59,7 +59,7 @@ export class TrustedEnclave {
     this.#claims = signedClaims(token, expected.broker_keys);
     const { ear_status: status, ear_verifier_claims: admitted } = this.#claims.submods.enclave;
     if (status !== "affirming") throw refused("token_status", `the broker's verdict on the enclave is ${status}`);
-    this.key = confirmedKey(this.#claims);
+    this.key = KEY_PREFIX + this.#claims.cnf.jwk.x;
     if (this.key !== peer) {
       const message = "the token belongs to another key than this connection's";
       throw refused("token_key", `${message}; something stands between you and the enclave`);
@@ -98,11 +98,6 @@ export function signedClaims(token: string, brokers: readonly string[]): Claims 
     throw refused("token_signature", `the enclave's token is not from your broker; ${remedy}`);
   }
   return shaped(Claims, fromJson(claims), malformed);
-}
-
-/** @internal */
-export function confirmedKey(claims: Claims): string {
-  return KEY_PREFIX + claims.cnf.jwk.x;
 }
 
 function checkSame(check: string, what: string, actual: string, expected: string): void {

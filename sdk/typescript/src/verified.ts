@@ -7,14 +7,15 @@ import { malformedReceipt } from "./cose.js";
 import { Bytes, Count, sha256, shaped } from "./encoding.js";
 import { refused } from "./error.js";
 import { signedStatement, unknownVersion, type Statement } from "./statement.js";
-import { confirmedKey, signedClaims, TrustedEnclave } from "./token.js";
+import { signedClaims, TrustedEnclave } from "./token.js";
 
 const VERSION = 1;
 const SALT_BYTES = 32;
 /** A chain of 16 agents, and the last one's tools. */
 const MAX_DEPTH = 17;
 
-const Head = v.object({ version: Count, token: v.string() });
+const Proof = v.object({ binding: v.object({ enclave_key: v.string() }) });
+const Head = v.object({ version: Count, token: v.string(), proof: Proof });
 const Branch = v.object({ signed: Bytes, salt: Bytes, children: v.optional(v.array(v.unknown()), () => []) });
 
 /** Held only by this file, so that nothing else can make a verified receipt. */
@@ -55,11 +56,11 @@ export class VerifiedReceipt {
 
 /** @internal */
 export function verifyTree(receipt: unknown, expected: Connection): VerifiedReceipt {
-  const { version, token } = shaped(Head, receipt, malformedReceipt);
+  const { version, token, proof } = shaped(Head, receipt, malformedReceipt);
   if (version !== VERSION) throw unknownVersion(version);
-  const claims = signedClaims(token, expected.broker_keys);
+  const { iat } = signedClaims(token, expected.broker_keys);
   // A receipt outlives its token, so the token is held to the time at which it was issued.
-  const admitted = (as: Connection) => TrustedEnclave.check(token, as, confirmedKey(claims), claims.iat);
+  const admitted = (as: Connection) => TrustedEnclave.check(token, as, proof.binding.enclave_key, iat);
   const enclave = admitted(expected);
 
   const verify = (given: unknown, depth: number): VerifiedReceipt => {

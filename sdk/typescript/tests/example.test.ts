@@ -60,7 +60,11 @@ test("a user signs in, gets a streamed answer from their own calendar, and verif
     children.map(({ statement }) => [statement.tool, statement.activity.secrets]),
     [["calendar", ["calendar"]], ["python", []]],
   );
-  assert.match(await project.verifyReceipt(file), /calendar[^]*python[^]*Your broker admitted/);
+  const output = join(folder, "answer");
+  writeFileSync(output, Transcript.of(response).output);
+  const verdict = await project.verifyReceipt(file, "--output", output);
+  assert.match(verdict, /calendar[^]*python[^]*Your broker admitted/);
+  assert.match(verdict, /checked: .*answer is the call's/);
 });
 
 test("another user has only their own calendar, and one outside the group has no agent", async (context) => {

@@ -46,7 +46,8 @@ function branch(children: Branch[] = [], { key = ENCLAVE, header = HEADER, ...ch
 
 // Long expired, as a receipt outlives its token.
 const token = tokenFor(ENCLAVE, { age: 86_400 });
-const whole = (top: object) => new Receipt({ version: 1, token, proof: {}, ...top });
+const proof = { binding: { enclave_key: ENCLAVE.text } };
+const whole = (top: object) => new Receipt({ version: 1, token, proof, ...top });
 const verdict = (top: object, contents: Contents = {}, file: Partial<Connection> = {}) =>
   checkOf(() => whole(top).verify({ ...connectionTo(), ...file }, contents));
 
@@ -100,6 +101,7 @@ test("each change to a receipt fails its own check", () => {
     ["receipt_signature", branch([], { key: new Key() })],
     ["receipt_signature", branch([branch([], { key: new Key() })])],
     ["token_signature", { ...good, token: tokenFor(ENCLAVE, { broker: new Key() }) }],
+    ["token_key", { ...good, token: tokenFor(new Key()) }],
     ["token_status", { ...good, token: tokenFor(ENCLAVE, { status: "warning" }) }],
     ["token_deployment", good, {}, { name: "other" }],
     ["token_deployment", branch([], { fields: { name: "other" } })],
