@@ -131,7 +131,9 @@ impl Lab {
 
     /// Approves or denies the next request that waits, and returns it.
     pub(crate) fn settle(&self, verdict: &str) -> Value {
-        let waiting = wait_for("a request", || self.project.run_json("status").json()["approvals"].get(0).cloned());
+        let waiting = wait_for("a request", || {
+            self.project.run_json("status").json()["deployments"][0]["approvals"].get(0).cloned()
+        });
         self.project.run(&[verdict, waiting["id"].as_str().unwrap()]).ok();
         waiting
     }

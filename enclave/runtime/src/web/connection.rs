@@ -25,7 +25,11 @@ const PATIENCE: Duration = Duration::from_secs(120);
 pub(crate) async fn serve<F: Future<Output = Response<Body>>>(stream: Stream, answer: impl Fn(Request<Incoming>) -> F) {
     let service = service_fn(|request| answer(request).map(Ok::<_, Infallible>));
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(MAX_HEAD_BYTES);
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(PATIENCE)
+        .max_header_size(MAX_HEAD_BYTES)
+        .max_buf_size(MAX_HEAD_BYTES);
     let stream = TokioIo::new(Impatient { stream, stalled: None });
     let _ = builder.serve_connection(stream, service).with_upgrades().await;
 }
