@@ -90,6 +90,7 @@ def test_someone_outside_the_group_is_refused(stack, mocks):
 
 def test_the_guides_commands_run():
     guide = (EXAMPLE / "../../docs/guides/host-an-agent.md").read_text()
+    assert (EXAMPLE / "strongroom.toml").read_text() in guide
     start, *commands = guide.split("```sh\n")[1].partition("```")[0].replace("\\\n", "").splitlines()
     assert len([start, *commands]) == 5
     wait = "trap 'kill $!; wait' EXIT; until [ -e .strongroom/stack.json ]; do kill -0 $!; sleep 0.1; done"

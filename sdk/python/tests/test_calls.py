@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
 import anyio
+import peer
 import pytest
 from support import SHOP_TOKEN, fails
 
@@ -78,6 +79,22 @@ def test_a_file_that_changes_under_a_get_is_not_spliced(enclave):
     with fails("volume"):
         files.get_into("changing", Meddler())
     files.delete("changing")
+
+
+def test_files_wait_out_the_callers_rate(strongroom_stack, tmp_path):
+    (tmp_path / "key").write_bytes(peer.pem(peer.BROKER))
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project/strongroom.toml").write_text(f"""
+        version = 1
+        name = "slow"
+        volumes.work = {{ size = "1MiB" }}
+        tools.list = {{ command = ["ls"], mounts = {{ "/data" = "work" }} }}
+        callers.slow = {{ key = "{peer.key_text(peer.BROKER)}", tools = ["list"], rate = 2 }}
+    """)
+    files = strongroom_stack(tmp_path / "project/strongroom.toml").enclave(key=tmp_path / "key").files()
+    for name in "abc":
+        files.put(name, name)
+    assert [entry.path for entry in files.list()] == ["a", "b", "c"]
 
 
 def test_a_callers_secret_is_set_used_and_deleted(enclave, diary):

@@ -1,5 +1,6 @@
 """Trust rule 7, against peers whose tokens the tests sign. Each test runs with the plain and the async client."""
 
+import contextlib
 import socket
 import time
 
@@ -150,6 +151,19 @@ def test_addresses_are_tried_in_order(peer, tmp_path, closed_address, post):
         assert (len(false.heads), false.requests, len(peer.requests), last.heads) == (1, [], 1, [])
         with Enclave(connection(closed_address, false.address), id_token=ID_TOKEN) as none, fails("token_key"):
             post(none)
+
+
+def test_a_greeting_that_never_ends_is_given_up(peer, enclave, monkeypatch):
+    def drip(request, _):
+        with contextlib.suppress(OSError), peer.context.wrap_socket(request, server_side=True) as stream:
+            stream.sendall(b"HTTP/1.1 200 OK\r\nX-Endless: ")
+            while stream.send(b"x"):
+                time.sleep(0.02)
+
+    monkeypatch.setattr("strongroom._door.CONNECT_SECONDS", 0.3)
+    peer.finish_request = drip
+    with fails("connection", Unavailable):
+        enclave.check()
 
 
 def test_proxy_variables_are_ignored(peer, enclave, closed_address, post, monkeypatch):

@@ -112,7 +112,8 @@ def _greet(address: str) -> tuple[bytes, bytes]:
         sock = client.sock
         certificate = member(sock, ssl.SSLSocket).getpeercert(binary_form=True) or b""
         # A peer that sends a byte now and then must not keep us from the next address.
-        deadline = threading.Timer(CONNECT_SECONDS, _cut, [sock])
+        was_cut = threading.Event()
+        deadline = threading.Timer(CONNECT_SECONDS, _cut, [sock, was_cut])
         deadline.start()
         try:
             client.request("GET", WELL_KNOWN)
@@ -120,6 +121,8 @@ def _greet(address: str) -> tuple[bytes, bytes]:
                 body = response.read(MAX_GREETING_BYTES + 1)
         finally:
             deadline.cancel()
+    if was_cut.is_set():
+        raise TimeoutError(f"its answer takes more than {CONNECT_SECONDS} s")
     if response.status != http.HTTPStatus.OK:
         raise ValueError(f"it answers {response.status} {response.getheader('Strongroom-Check', '')}".strip())
     if len(body) > MAX_GREETING_BYTES:
@@ -127,7 +130,8 @@ def _greet(address: str) -> tuple[bytes, bytes]:
     return certificate, body
 
 
-def _cut(sock: ssl.SSLSocket) -> None:
+def _cut(sock: ssl.SSLSocket, was_cut: threading.Event) -> None:
+    was_cut.set()
     with contextlib.suppress(OSError):
         # SSLSocket's own method would drop TLS first, and let the reader take plain bytes for the enclave's.
         socket.socket.shutdown(sock, socket.SHUT_RDWR)
