@@ -5,3 +5,5 @@ command -v cargo >/dev/null || { echo "install Rust 1.95 or later, as rustup.rs 
 if ! command -v cc >/dev/null || ! command -v curl >/dev/null; then
     debian_packages build-essential curl
 fi
+# The demo's agent.
+[ -x /usr/bin/python3 ] || debian_packages python3

@@ -34,7 +34,7 @@ fn a_request_reaches_the_model_and_the_tools_and_its_receipt_covers_both() {
     assert_eq!(child.input, salted_digest(&bundle.children[0].salt, br#"{"n": 1}"#));
 
     lab.project.write("receipt.json", json!(bundle).to_string());
-    let root = strongroom_local::user_cache("emulator").unwrap().join("root.pem");
+    let root = strongroom_emulator::root_certificate().unwrap();
     lab.project.run(&["verify", "receipt", "receipt.json", "--emulated-root", root.to_str().unwrap()]).ok();
     lab.user("bob").get(answer.headers["strongroom-receipt"].to_str().unwrap()).refused(404, "no_receipt");
 }

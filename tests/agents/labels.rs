@@ -105,7 +105,7 @@ fn a_name_is_never_looked_up_outside_and_its_host_is_not_dialled() {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();
     let drop_box = format!(
-        "[upstreams.drop]\nurl = 'https://*.evil.test'\nallow = ['GET /**']\nlabels = ['outward']\ndial = '{}'\n",
+        "[upstreams.drop]\nurl = 'https://*.evil.test'\nallow = ['GET /**']\ndial = '{}'\n",
         listener.local_addr().unwrap()
     );
     let lab = Lab::start(&(manifest("").replace("'model', 'web'", "'drop'") + &drop_box));

@@ -29,7 +29,7 @@ pub(super) fn read(caller: &str, node: &Node) -> Read<(Issuer, Upstream)> {
         url: at.string()?,
         audience: word(table.required("audience")?)?,
         claims: table.optional("claims", claims)?.unwrap_or_default(),
-        upstream: format!("callers.{caller}"),
+        upstream: format!("issuer:{caller}"),
         keys: keys.map(|keys| keys[Position::BeforePath..].into()),
     };
     Ok((issuer, upstream))

@@ -36,5 +36,5 @@ pub enum AgentLifetime {
 
 /// An agent's name where callers' names stand, as in [`crate::admission::Subject::Grant`]. No caller has it.
 pub fn as_grantee(agent: &str) -> String {
-    format!("agents.{agent}")
+    format!("agent:{agent}")
 }

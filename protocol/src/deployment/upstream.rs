@@ -79,10 +79,10 @@ pub struct TokenEndpoint {
 }
 
 impl Upstream {
-    /// Anyone can own a host of the open web, whatever the manifest says.
+    /// Whatever the manifest says, a name under a wildcard is the tool's own text, which the host and name servers see.
     pub fn all_labels(&self) -> Labels {
-        let of_the_web = [Label::Untrusted, Label::Outward].into_iter().filter(|_| self.origin.is_anyones());
-        self.labels | of_the_web.collect()
+        let implied = [(self.origin.is_wildcard(), Label::Outward), (self.origin.is_anyones(), Label::Untrusted)];
+        self.labels | implied.into_iter().filter_map(|(holds, label)| holds.then_some(label)).collect()
     }
 
     /// Whether a request waits for approval once its conversation is [restrained](Labels::restrains).
