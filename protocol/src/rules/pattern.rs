@@ -4,8 +4,8 @@ use std::str::FromStr;
 use percent_encoding::percent_decode;
 use serde::{Deserialize, Serialize};
 
-use super::Conditions;
 use super::target::{Path, decode_segment, without_parameters};
+use super::{Conditions, Operation};
 
 const MAX_RULE_BYTES: usize = 1024;
 
@@ -80,6 +80,11 @@ impl FromStr for Rule {
 }
 
 impl Rule {
+    /// Whether all that it allows is GraphQL queries, which read though they travel by `POST`.
+    pub fn is_for_queries(&self) -> bool {
+        self.conditions.graphql == Some(Operation::Query)
+    }
+
     pub fn with(self, conditions: Conditions) -> Self {
         Self { conditions, ..self }
     }

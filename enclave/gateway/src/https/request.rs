@@ -149,7 +149,8 @@ impl Request for HttpRequest<'_> {
             None => self.body = overrides::screen(&self.head, std::mem::take(&mut self.body)).await?,
         }
         let is_read = self.head.method.is_safe() && !has_body && !head::opens_channel(&self.head);
-        let is_way_out = actor.deployment.upstreams[&self.site.upstream].is_way_out(!is_read);
+        let is_query = granted.rule.is_for_queries() && self.held.is_some() && socket_rules.is_none();
+        let is_way_out = actor.deployment.upstreams[&self.site.upstream].is_way_out(!is_read && !is_query);
         let is_held_back = is_way_out && self.account.is_restrained();
         if is_held_back && socket_rules.is_some() {
             return Err(restrained("it opens no WebSocket").into());
