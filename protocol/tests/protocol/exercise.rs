@@ -40,6 +40,7 @@ pub(crate) fn messages() -> Vec<Vec<u8>> {
         body: blob(),
     };
     let lease = Lease {
+        per_caller: Default::default(),
         token: text(),
         now_ms: 1,
         duration_ms: 1,
