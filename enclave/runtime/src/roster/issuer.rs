@@ -40,17 +40,22 @@ impl Issuer {
         keys.filter(|(fetched, _)| fetched.elapsed() < age).map(|(_, keys)| keys)
     }
 
-    pub(super) async fn verify<'a>(&self, token: &'a Unverified<'_>) -> Result<Verified<'a>, Failure> {
-        if let Some(verified) = self.keys_younger_than(REFRESH_AFTER).and_then(|keys| token.verify(&keys).ok()) {
+    pub(super) async fn verify<'a>(self: &Arc<Self>, token: &'a Unverified<'_>) -> Result<Verified<'a>, Failure> {
+        // A task of its own, so that a stranger who hangs up does not end the fetch that others wait for.
+        let refresh = || tokio::spawn(self.clone().refresh());
+        let verify = || token.verify(&self.keys_younger_than(LONGEST_USE).unwrap_or_default());
+        if let Ok(verified) = verify() {
+            if self.keys_younger_than(REFRESH_AFTER).is_none() && self.fetched.try_lock().is_ok() {
+                refresh();
+            }
             return Ok(verified);
         }
         // The issuer may have a new key.
-        let refreshed = self.refresh().await;
-        let keys = self.keys_younger_than(LONGEST_USE).unwrap_or_default();
-        token.verify(&keys).map_err(|refusal| refreshed.err().unwrap_or(refusal))
+        let refreshed = refresh().await.unwrap_or(Ok(()));
+        verify().map_err(|refusal| refreshed.err().unwrap_or(refusal))
     }
 
-    async fn refresh(&self) -> Result<(), Failure> {
+    async fn refresh(self: Arc<Self>) -> Result<(), Failure> {
         let mut last = self.fetched.lock().await;
         if let Some((_, outcome)) = last.as_ref().filter(|(ended, _)| ended.elapsed() < FETCH_INTERVAL) {
             return outcome.clone();
@@ -59,8 +64,6 @@ impl Issuer {
             let message = format!("the keys of issuer {} cannot be fetched: {cause:.400}", self.declared.url);
             Failure::unavailable(Check::Issuer, message)
         };
-        // It counts though the request that began it goes away.
-        *last = Some((Instant::now(), Err(failed("the last attempt was given up; try again".into()))));
         let outcome = self.fetch().await.map_err(failed).map(|keys| {
             *self.keys.lock().expect("no panic holds an issuer's keys") = Some((Instant::now(), keys.into()));
         });

@@ -29,7 +29,7 @@ pub(crate) struct Roster {
     budget: Budget,
     by_key: HashMap<PublicKey, Arc<Known>>,
     /// In the order of their tables' names.
-    issuers: Vec<(String, Issuer)>,
+    issuers: Vec<(String, Arc<Issuer>)>,
     people: Mutex<HashMap<String, Arc<Known>>>,
 }
 
@@ -57,7 +57,7 @@ impl Roster {
         let holder = |(name, caller): (&String, &Caller)| Some((caller.key?, Known::new(name, caller, budget.share())));
         let issuer = |(name, caller): (&String, &Caller)| {
             let declared = caller.oidc.as_ref()?;
-            Some((name.clone(), Issuer::new(declared.clone(), gateway.documents_of(declared))))
+            Some((name.clone(), Issuer::new(declared.clone(), gateway.documents_of(declared)).into()))
         };
         let (by_key, issuers) =
             (callers.iter().filter_map(holder).collect(), callers.iter().filter_map(issuer).collect());
