@@ -80,6 +80,7 @@ enum Command {
     Deny(commands::settle::Args),
     Volumes(commands::volumes::Args),
     Audit(commands::audit::Args),
+    Console(commands::console::Args),
     Exec(commands::exec::Args),
     Verify(commands::verify::Args),
     #[command(hide = true)]
@@ -146,6 +147,7 @@ fn dispatch(command: Command, global: &Global) -> CommandResult {
         Command::Deny(args) => block_on(commands::settle::run(args, false, global)),
         Command::Volumes(args) => block_on(commands::volumes::run(args, global)),
         Command::Audit(args) => block_on(commands::audit::run(args, global)),
+        Command::Console(args) => block_on(commands::console::run(args, global)),
         Command::Exec(args) => block_on(commands::exec::run(args, global)),
         Command::WriteManuals { share } => crate::manuals::write(Cli::command(), &share),
         Command::ExecKeeper(args) => block_on(commands::exec::keeper::run(args)),

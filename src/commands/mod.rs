@@ -5,6 +5,7 @@ pub(crate) mod audit;
 pub(crate) mod broker;
 pub(crate) mod build;
 pub(crate) mod call;
+pub(crate) mod console;
 pub(crate) mod demo;
 pub(crate) mod doctor;
 pub(crate) mod exec;

@@ -127,12 +127,14 @@ checks! {
         Config = "config", "`broker.toml` is wrong";
         OwnerKey = "owner_key", "The key is not that of an owner of this broker";
         OwnerScope = "owner_scope", "The owner may not act on this deployment";
+        OwnerRole = "owner_role", "The owner has no role that allows this request";
         Unknown = "unknown", "The broker has no such deployment, secret, caller, tool or approval request";
         Push = "push", "A push is malformed or passes a limit";
         Policy = "policy", "A build or a workload is not pinned to what it should measure";
         Serial = "serial", "Another push came first";
         StaleBuild = "stale_build", "The manifest has changed since the build";
         StalePush = "stale_push", "The manifest allows something that was removed after the manifest's last edit";
+        Rollback = "rollback", "The broker has no such earlier push, or today's secrets do not cover it";
         Overlap = "overlap", "Too many earlier builds are still in their overlap";
         Revocations = "revocations", "The deployment has as many revocations as it may";
         WeakSecret = "weak_secret", "A value is too short or too plain to be masked safely";
@@ -152,6 +154,7 @@ checks! {
         StoreAltered = "store_altered",
             "The store was changed by something other than a broker, or went back to an earlier state";
         StorageKey = "storage_key", "No storage key opens the store";
+        Archive = "archive", "An archive of the log cannot be written, is damaged, or does not continue the others";
         Backup = "backup", "The backup is damaged or incomplete";
     }
     "Launching and booting" {
