@@ -116,7 +116,8 @@ checks! {
         GuestRuntime = "runtime",
             "The guest's runtime or its schema validator is missing, or the runtime is for the other platform";
         WasmRunner = "wasm_runner", "The WebAssembly runner is missing";
-        Archive = "archive", "An archive of a tool's files cannot be read";
+        Archive = "archive",
+            "An archive of a tool's files cannot be read; or one of the log cannot be written, is damaged, or is out of order";
         ArchiveDigest = "archive_digest",
             "An archive of a tool's files does not have the digest that the deployment names";
     }
@@ -154,7 +155,8 @@ checks! {
         StoreAltered = "store_altered",
             "The store was changed by something other than a broker, or went back to an earlier state";
         StorageKey = "storage_key", "No storage key opens the store";
-        Archive = "archive", "An archive of the log cannot be written, is damaged, or does not continue the others";
+        LogExcerpt = "log_excerpt",
+            "The file is an excerpt and not a whole log, or the excerpt is not what the log holds";
         Backup = "backup", "The backup is damaged or incomplete";
     }
     "Launching and booting" {
