@@ -19,6 +19,9 @@ pub struct Claims {
     eat_profile: String,
     pub iat: u64,
     pub exp: u64,
+    /// When the enclave's build stops being admitted, if a newer push has replaced it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retires: Option<u64>,
     ear_verifier_id: VerifierId,
     /// The enclave's key (RFC 7800).
     cnf: Confirmation,
@@ -102,10 +105,15 @@ impl Claims {
             eat_profile: PROFILE.into(),
             iat,
             exp,
+            retires: None,
             ear_verifier_id: VerifierId { developer: "Strongroom".into(), build: env!("CARGO_PKG_VERSION").into() },
             cnf: Confirmation { jwk: enclave.into() },
             submods: Submodules { enclave: appraisal },
         }
+    }
+
+    pub fn retiring_at_ms(self, retires_ms: Option<u64>) -> Self {
+        Self { retires: retires_ms.map(|ms| ms / 1000), ..self }
     }
 
     /// Whether this is the key that the token was issued for.
