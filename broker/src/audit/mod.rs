@@ -58,6 +58,11 @@ pub(crate) enum Event {
         key: PublicKey,
         owners: BTreeMap<String, PublicKey>,
     },
+    /// Follows `configured`: what each owner may do, and the broker's least policy.
+    Access {
+        roles: serde_json::Value,
+        policy: serde_json::Value,
+    },
     Push {
         owner: String,
         serial: u64,
@@ -67,6 +72,19 @@ pub(crate) enum Event {
         overlap_ms: u64,
         changed_secrets: BTreeSet<String>,
         given_back: BTreeSet<String>,
+    },
+    /// `serial` is that of the push that was returned to.
+    Rollback {
+        owner: String,
+        serial: u64,
+        digest: Option<Digest>,
+        overlap_ms: u64,
+        given_back: BTreeSet<String>,
+    },
+    SecretSet {
+        owner: String,
+        secret: String,
+        awaits_push: bool,
     },
     Revocation {
         owner: String,
