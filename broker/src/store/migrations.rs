@@ -31,6 +31,24 @@ const MIGRATIONS: &[&str] = &[
     CREATE TABLE personal (id TEXT PRIMARY KEY, edition BIGINT NOT NULL, sealed BYTEA NOT NULL);
     CREATE INDEX personal_by_edition ON personal (edition);
     ",
+    // The index is filled later and in steps, so this takes no time however long the log is.
+    "
+    CREATE TABLE IF NOT EXISTS log_blocks (block BIGINT PRIMARY KEY, earliest BIGINT NOT NULL, latest BIGINT NOT NULL);
+    CREATE TABLE IF NOT EXISTS log_terms (
+        term BYTEA NOT NULL, block BIGINT NOT NULL, data BYTEA NOT NULL, PRIMARY KEY (term, block)
+    );
+    CREATE INDEX IF NOT EXISTS log_terms_by_block ON log_terms (block);
+    CREATE TABLE IF NOT EXISTS archives (last_entry BIGINT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE IF NOT EXISTS secret_uses (
+        deployment TEXT NOT NULL, secret TEXT NOT NULL, used BIGINT NOT NULL, PRIMARY KEY (deployment, secret)
+    );
+    CREATE TABLE IF NOT EXISTS logged_leases (enclave TEXT PRIMARY KEY, lease_end BIGINT NOT NULL, sealed BYTEA NOT NULL);
+    CREATE TABLE IF NOT EXISTS evidence (public_key TEXT PRIMARY KEY, summary TEXT NOT NULL, proof TEXT NOT NULL);
+    CREATE TABLE IF NOT EXISTS notices (
+        webhook TEXT NOT NULL, approval TEXT NOT NULL, tries BIGINT NOT NULL, due BIGINT NOT NULL,
+        PRIMARY KEY (webhook, approval)
+    );
+    ",
 ];
 
 /// Call this inside a write transaction. It writes nothing to a store that is up to date.

@@ -40,7 +40,7 @@ impl Sqlite {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let connection = Connection::open_with_flags(path, flags)?;
         connection.busy_timeout(LOCK_TIMEOUT)?;
-        connection.set_prepared_statement_cache_capacity(64);
+        connection.set_prepared_statement_cache_capacity(128);
         connection
             .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST")?;
         Ok(Self { connection, in_memory: false })
@@ -80,7 +80,9 @@ impl Database for Sqlite {
             return Ok(self.connection.execute_batch(statements)?);
         }
         // The log holds no secret and grows with every call, so past SQLite's cache it spills to a file with no name.
-        Ok(self.connection.execute_batch(&statements.replace("CREATE TABLE log ", "CREATE TEMP TABLE log "))?)
+        let statements = statements.replace("CREATE TABLE log ", "CREATE TEMP TABLE log ");
+        let statements = statements.replace("CREATE TABLE IF NOT EXISTS log_", "CREATE TEMP TABLE IF NOT EXISTS log_");
+        Ok(self.connection.execute_batch(&statements)?)
     }
 
     fn run(&mut self, statement: &'static str, parameters: &[Value]) -> Result<Vec<Row>, StoreError> {
@@ -124,7 +126,7 @@ mod tests {
     fn of_a_store_in_memory_only_the_log_can_reach_the_disk() {
         let mut database = Sqlite::in_memory().unwrap();
         crate::store::migrations::apply(&mut database).unwrap();
-        let rows = database.run("SELECT DISTINCT tbl_name FROM temp.sqlite_schema", &[]).unwrap();
-        assert_eq!(Vec::from_iter(rows.into_iter().map(|mut row| row.text().unwrap())), ["log"]);
+        let rows = database.run("SELECT DISTINCT tbl_name FROM temp.sqlite_schema ORDER BY 1", &[]).unwrap();
+        assert_eq!(Vec::from_iter(rows.into_iter().map(|mut row| row.text().unwrap())), ["log", "log_blocks", "log_terms"]);
     }
 }
