@@ -11,7 +11,7 @@ use serde_json::Value;
 use strongroom_attestation::Policy;
 
 use crate::admission::{ApprovalRequest, Subject, Verdict};
-use crate::boot::{Mode, Reference};
+use crate::boot::{Mode, Platform, Reference};
 use crate::call::ToolStatus;
 use crate::checkpoint::Checkpoint;
 use crate::deployment::Issuer;
@@ -256,6 +256,19 @@ pub struct EnclaveStatus {
     pub lease_end: String,
     pub receipts: u64,
     pub tools: BTreeMap<String, ToolStatus>,
+}
+
+/// What its latest evidence showed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EnclaveEvidence {
+    pub platform: Platform,
+    /// The token's `ear_attester_claims`: `product`, `measurement`, `chip_id`, `reported_tcb` and others.
+    pub claims: Value,
+    /// What the report and the quote are each worth, in words.
+    pub report: String,
+    pub quote: String,
+    /// The checks that it failed, and that its policy waives.
+    pub waivers: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
