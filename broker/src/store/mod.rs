@@ -7,6 +7,7 @@ mod approvals;
 mod backup;
 mod catalog;
 mod enclaves;
+mod evidence;
 mod folder;
 mod log;
 mod logins;
@@ -22,6 +23,7 @@ mod transaction;
 mod upgrade;
 mod volume;
 mod volumes;
+mod waiting;
 mod witness;
 
 use std::path::PathBuf;
