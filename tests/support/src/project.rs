@@ -100,7 +100,9 @@ impl Project {
     pub fn program(&self, program: impl AsRef<OsStr>, line: &str) -> Command {
         let mut command = Command::new(crate::program("setpriv").expect("util-linux is installed"));
         command.args(["--pdeathsig", "TERM"]).arg(program).args(shlex::split(line).unwrap());
-        command.current_dir(self.folder()).env("PATH", search_path()).envs(self.env.iter().cloned());
+        command.current_dir(self.folder()).env("PATH", search_path());
+        // Most tests stop a launcher only to be rid of it.
+        command.env("STRONGROOM_DRAIN", "0s").envs(self.env.iter().cloned());
         command
     }
 
