@@ -1,72 +1,69 @@
-//! Counters, and their text in Prometheus's exposition format.
+//! What the broker counts, for Prometheus.
 
-use std::collections::BTreeMap;
-use std::fmt::Write;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use prometheus_client::encoding::prometheus_text;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::{counter, histogram};
+use prometheus_client::registry::Registry;
+use tokio::sync::Mutex;
+
+const PREFIX: &str = "strongroom_broker";
 const BUCKET_SECONDS: [f64; 8] = [0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 5.0];
 
-#[derive(Default)]
-pub(crate) struct Counter(AtomicU64);
+pub(crate) struct Counter(counter::Counter);
 
 impl Counter {
-    pub(crate) fn add(&self, count: u64) {
-        self.0.fetch_add(count, Ordering::Relaxed);
+    fn new(registry: &mut Registry, name: &str, help: &str) -> Self {
+        let counter = counter::Counter::default();
+        registry.register(name, help, counter.clone());
+        Self(counter)
     }
 
-    fn get(&self) -> u64 {
-        self.0.load(Ordering::Relaxed)
+    pub(crate) fn add(&self, count: u64) {
+        self.0.inc_by(count);
     }
 }
 
-/// Labels are names from our own code, never a peer's text.
-#[derive(Default)]
-pub(crate) struct Labelled(Mutex<BTreeMap<String, u64>>);
+/// Labels are names from our own code or the configuration, never a peer's text.
+pub(crate) struct Labelled {
+    key: &'static str,
+    counters: Family<[(&'static str, String); 1], counter::Counter>,
+}
 
 impl Labelled {
+    fn new(registry: &mut Registry, name: &str, key: &'static str, help: &str) -> Self {
+        let this = Self { key, counters: Family::default() };
+        registry.register(name, help, this.counters.clone());
+        this
+    }
+
     pub(crate) fn count(&self, label: &str) {
         self.add(label, 1);
     }
 
     pub(crate) fn add(&self, label: &str, count: u64) {
-        let mut counts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let total = counts.entry(label.into()).or_default();
-        *total = total.saturating_add(count);
-    }
-
-    fn samples(&self, name: &str) -> Vec<(String, f64)> {
-        let counts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        counts.iter().map(|(label, count)| (format!("{{{name}=\"{label}\"}}"), *count as f64)).collect()
+        let counter = self.counters.get_or_create(&[(self.key, label.into())]);
+        // An enclave states some counts, and one that wrapped round would look like a restart.
+        counter.inc_by(count.min(u64::MAX - counter.get()));
     }
 }
 
-#[derive(Default)]
-pub(crate) struct Histogram {
-    buckets: [Counter; BUCKET_SECONDS.len()],
-    count: Counter,
-    micros: Counter,
-}
+pub(crate) struct Histogram(histogram::Histogram);
 
 impl Histogram {
-    pub(crate) fn observe(&self, time: Duration) {
-        self.count.add(1);
-        self.micros.add(time.as_micros() as u64);
-        let within = BUCKET_SECONDS.iter().zip(&self.buckets).filter(|(bound, _)| time.as_secs_f64() <= **bound);
-        within.for_each(|(_, bucket)| bucket.add(1));
+    fn new(registry: &mut Registry, name: &str, help: &str) -> Self {
+        let histogram = histogram::Histogram::new(BUCKET_SECONDS);
+        registry.register(name, help, histogram.clone());
+        Self(histogram)
     }
 
-    fn samples(&self) -> Vec<(String, f64)> {
-        let bounds = BUCKET_SECONDS.iter().map(f64::to_string).chain(["+Inf".into()]);
-        let buckets = bounds.zip(self.buckets.iter().chain([&self.count]));
-        let buckets = buckets.map(|(bound, bucket)| (format!("_bucket{{le=\"{bound}\"}}"), bucket.get() as f64));
-        let totals = [("_sum".into(), self.micros.get() as f64 / 1e6), ("_count".into(), self.count.get() as f64)];
-        buckets.chain(totals).collect()
+    pub(crate) fn observe(&self, time: Duration) {
+        self.0.observe(time.as_secs_f64());
     }
 }
 
-#[derive(Default)]
 pub(crate) struct Metrics {
     pub(crate) leases: Labelled,
     pub(crate) refusals: Labelled,
@@ -74,38 +71,49 @@ pub(crate) struct Metrics {
     pub(crate) owner_requests: Labelled,
     pub(crate) events: Labelled,
     pub(crate) refused_calls: Labelled,
+    pub(crate) webhook_deliveries: Labelled,
+    pub(crate) webhook_failures: Labelled,
     pub(crate) receipts: Counter,
     pub(crate) writes: Counter,
     pub(crate) admission_time: Histogram,
+    /// When the waiting requests were last counted, and how many there were if the store could say.
+    pub(crate) approvals_waiting: Mutex<Option<(Instant, Option<usize>)>>,
+    registry: Registry,
+}
+
+impl Default for Metrics {
+    /// The library adds `_total` to a counter's name, and a full stop to each description.
+    fn default() -> Self {
+        let mut registry = Registry::with_prefix(PREFIX);
+        let mut labelled = |name, key, help| Labelled::new(&mut registry, name, key, help);
+        Self {
+            leases: labelled("leases", "kind", "Leases granted"),
+            refusals: labelled("refusals", "check", "Attestations that got no lease"),
+            dropped: labelled("dropped_connections", "reason", "Connections closed before a verdict"),
+            owner_requests: labelled("owner_requests", "request", "Requests on the owner's listener"),
+            events: labelled("events", "kind", "Events that enclaves reported"),
+            refused_calls: labelled("refused_calls", "check", "Calls that a quota turned away"),
+            webhook_deliveries: labelled("webhook_deliveries", "webhook", "Notices that a webhook took"),
+            webhook_failures: labelled("webhook_failures", "webhook", "Tries to deliver a notice that failed"),
+            writes: Counter::new(&mut registry, "writes", "Writes recorded"),
+            receipts: Counter::new(&mut registry, "receipts", "Receipts stored"),
+            admission_time: Histogram::new(&mut registry, "admission_seconds", "From evidence to verdict"),
+            approvals_waiting: Mutex::default(),
+            registry,
+        }
+    }
 }
 
 impl Metrics {
     /// `gauges` are names, descriptions and values.
     pub(crate) fn render(&self, gauges: &[(&str, &str, u64)]) -> String {
-        let mut text = String::new();
-        let mut family = |name: &str, kind: &str, help: &str, samples: Vec<(String, f64)>| {
-            let name = format!("strongroom_broker_{name}");
-            let _ = writeln!(text, "# HELP {name} {help}\n# TYPE {name} {kind}");
-            for (ending, value) in samples {
-                let _ = writeln!(text, "{name}{ending} {value}");
-            }
-        };
-        let single = |value: u64| vec![(String::new(), value as f64)];
-        for (name, help, samples) in [
-            ("leases_total", "Leases granted.", self.leases.samples("kind")),
-            ("refusals_total", "Attestations that got no lease.", self.refusals.samples("check")),
-            ("dropped_connections_total", "Connections closed before a verdict.", self.dropped.samples("reason")),
-            ("owner_requests_total", "Requests on the owner's listener.", self.owner_requests.samples("request")),
-            ("events_total", "Events that enclaves reported.", self.events.samples("kind")),
-            ("refused_calls_total", "Calls that a quota turned away.", self.refused_calls.samples("check")),
-            ("writes_total", "Writes recorded.", single(self.writes.get())),
-            ("receipts_total", "Receipts stored.", single(self.receipts.get())),
-        ] {
-            family(name, "counter", help, samples);
+        let mut present = Registry::with_prefix(PREFIX);
+        for &(name, help, value) in gauges {
+            present.register(name, help, ConstGauge::new(i64::try_from(value).unwrap_or(i64::MAX)));
         }
-        family("admission_seconds", "histogram", "From evidence to verdict.", self.admission_time.samples());
-        for (name, help, value) in gauges {
-            family(name, "gauge", help, single(*value));
+        let mut text = String::new();
+        for registry in [&self.registry, &present] {
+            prometheus_text::encode(&mut text, registry).expect("a string takes any text");
         }
         text
     }
