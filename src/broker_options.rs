@@ -11,7 +11,7 @@ use strongroom_protocol::{Check, Failure, PublicKey, SigningKey};
 
 use crate::cli::Global;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "The broker")]
 pub(crate) struct BrokerOptions {
     /// Its owner port; with several, the first that answers [default: the stack that `up` runs]

@@ -33,7 +33,7 @@ struct Cli {
 }
 
 /// The options that every command takes.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Options of every command")]
 pub(crate) struct Global {
     /// The project's manifest; state is kept in .strongroom/ beside it
@@ -69,6 +69,8 @@ enum Command {
     Keygen(commands::keygen::Args),
     Broker(commands::broker::Args),
     Push(commands::push::Args),
+    Rollback(commands::rollback::Args),
+    Secret(commands::secret::Args),
     Login(commands::login::Args),
     Forget(commands::forget::Args),
     Status(commands::status::Args),
@@ -138,6 +140,8 @@ fn dispatch(command: Command, global: &Global) -> CommandResult {
         Command::Keygen(args) => commands::keygen::run(args),
         Command::Broker(args) => commands::broker::run(args, global),
         Command::Push(args) => block_on(commands::push::run(args, global)),
+        Command::Rollback(args) => block_on(commands::rollback::run(args, global)),
+        Command::Secret(args) => block_on(commands::secret::run(args, global)),
         Command::Forget(args) => block_on(commands::forget::run(args, global)),
         Command::Login(args) => block_on(commands::login::run(args, global)),
         Command::Status(args) => block_on(commands::status::run(args, global)),

@@ -8,11 +8,13 @@ use strongroom_attestation::snp::{Roots, Verifier};
 use strongroom_attestation::{Expected, Fresh, Policy, Refusal, Timestamp, admit};
 use strongroom_protocol::boot::{Mode, Platform, Reference};
 use strongroom_protocol::evidence::{Binding, Evidence};
+use strongroom_protocol::owner::EnclaveEvidence;
 use strongroom_protocol::token::{Admitted, Appraisal, Status};
 use strongroom_protocol::{Blob, Check, Digest, Failure};
 
 use crate::grants::Candidate;
 use crate::kds::KeyService;
+use crate::least_policy::{LeastPolicy, Shortfall};
 
 /// The report's fields that go into the token and the audit log.
 const FACTS: [&str; 10] = [
@@ -57,6 +59,7 @@ impl Trust {
     pub(crate) async fn appraise(
         &self,
         candidate: Candidate<'_>,
+        least: &LeastPolicy,
         binding: &Binding,
         evidence: &Evidence,
     ) -> Result<Appraised, Failure> {
@@ -79,6 +82,7 @@ impl Trust {
             (None, None) => admit(&fresh, Expected::Listed, candidate.policy),
         };
         let admission = admitted.map_err(undecided_without_crl)?;
+        least.check(&fresh, &admission).map_err(by_the_broker)?;
         let mut waivers = Vec::from_iter(admission.waived().iter().map(|failure| failure.check.name().into()));
         waivers.dedup();
         let of_workload = if self.is_emulated() { Mode::Process } else { Mode::Hardware };
@@ -109,6 +113,22 @@ fn undecided_without_crl(refusal: Refusal) -> Failure {
     }
     let message = format!("no current list came from the key service or the host: {refusal}");
     Failure::unavailable(Check::KeyService, message)
+}
+
+/// No push can mend this, so the owner must hear whose requirement it is.
+fn by_the_broker(shortfall: Shortfall) -> Failure {
+    let (failure, rule) = match shortfall {
+        Shortfall::Policy(refusal) => (undecided_without_crl(refusal), "[policy] in the broker's configuration asks this"),
+        Shortfall::Waiver(attestation::Failure { check, expected, actual, .. }) => {
+            let message = format!("{} check: expected {expected}, actual {actual}", check.name());
+            let failure = match check {
+                attestation::Check::CrlFreshness => Failure::unavailable(Check::KeyService, message),
+                _ => Failure::refused(check.into(), message),
+            };
+            (failure, "[waivers] in the broker's configuration forbids this waiver")
+        }
+    };
+    Failure { message: format!("{failure}\n{rule}, whatever the deployment's own policy says"), ..failure }
 }
 
 /// Checks at push that the values pin what runs. A workload has only its policy for that.
@@ -145,26 +165,36 @@ impl Appraised {
         &self.waivers
     }
 
-    /// The token's appraisal, and the certificates that it rests on.
-    pub(crate) fn into_verdict(self, name: &str, deployment: Digest) -> (Appraisal, Blob) {
-        let Self { mode, platform, quoted, facts, waivers, certificates } = self;
-        let (report, quote) = match platform {
+    pub(crate) fn summary(&self) -> EnclaveEvidence {
+        let (report, quote) = match self.platform {
             Platform::Azure => (
                 "covers the paravisor and its vTPM, not the guest",
                 "covers the guest, under a key that the report vouches for",
             ),
-            Platform::Snp if quoted => {
+            Platform::Snp if self.quoted => {
                 ("covers the guest's launch", "agrees, and is worth no more than the TPM's host")
             }
             Platform::Snp => ("covers the guest's launch", "none"),
         };
-        let emulated = if mode.is_emulated() { "emulated: " } else { "" };
+        let emulated = if self.mode.is_emulated() { "emulated: " } else { "" };
+        EnclaveEvidence {
+            platform: self.platform,
+            claims: self.facts.clone(),
+            report: format!("{emulated}{report}"),
+            quote: quote.into(),
+            waivers: self.waivers.clone(),
+        }
+    }
+
+    /// The token's appraisal, and the certificates that it rests on.
+    pub(crate) fn into_verdict(self, name: &str, deployment: Digest) -> (Appraisal, Blob) {
+        let EnclaveEvidence { platform, claims: facts, report, quote, waivers } = self.summary();
+        let (Self { mode, certificates, .. }, name) = (self, name.into());
         // In AR4SI 2 affirms, and 3 affirms for boot time. What is emulated or waived is not claimed at all.
         let mut vector = BTreeMap::from([("instance-identity", 2), ("executables", 3)]);
         if !mode.is_emulated() && waivers.is_empty() {
             vector.extend([("hardware", 2), ("configuration", 2), ("runtime-opaque", 2)]);
         }
-        let (name, report, quote) = (name.into(), format!("{emulated}{report}"), quote.into());
         let appraisal = Appraisal {
             ear_status: Status::Affirming,
             ear_trustworthiness_vector: vector.into_iter().map(|(claim, value)| (claim.into(), value)).collect(),

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 pub mod audit;
+pub mod granted;
 pub mod kds;
 pub mod minting;
 pub mod store;
@@ -15,10 +16,12 @@ mod asker;
 mod clock;
 mod gate;
 mod grants;
+mod least_policy;
 mod metrics;
 mod operations;
 mod owner;
 mod personal;
+mod roster;
 mod server;
 mod service;
 mod throttle;
@@ -28,5 +31,7 @@ mod weakness;
 
 pub use appraisal::Trust;
 pub use clock::rfc3339;
+pub use least_policy::LeastPolicy;
+pub use roster::{Access, Owner};
 pub use server::Broker;
-pub use service::{Addresses, Identity, Limits, Owner, Settings};
+pub use service::{Addresses, Identity, Limits, Settings};

@@ -80,7 +80,8 @@ impl Broker {
         self.addresses
     }
 
-    /// Takes effect at once, for open connections too: a removed owner's next request is refused.
+    /// Takes effect at once, for open connections too: a removed owner's next request is refused, and under another least
+    /// policy every enclave attests again.
     pub async fn set_identity(&self, identity: Identity) {
         self.service.minter.settings.send_replace(identity.minting.clone());
         self.service.tls.send_replace(TlsIdentity::new(identity));
@@ -151,6 +152,7 @@ async fn keep_house(service: Arc<Service>) {
     while service.stopping.run_until_cancelled(tokio::time::sleep(HOUSEKEEPING)).await.is_some() {
         let tidied = service.store.write(|transaction| {
             transaction.forget_approvals(transaction.now_ms.saturating_sub(KEEP_APPROVALS_MS))?;
+            transaction.forget_evidence()?;
             transaction.forget_enclaves(transaction.now_ms.saturating_sub(KEEP_ENCLAVES_MS))?;
             transaction.forget_logins(transaction.now_ms.saturating_sub(KEEP_LOGINS_MS))?;
             transaction.forget_emptied(transaction.now_ms.saturating_sub(KEEP_EMPTIED_MS))?;

@@ -1,6 +1,6 @@
 //! A broker's settings, and what its connections share.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use strongroom_protocol::checkpoint::Checkpoint;
 use strongroom_protocol::link::Mismatch;
 use strongroom_protocol::tls::{self, Purpose};
@@ -25,7 +26,7 @@ use crate::minting::{LocalLogins, Minter, Minting};
 use crate::store::{Head, Store, StoreSettings};
 use crate::throttle::Throttle;
 use crate::volumes::Registry;
-use crate::{Trust, clock};
+use crate::{LeastPolicy, Owner, Trust, clock};
 
 pub struct Settings {
     pub trust: Trust,
@@ -46,22 +47,19 @@ pub struct Identity {
     pub other_keys: Vec<PublicKey>,
     pub owners: BTreeMap<String, Owner>,
     pub minting: Arc<Minting>,
+    pub least_policy: Arc<LeastPolicy>,
 }
 
 impl Identity {
+    /// With nothing else set.
+    pub fn new(key: SigningKey, owners: BTreeMap<String, Owner>) -> Self {
+        Self { key, owners, other_keys: Vec::new(), minting: Arc::default(), least_policy: Arc::default() }
+    }
+
     pub(crate) fn public_keys(&self) -> Vec<PublicKey> {
         let key = self.key.public();
         [key].into_iter().chain(self.other_keys.iter().copied().filter(|other| *other != key)).collect()
     }
-}
-
-#[derive(Clone)]
-pub struct Owner {
-    pub key: PublicKey,
-    /// If set, this owner has these deployments and no others, and may not read the log.
-    pub deployments: Option<BTreeSet<String>>,
-    /// Deployments that this owner shares with whoever first pushed them.
-    pub also_owns: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -126,6 +124,10 @@ impl Service {
         self.tls.borrow().clone()
     }
 
+    pub(crate) fn least_policy(&self) -> Arc<LeastPolicy> {
+        self.tls.borrow().identity.least_policy.clone()
+    }
+
     pub(crate) fn checkpoint(&self, head: Head) -> Checkpoint {
         let time = clock::rfc3339(clock::now_ms());
         Checkpoint::sign(head.sequence, head.digest, time, &self.tls().identity.key)
@@ -145,7 +147,10 @@ impl Service {
         let tls = self.tls();
         let owners = tls.identity.owners.iter().map(|(name, owner)| (name.clone(), owner.key)).collect();
         let event = Event::Configured { key: tls.identity.key.public(), owners };
-        let _ = self.store.write(|transaction| transaction.record(None, event)).await;
+        let roles = tls.identity.owners.iter().map(|(name, owner)| (name, json!(owner.access))).collect();
+        let access = Event::Access { roles, policy: json!(tls.identity.least_policy) };
+        let both = [event, access];
+        let _ = self.store.write(|all| both.into_iter().try_for_each(|event| all.record(None, event))).await;
     }
 }
 

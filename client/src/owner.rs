@@ -1,6 +1,8 @@
 //! An owner's requests to a broker.
 
 mod export;
+#[path = "owner/log.rs"]
+mod questions;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,7 +14,7 @@ use strongroom_protocol::link::Mismatch;
 pub use strongroom_protocol::owner::*;
 pub use strongroom_protocol::sealed::owner as volumes;
 use strongroom_protocol::tls::{self, Peer, Purpose};
-use strongroom_protocol::{Failure, PublicKey, SigningKey, wire};
+use strongroom_protocol::{Digest, Failure, PublicKey, SigningKey, wire};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -70,6 +72,10 @@ impl Client {
         Failure::unavailable(Check::Broker, format!("no answer from the broker at {address}: {cause}; {remedy}"))
     }
 
+    pub async fn whoami(&mut self) -> Result<Whoami, Failure> {
+        Ok(ask!(self, Request::Whoami, Whoami))
+    }
+
     pub async fn list(&mut self) -> Result<BTreeMap<String, u64>, Failure> {
         Ok(ask!(self, Request::List, List))
     }
@@ -78,8 +84,30 @@ impl Client {
         Ok(*ask!(self, Request::Status { deployment: deployment.into() }, Status))
     }
 
+    pub async fn granted(&mut self, deployment: &str) -> Result<Vec<Granted>, Failure> {
+        Ok(ask!(self, Request::Granted { deployment: deployment.into() }, Granted))
+    }
+
+    /// Newest first.
+    pub async fn pushes(&mut self, deployment: &str) -> Result<Vec<PastPush>, Failure> {
+        Ok(ask!(self, Request::Pushes { deployment: deployment.into() }, Pushes))
+    }
+
+    /// Waits up to 20 s for a change since the answer whose mark is `seen`.
+    pub async fn watch(&mut self, seen: Option<Digest>) -> Result<Watched, Failure> {
+        Ok(ask!(self, Request::Watch { seen }, Watched))
+    }
+
     pub async fn push(&mut self, push: Push) -> Result<Pushed, Failure> {
-        Ok(ask!(self, Request::Push(Box::new(push)), Pushed))
+        Ok(*ask!(self, Request::Push(Box::new(push)), Pushed))
+    }
+
+    pub async fn rollback(&mut self, rollback: Rollback) -> Result<RolledBack, Failure> {
+        Ok(*ask!(self, Request::Rollback(rollback), RolledBack))
+    }
+
+    pub async fn set_secret(&mut self, set: SetSecret) -> Result<SecretSet, Failure> {
+        Ok(ask!(self, Request::SetSecret(Box::new(set)), SecretSet))
     }
 
     pub async fn revoke(&mut self, deployment: &str, subject: Subject, undo: bool) -> Result<bool, Failure> {

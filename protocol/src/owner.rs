@@ -3,6 +3,12 @@
 //! The broker speaks first: `Ok(())`, or a failure for a key that is no owner's. Then each [`Request`] gets a
 //! `Result<Response, Failure>`. No response has a place for a secret.
 
+pub mod log;
+
+mod granted;
+mod releases;
+mod roles;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -10,6 +16,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use strongroom_attestation::Policy;
 
+pub use self::granted::{Change, Fact, Granted, Section};
+pub use self::releases::{
+    Forecast, NewValue, PastPush, Rollback, RolledBack, SecretSet, SecretStatus, SetSecret, WouldRefuse,
+};
+pub use self::roles::{Action, Role, Whoami};
 use crate::admission::{ApprovalRequest, Subject, Verdict};
 use crate::boot::{Mode, Platform, Reference};
 use crate::call::ToolStatus;
@@ -18,19 +29,33 @@ use crate::deployment::Issuer;
 pub use crate::minting::MintedStatus;
 use crate::minting::{Authorization, LoginPage, Minted, Recipe};
 use crate::sealed::owner as volumes;
-use crate::{Digest, PublicKey, Secret};
+use crate::{Blob, Digest, PublicKey, Secret};
 
 pub const MAX_REQUEST_BYTES: usize = 24 << 20;
 pub const MAX_RESPONSE_BYTES: usize = 128 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
+    Whoami,
     /// The names of this owner's deployments, each with the serial of its newest push.
     List,
     Status {
         deployment: String,
     },
+    /// What the current build and the newest push grant.
+    Granted {
+        deployment: String,
+    },
+    Pushes {
+        deployment: String,
+    },
+    /// The answer is held back for up to 20 s while [`Watched::mark`] would be `seen`.
+    Watch {
+        seen: Option<Digest>,
+    },
     Push(Box<Push>),
+    Rollback(Rollback),
+    SetSecret(Box<SetSecret>),
     Revoke {
         deployment: String,
         subject: Subject,
@@ -54,13 +79,21 @@ pub enum Request {
         after: u64,
         wait: bool,
     },
+    Audit(Box<log::Request>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Response {
+    Whoami(Whoami),
     List(BTreeMap<String, u64>),
     Status(Box<Status>),
-    Pushed(Pushed),
+    Granted(Vec<Granted>),
+    /// Newest first.
+    Pushes(Vec<PastPush>),
+    Watched(Watched),
+    Pushed(Box<Pushed>),
+    RolledBack(Box<RolledBack>),
+    SecretSet(SecretSet),
     /// False if it stood so already.
     Revoked(bool),
     /// False if it did not wait for that.
@@ -69,6 +102,23 @@ pub enum Response {
     LoggedIn(LoggedIn),
     Volumes(Vec<volumes::Listed>),
     Log(Box<Page>),
+    Audit(Box<log::Response>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Watched {
+    /// Changes when any of `deployments` does.
+    pub mark: Digest,
+    pub deployments: BTreeMap<String, Activity>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Activity {
+    /// Changes with each push, rollback, new value, revocation and hold, and when a request begins or ceases to wait.
+    /// Calls and leases leave it as it is.
+    pub mark: Digest,
+    /// The requests that wait for approval.
+    pub waiting: usize,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -88,6 +138,12 @@ pub struct Push {
     /// The secrets that the broker mints. No name is in `secrets` too.
     pub minted: BTreeMap<String, Minted>,
     pub terms: Terms,
+    /// Every value and credential is empty, and stands for the one that the broker holds.
+    pub keep_secrets: bool,
+    /// Accepts a value that `secret set` has replaced.
+    pub give_back: bool,
+    /// The broker answers as it would, and stores nothing.
+    pub dry_run: bool,
 }
 
 /// Has the broker redeem an authorization code, so that the refresh token is never anywhere else.
@@ -109,6 +165,9 @@ pub struct LoggedIn {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Build {
     pub reference: Reference,
+    /// The bytes that the reference names. The broker reads from them what is granted, and does not keep them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deployment: Option<Blob>,
     /// Without those in `per_caller`.
     pub secrets: BTreeSet<String>,
     /// Each with where callers log in, if the broker mints it.
@@ -195,12 +254,15 @@ pub struct Pushed {
     /// See [`Status::restored`].
     pub restored: bool,
     pub revoked: BTreeSet<Subject>,
+    pub changes: Vec<Change>,
+    /// Only for a dry run.
+    pub forecast: Option<Forecast>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
     pub name: String,
-    /// Who first pushed it.
+    /// Who first pushed it, or first gave it a secret.
     pub owner: Option<String>,
     /// The store was restored, and nothing is released until an owner resumes this deployment.
     pub restored: bool,
@@ -208,10 +270,13 @@ pub struct Status {
     #[serde(default)]
     pub volumes_in_doubt: usize,
     pub emulated: bool,
+    /// Of the newest push, also after a rollback. It is 0 before the first.
     pub serial: u64,
     pub pushed: String,
     pub releases: Vec<ReleaseStatus>,
     pub secrets: BTreeSet<String>,
+    /// For each of `secrets`, and for those that wait for a push.
+    pub secret_status: BTreeMap<String, SecretStatus>,
     /// Those of the newest push's secrets that the broker mints.
     #[serde(default)]
     pub minted: BTreeMap<String, MintedStatus>,
@@ -225,7 +290,7 @@ pub struct Status {
     pub unfinished: Vec<Unfinished>,
     #[serde(default)]
     pub unlisted_unfinished: u64,
-    /// Those that will time out first.
+    /// Those that will time out first. An owner who may not settle them only has them counted.
     pub approvals: Vec<Approval>,
     pub unlisted_approvals: usize,
     /// The latest, newest first.
@@ -256,6 +321,8 @@ pub struct EnclaveStatus {
     pub lease_end: String,
     pub receipts: u64,
     pub tools: BTreeMap<String, ToolStatus>,
+    /// Absent once its lease is over, and after a restore until it attests again.
+    pub evidence: Option<EnclaveEvidence>,
 }
 
 /// What its latest evidence showed.

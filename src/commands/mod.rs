@@ -25,9 +25,14 @@ pub(crate) mod proxy;
 pub(crate) mod push;
 pub(crate) mod resume;
 pub(crate) mod revoke;
+pub(crate) mod rollback;
+pub(crate) mod secret;
 pub(crate) mod settle;
 pub(crate) mod sign_in;
 pub(crate) mod status;
 pub(crate) mod up;
 pub(crate) mod verify;
 pub(crate) mod volumes;
+
+mod changes;
+mod typed;

@@ -3,14 +3,15 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 use strongroom_client::Connection;
-use strongroom_client::owner::{Push, Pushed};
-use strongroom_local::{files, note};
+use strongroom_client::owner::Push;
+use strongroom_local::files;
 use strongroom_project::owner::{push, secrets};
 use strongroom_project::project::Project;
 use strongroom_project::stack::Running;
 use strongroom_protocol::boot::Reference;
 use strongroom_protocol::{Check, Failure, PublicKey};
 
+use super::changes;
 use crate::broker_options::BrokerOptions;
 use crate::cli::Global;
 use crate::outcome::{CommandResult, Outcome};
@@ -18,6 +19,8 @@ use crate::outcome::{CommandResult, Outcome};
 const EXAMPLES: &str = "\
 Examples:
   strongroom push dist --broker broker.internal:7441 --key keys/owner.key --address host.internal:7700
+  strongroom push dist --keep-secrets --serial $RUN_NUMBER    # in a pipeline, which holds no secret
+  strongroom push dist --keep-secrets --dry-run               # what would change, and who would be refused
   GITHUB_TOKEN=new strongroom push dist    # rotates it; STRONGROOM_BROKER and STRONGROOM_OWNER_KEY are set
   GITHUB_TOKEN=new strongroom push         # rotates it in the stack that `up` runs";
 
@@ -34,9 +37,15 @@ pub(crate) struct Args {
     /// Must be above that of every earlier push, as a pipeline's run number is [default: the next]
     #[arg(long, value_name = "N")]
     serial: Option<u64>,
-    /// Give back what other pushes have removed since the manifest was last edited
+    /// Give back what other pushes have removed since the manifest was last edited, and values that `secret set` replaced
     #[arg(long)]
     give_back: bool,
+    /// Read no secret's source: the broker keeps the values that it has, or that `secret set` gave it
+    #[arg(long)]
+    keep_secrets: bool,
+    /// Show what would change and which enclaves and workloads would be refused, and change nothing
+    #[arg(long)]
+    dry_run: bool,
     /// Where agents reach a launcher. May be repeated [default: as in the connection file, or 127.0.0.1:7700]
     #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port)]
     address: Vec<String>,
@@ -64,7 +73,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
     let project = Project::open(&global.manifest)?;
     let edited = project.manifest.path.metadata().and_then(|file| file.modified());
     let edited = edited.map_err(|error| files::unreadable(&project.manifest.path, error))?;
-    if args.broker.is_local() && args.build.is_none() {
+    if args.broker.is_local() && args.build.is_none() && !args.dry_run {
         // The build to push is that of `up`, which first takes in any edits.
         Running::visit(&project.state).await?;
     }
@@ -99,8 +108,11 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
     // Taken before the secrets are read, so that a slow push cannot put old values over those of one that overtook it.
     let next = push::next_serial(&mut client, &manifest.name).await?;
     let serial = args.serial.unwrap_or(next);
-    let prepared = push::prepare(manifest, build, push::workloads(manifest)).await?;
-    let values = secrets::of(&prepared);
+    let prepared = match args.keep_secrets {
+        true => push::prepare_keeping(manifest, build, push::workloads(manifest)).await?,
+        false => push::prepare(manifest, build, push::workloads(manifest)).await?,
+    };
+    let values = if args.keep_secrets { secrets::Values::new() } else { secrets::of(&prepared) };
     if !only_workloads {
         secrets::refuse_in_build(manifest, &folder, &values)?;
     }
@@ -109,12 +121,16 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
     // The broker of `up` has had no pushes but this manifest's.
     let age = edited.elapsed().ok().filter(|_| !args.give_back && !args.broker.is_local()).unwrap_or_default();
     let manifest_age_ms = age.as_millis().try_into().unwrap_or(u64::MAX);
-    let pushed = client.push(Push { serial, overlap_ms, manifest_age_ms, ..prepared }).await?;
-    if args.broker.is_local() {
+    let (give_back, dry_run) = (args.give_back, args.dry_run);
+    let pushed = client.push(Push { serial, overlap_ms, manifest_age_ms, give_back, dry_run, ..prepared }).await?;
+    if args.broker.is_local() && !dry_run {
         Running::tell_of_rotation(&project.state, values).await?;
     }
 
-    let mut text = format!("pushed `{}` with serial {serial}\n", manifest.name);
+    let mut text = match dry_run {
+        true => format!("would push `{}` with serial {serial}; nothing was changed\n", manifest.name),
+        false => format!("pushed `{}` with serial {serial}\n", manifest.name),
+    };
     if let Some(Reference { deployment_digest, mode, .. }) = &reference {
         text += &format!("deployment  {deployment_digest} ({mode} mode)\n");
     }
@@ -124,16 +140,22 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
     }
     text.extend(manifest.workloads.keys().map(|name| format!("workload    {}/{name}\n", manifest.name)));
     text.extend(pushed.given_back.iter().map(|what| format!("gives back  {what}\n")));
-    warn(&pushed);
+    changes::warn(pushed.restored, &pushed.revoked, &pushed.behind);
+    let connection = connection.filter(|_| !dry_run);
     let mut written = Ok(());
     if let Some((connection, path)) = &connection {
         written = files::replace(path, format!("{:#}\n", json!(connection)).as_bytes(), 0o644);
         let (path, addresses) = (path.display(), connection.addresses.join(", "));
-        text.extend(written.is_ok().then(|| format!("connection  {path}, which sends agents to {addresses}")));
+        text.extend(written.is_ok().then(|| format!("connection  {path}, which sends agents to {addresses}\n")));
     }
+    text += &changes::describe(&pushed.changes);
+    text.extend(pushed.forecast.as_ref().map(changes::describe_forecast));
     let digest = reference.map(|reference| reference.deployment_digest);
     let connection = connection.map(|(_, path)| path.display().to_string());
-    let json = json!({ "name": manifest.name, "serial": serial, "digest": digest, "secrets": secrets, "connection": connection });
+    let json = json!({
+        "name": manifest.name, "serial": serial, "digest": digest, "secrets": secrets, "connection": connection,
+        "dry_run": dry_run,
+    });
     Ok(Outcome::text(text).with_json(json).with_json(pushed).with_failure(written.err()))
 }
 
@@ -148,19 +170,4 @@ fn connection(args: &Args, built: &Reference, keys: &[PublicKey], path: &Path) -
     };
     let (name, mode, digest) = (built.name.clone(), built.mode, is_pinned.then_some(built.deployment_digest));
     Ok(Connection { version: Connection::VERSION, addresses, broker_keys: keys.into(), name, mode, digest })
-}
-
-fn warn(pushed: &Pushed) {
-    if pushed.restored {
-        note("warning: the broker's store was restored; nothing is released until you run `strongroom resume`");
-    }
-    for subject in &pushed.revoked {
-        note(format_args!("warning: {subject} stays revoked; `strongroom revoke --undo` lifts that"));
-    }
-    if !pushed.behind.is_empty() {
-        let (count, first) = (pushed.behind.len(), &pushed.behind[0]);
-        note(format_args!(
-            "warning: {count} enclave(s), such as {first}, have not taken this push yet; see `strongroom status`"
-        ));
-    }
 }

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 use strongroom_broker::rfc3339;
-use strongroom_client::owner::{Approval, EnclaveStatus, MintedStatus, ReleaseStatus, Status, TimedRefusal};
+use strongroom_client::owner::{Approval, EnclaveStatus, MintedStatus, ReleaseStatus, SecretStatus, Status, TimedRefusal};
 use strongroom_local::visible_line;
 use strongroom_protocol::admission::ApprovalRequest;
 
@@ -39,7 +39,7 @@ pub(crate) async fn run(Args { deployment, broker }: Args, global: &Global) -> C
     Ok(Outcome::text(text).with_json(json!({ "deployments": objects })))
 }
 
-pub(super) fn approval_json(approval: &Approval) -> Value {
+pub(crate) fn approval_json(approval: &Approval) -> Value {
     let ApprovalRequest { caller, tool, upstream, rule, method, url, headers, body, .. } = &approval.request;
     json!({
         "id": approval.id(), "enclave": approval.enclave.id(), "deadline": rfc3339(approval.deadline_ms),
@@ -53,7 +53,12 @@ fn describe(status: &Status) -> String {
     let Status { name, serial, pushed, .. } = status;
     let kind = if status.emulated { "an EMULATED" } else { "a production" };
     let owner = status.owner.as_ref().map(|owner| format!(" of `{owner}`")).unwrap_or_default();
-    let mut text = format!("deployment `{name}`{owner} on {kind} broker, serial {serial}, pushed {pushed}\n");
+    let state = match status.releases.first() {
+        None => "not pushed yet".into(),
+        Some(current) if current.serial == *serial => format!("serial {serial}, pushed {pushed}"),
+        Some(current) => format!("serial {serial}, pushed {pushed}, ROLLED BACK to the build of push {}", current.serial),
+    };
+    let mut text = format!("deployment `{name}`{owner} on {kind} broker, {state}\n");
     let mut section = |title: &str, lines: Vec<String>| {
         if !lines.is_empty() {
             text += &format!("\n{title}\n");
@@ -65,11 +70,7 @@ fn describe(status: &Status) -> String {
     let doubted = format!("{} do not open; `strongroom volumes list` names them", status.volumes_in_doubt);
     section("VOLUMES IN DOUBT", Vec::from_iter((status.volumes_in_doubt > 0).then_some(doubted)));
     section("admitted", status.releases.iter().map(release).collect());
-    let secret = |name: &String| match status.per_caller.get(name) {
-        Some(count) => format!("{name}  per caller, given by {count}"),
-        None => secret(name, status.minted.get(name)),
-    };
-    section("secrets", status.secrets.iter().map(secret).collect());
+    section("secrets", status.secret_status.iter().map(|(name, own)| secret(name, own, status)).collect());
     section("REVOKED", status.revoked.iter().map(ToString::to_string).collect());
     let enclaves = Vec::from_iter(status.enclaves.iter().map(enclave));
     section("enclaves", if enclaves.is_empty() { vec!["none".into()] } else { enclaves });
@@ -77,16 +78,35 @@ fn describe(status: &Status) -> String {
         .then(|| format!("and {} more, which `strongroom audit verify` names", status.unlisted_unfinished));
     section("RECORD NOT WHOLE", status.unfinished.iter().map(describe_unfinished).chain(more).collect());
     section("latest refusals", status.refusals.iter().map(refusal).collect());
-    let more = (status.unlisted_approvals > 0).then(|| format!("and {} more", status.unlisted_approvals));
+    let more = (status.unlisted_approvals > 0).then(|| match status.approvals.is_empty() {
+        true => format!("{}, which an owner with the role `approve` can see", status.unlisted_approvals),
+        false => format!("and {} more", status.unlisted_approvals),
+    });
     section("WAITING FOR APPROVAL", status.approvals.iter().map(approval).chain(more).collect());
     text
 }
 
-fn secret(name: &str, minted: Option<&MintedStatus>) -> String {
-    let Some(MintedStatus { kind, expires, failure, .. }) = minted else { return name.into() };
-    let until = expires.as_ref().map(|time| format!(", token until {time}")).unwrap_or_default();
-    let trouble = failure.as_ref().map(|failure| format!("\n  NO NEW TOKEN, by check `{}`: {failure}", failure.check));
-    format!("{name}  minted by `{kind}`{until}{}", trouble.unwrap_or_default())
+fn secret(name: &str, own: &SecretStatus, status: &Status) -> String {
+    let mut words = Vec::from_iter(status.per_caller.get(name).map(|count| format!("per caller, given by {count}")));
+    let mut trouble = String::new();
+    if let Some(MintedStatus { kind, expires, failure, .. }) = status.minted.get(name) {
+        words.push(format!("minted by `{kind}`"));
+        words.extend(expires.iter().map(|time| format!("token until {time}")));
+        trouble.extend(failure.iter().map(|it| format!("\n  NO NEW TOKEN, by check `{}`: {it}", it.check)));
+    }
+    if let Some((seconds, owner)) = own.age_seconds.zip(own.set_by.as_ref()) {
+        words.push(format!("set {} ago by `{owner}`", age(seconds)));
+    }
+    words.push(own.last_used.as_ref().map_or("no use on record".into(), |time| format!("last used {time}")));
+    words.extend(own.awaits_push.then(|| "a value waits for a push".into()));
+    format!("{name}  {}{trouble}", words.join(", "))
+}
+
+/// In the largest unit of which it has two.
+fn age(seconds: u64) -> String {
+    let units = [(86_400, "days"), (3600, "h"), (60, "min")];
+    let (size, unit) = units.into_iter().find(|(size, _)| seconds >= 2 * size).unwrap_or((1, "s"));
+    format!("{} {unit}", seconds / size)
 }
 
 fn release(release: &ReleaseStatus) -> String {
@@ -131,7 +151,7 @@ pub(super) fn request_line(request: &ApprovalRequest) -> String {
 }
 
 /// The request as it will be sent, with every byte of it visible.
-fn request_lines(request: &ApprovalRequest) -> Vec<String> {
+pub(crate) fn request_lines(request: &ApprovalRequest) -> Vec<String> {
     let mut lines = vec![request_line(request)];
     lines.extend(request.headers.iter().map(|(name, value)| ascii_line(&format!("{name}: {value}"))));
     if !request.body.is_empty() {

@@ -9,7 +9,7 @@ use super::{Policy, Waiver, built_in, floors};
 use crate::azure::VerifiedAzure;
 use crate::snp::{GuestPolicyBit, Signer, VerifiedReport};
 use crate::tpm::{Pcrs, VerifiedQuote};
-use crate::{Check, Failure, Hex, Refusal};
+use crate::{Check, Failure, Fresh, Hex, Refusal};
 
 const MAX_LISTED: usize = 4;
 const LIST_IT: &str = "use an approved one, or review this one and list it in the policy";
@@ -64,6 +64,23 @@ impl Policy {
     /// Judges a quote alone, by the PCRs that the policy must pin. What the policy says about reports is not applied.
     pub fn admit_quote(&self, quote: &VerifiedQuote) -> Result<Admission, Refusal> {
         self.decide(self.check_quote(quote))
+    }
+
+    /// Holds evidence to this policy's own keys, for a verifier that asks them on top of another policy. This admits
+    /// nothing: the built-in checks, the VMPL and the pinning of the launch are left to that other policy.
+    pub fn require(&self, evidence: &Fresh) -> Result<(), Refusal> {
+        let mut findings = self.check_report(evidence.report());
+        let persisted = evidence.azure().and_then(VerifiedAzure::tpm_persisted);
+        findings.extend(self.check_tpm_persisted(persisted).map(Finding::of_policy));
+        let no_pcrs = Pcrs::default();
+        findings.extend(self.pcrs.check(evidence.quote().map_or(&no_pcrs, VerifiedQuote::pcrs)).map(Finding::of_policy));
+        let is_asked = |failure: &Failure| match failure.check {
+            Check::Vmpl => false,
+            Check::Measurement => self.measurements.is_some(),
+            _ => true,
+        };
+        let own = findings.into_iter().filter(|finding| !finding.is_built_in).map(|finding| finding.failure);
+        Refusal::if_any(own.filter(is_asked).collect())
     }
 
     fn decide(&self, findings: Vec<Finding>) -> Result<Admission, Refusal> {

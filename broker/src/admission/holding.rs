@@ -1,18 +1,23 @@
 //! What an admitted enclave has been given, and what it must hear when the owner decides something.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use strongroom_protocol::PublicKey;
 use strongroom_protocol::admission::Subject;
 
 use super::lease::Claim;
+use crate::LeastPolicy;
 use crate::asker::Asker;
-use crate::grants::{Entitlement, Grants};
+use crate::grants::{Edition, Entitlement, Grants};
 use crate::minting::{Attested, Order};
 
 pub(super) struct Holding {
     pub(super) claim: Claim,
     pub(super) serial: u64,
+    pub(super) edition: Edition,
+    /// The one that its evidence passed.
+    pub(super) least_policy: Arc<LeastPolicy>,
     pub(super) lease_end_ms: u64,
     pub(super) entitlement: Entitlement,
     pub(super) attested: Attested,
@@ -54,7 +59,7 @@ impl Holding {
         News {
             revoked: self.revoked.difference(&told).cloned().collect(),
             is_barred: barring.is_some(),
-            must_attest: grants.serial != self.serial || grants.restored || was_lifted || missed_one,
+            must_attest: grants.edition() != self.edition || grants.restored || was_lifted || missed_one,
         }
     }
 }

@@ -5,22 +5,22 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use strongroom_protocol::admission::{Attestation, FromBroker, Lease, Subject};
-use strongroom_protocol::evidence::Binding;
+use strongroom_protocol::evidence::{Binding, Proof};
 use strongroom_protocol::owner::Refusal;
 use strongroom_protocol::receipt::ChainHead;
 use strongroom_protocol::token::Claims;
-use strongroom_protocol::{Check, Digest, Failure, FailureKind, Secret};
+use strongroom_protocol::{Blob, Check, Digest, Failure, FailureKind, Secret};
 use tokio::io::AsyncWrite;
 
 use super::holding::Holding;
 use super::{Challenge, Ending, Peer, refusal, send};
 use crate::appraisal::Appraised;
 use crate::audit::Event;
-use crate::clock;
-use crate::grants::{Entitlement, Grants, Sources, Values};
+use crate::grants::{Edition, Entitlement, Grants, Sources, Values};
 use crate::minting::{Attested, Order};
 use crate::service::Service;
 use crate::store::{Catalog, EnclaveRecord, StoreError, Transaction};
+use crate::{LeastPolicy, clock};
 
 /// A build this close to retiring gets no more leases, or they would come ever shorter and faster.
 const SHORTEST_LEASE_MS: u64 = 500;
@@ -47,6 +47,7 @@ impl Claim {
 /// Evidence that passed, and what the push that it matched allows.
 struct Match {
     appraised: Appraised,
+    least_policy: Arc<LeastPolicy>,
     entitlement: Entitlement,
     secrets: Values,
     minted: Sources,
@@ -125,7 +126,8 @@ pub(super) async fn decide(
     }
 }
 
-/// Evidence is checked outside the store's thread, so the store then confirms that no push came between.
+/// Evidence is checked outside the store's thread, so the store then confirms that no push, rollback or new value
+/// came between.
 async fn judge(
     service: &Service,
     peer: Peer,
@@ -134,14 +136,17 @@ async fn judge(
     attestation: &Attestation,
     renewal: bool,
 ) -> Result<Grant, Rejection> {
-    let serial = |catalog: &Catalog| catalog.get(&claim.deployment).map(|grants| grants.serial);
+    let edition = |catalog: &Catalog| catalog.get(&claim.deployment).map(|grants| grants.edition());
     loop {
         let catalog = service.store.catalog.borrow().clone();
-        let judged_by = serial(&catalog);
+        let judged_by = edition(&catalog);
         match appraise(service, &catalog, claim, binding, attestation).await {
             Ok(matched) => {
                 let (claim, receipts, broker) = (claim.clone(), attestation.receipts, service.store.instance.clone());
-                let admission = Admission { peer, claim, receipts, broker, renewal, judged_by };
+                let mut proof = Proof { binding: binding.clone(), evidence: attestation.evidence.clone() };
+                // The event log only explains the PCRs, and is large.
+                proof.evidence.quote.iter_mut().for_each(|quote| quote.event_log = Blob::default());
+                let admission = Admission { peer, claim, receipts, broker, renewal, judged_by, proof };
                 if let Some(verdict) = service.store.write(|transaction| admission.record(transaction, matched)).await?
                 {
                     return verdict;
@@ -150,7 +155,7 @@ async fn judge(
             // Another broker may have taken a push that this one has not heard of.
             Err(failure) => {
                 let newest = service.store.read(|transaction| Ok(transaction.catalog())).await?;
-                if serial(&newest) == judged_by {
+                if edition(&newest) == judged_by {
                     let is_in_doubt = newest.get(&claim.deployment).is_some_and(|grants| grants.withholds_verdicts());
                     return Err(if is_in_doubt { awaits_review() } else { failure }.into());
                 }
@@ -169,12 +174,13 @@ async fn appraise(
     let grants = catalog.get(&claim.deployment);
     let standing_at = clock::now_ms() + SHORTEST_LEASE_MS;
     let candidates = grants.map(|grants| grants.candidates(claim.workload.as_deref(), claim.digest, standing_at));
-    let mut newest_failure = None;
+    let (least_policy, mut newest_failure) = (service.least_policy(), None);
     for candidate in candidates.unwrap_or_default() {
-        match service.trust.appraise(candidate, binding, &attestation.evidence).await {
+        match service.trust.appraise(candidate, &least_policy, binding, &attestation.evidence).await {
             Ok(appraised) => {
                 return Ok(Match {
                     appraised,
+                    least_policy,
                     entitlement: candidate.entitlement(),
                     secrets: candidate.values(),
                     minted: candidate.minted(),
@@ -225,7 +231,8 @@ struct Admission {
     receipts: ChainHead,
     broker: String,
     renewal: bool,
-    judged_by: Option<u64>,
+    judged_by: Option<Edition>,
+    proof: Proof,
 }
 
 impl Admission {
@@ -235,9 +242,10 @@ impl Admission {
         transaction: &mut Transaction<'_>,
         matched: Match,
     ) -> Result<Option<Result<Grant, Rejection>>, StoreError> {
-        let Self { peer, claim: Claim { deployment, workload, digest }, receipts, broker, renewal, judged_by } = self;
+        let Self { peer, claim, receipts, broker, renewal, judged_by, proof } = self;
+        let Claim { deployment, workload, digest } = claim;
         let newest = transaction.catalog().get(&deployment).cloned();
-        let Some(grants) = newest.filter(|grants| Some(grants.serial) == judged_by) else { return Ok(None) };
+        let Some(grants) = newest.filter(|grants| Some(grants.edition()) == judged_by) else { return Ok(None) };
         if let Some(subject) = grants.barring(&deployment, peer.key) {
             let message = format!("{subject} is revoked; `strongroom revoke --undo` lifts that");
             return Ok(Some(Err(Failure::refused(Check::Revoked, message).into())));
@@ -265,6 +273,7 @@ impl Admission {
             account: known.as_ref().and_then(|known| known.account.clone()),
             tools: known.map(|known| known.tools).unwrap_or_default(),
         })?;
+        transaction.put_evidence(&matched.appraised.summary(), &proof)?;
         let (enclave, address) = (key.id(), peer.address.to_string());
         let (evidence, waivers) = (matched.appraised.facts().clone(), matched.appraised.waivers().to_vec());
         let admission =
@@ -282,11 +291,11 @@ impl Admission {
 
 fn issue(service: &Service, peer: Peer, claim: Claim, name: &str, grant: Grant) -> (Holding, FromBroker) {
     let Grant { matched, grants, denied, now_ms, lease_end_ms } = grant;
-    let Match { appraised, entitlement, secrets, minted, superseded_ms, .. } = matched;
+    let Match { appraised, least_policy, entitlement, secrets, minted, retires_ms, superseded_ms } = matched;
     let Claim { deployment, workload, digest } = claim.clone();
     let attested = Attested { deployment, workload, mode: appraised.mode(), digest };
     let (appraisal, certificates) = appraised.into_verdict(name, claim.digest);
-    let claims = Claims::new(peer.key, now_ms / 1000, lease_end_ms.div_ceil(1000), appraisal);
+    let claims = Claims::new(peer.key, now_ms / 1000, lease_end_ms.div_ceil(1000), appraisal).retiring_at_ms(retires_ms);
     let marks = grants.marks_for(&entitlement);
     let lease = Lease {
         token: claims.sign(&service.tls().identity.key),
@@ -303,8 +312,9 @@ fn issue(service: &Service, peer: Peer, claim: Claim, name: &str, grant: Grant) 
         certificates,
     };
     let (minted, serial) = (Order::all(&claim.deployment, &grants, minted), grants.serial);
+    let (edition, revoked) = (grants.edition(), denied);
     let holding =
-        Holding { claim, serial, lease_end_ms, entitlement, attested, minted, superseded_ms, revoked: denied, marks };
+        Holding { claim, serial, edition, least_policy, lease_end_ms, entitlement, attested, minted, superseded_ms, revoked, marks };
     (holding, FromBroker::Lease(Box::new(lease)))
 }
 

@@ -90,7 +90,8 @@ impl Ledger {
     /// Revokes all that `name` has in the builds that stand, and all that it had before, unless the newest push has that
     /// under another name. `standing` is newest first. Returns false if all was revoked already.
     pub(super) fn revoke(&mut self, name: &str, standing: &[Named<'_>], now_ms: u64) -> bool {
-        let Some(newest) = standing.first() else { return false };
+        let before_any_push = Named::new();
+        let newest = standing.first().unwrap_or(&before_any_push);
         let mut taken = self.past(name, newest);
         taken.retain(|earlier| newest.values().all(|used| used != earlier));
         taken.extend(self.latest(name));

@@ -25,6 +25,10 @@ impl Source {
         Self { series: u64::from_le_bytes(random()), fingerprint: fingerprint(deployment, name, &minted), minted }
     }
 
+    pub(super) fn minted(&self) -> &Minted {
+        &self.minted
+    }
+
     pub(crate) fn recipe(&self) -> &Recipe {
         &self.minted.recipe
     }

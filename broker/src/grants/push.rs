@@ -5,16 +5,26 @@ use std::sync::Arc;
 
 use strongroom_protocol::admission::Subject;
 use strongroom_protocol::minting::Minted;
-use strongroom_protocol::owner::{Build, People, Push};
+use strongroom_protocol::owner::{Build, Granted, Push};
 use strongroom_protocol::{Check, Failure, Secret};
 
+use super::custody::Held;
 use super::fingerprint::Fingerprint;
-use super::removals::{Allowed, agents};
+use super::removals::Allowed;
 use super::scopes::Scopes;
+use super::withdrawal::withdrawn;
 use super::{Grants, Release, Source, Sources, Values, minted};
 
 /// Pushes that are admitted at one time: the newest, and those in their overlap.
 const MAX_RELEASES: usize = 16;
+
+/// What the broker knows of a push, beside the push itself.
+pub(crate) struct Pusher<'a> {
+    pub(crate) owner: &'a str,
+    /// When its manifest was last edited, by the broker's clock.
+    pub(crate) edited_ms: u64,
+    pub(crate) described: Option<Vec<Granted>>,
+}
 
 /// What the owner is told of a push.
 pub(crate) struct Changes {
@@ -28,11 +38,12 @@ impl Grants {
         Self { owner: Some(owner), restored, ..Self::default() }
     }
 
-    /// `edited_ms` is when the push's manifest was last edited, by the broker's clock.
-    pub(crate) fn after(mut self, push: Push, edited_ms: u64, now_ms: u64) -> Result<(Self, Changes), Failure> {
+    /// A push that keeps its secrets has been [filled in](Self::fill_in).
+    pub(crate) fn after(mut self, push: Push, pusher: Pusher<'_>, now_ms: u64) -> Result<(Self, Changes), Failure> {
         self.check_newer(push.serial)?;
         self.check_no_return(&push)?;
-        let given_back = self.follow_removals(&push, edited_ms, now_ms)?;
+        let given_back = self.follow_removals(&push, pusher.edited_ms, now_ms)?;
+        let (give_back, keep_secrets, values_before) = (push.give_back, push.keep_secrets, self.all_values());
         let Push { name: deployment, serial, overlap_ms, build, policy, workloads, secrets, minted, terms, .. } = push;
         let changed = secrets.iter().filter(|(name, value)| !self.has_value(name, value));
         let mut changes = Changes { secrets: changed.map(|(name, _)| name.clone()).collect(), given_back };
@@ -45,26 +56,42 @@ impl Grants {
         };
 
         let newest = Release::new(serial, build, secrets, minted.into_iter().map(source).collect());
+        let current = self.releases.first().map(Release::parts).unwrap_or_default();
+        changes.given_back.extend(self.custody.admit(&newest.parts(), &current, give_back)?);
+        // A value goes on waiting only if this push kept another one, for another service.
+        let is_over = |name: &str, waiting: &Held| {
+            newest.held(name).is_some_and(|own| !keep_secrets || own.parts(name) == waiting.parts(name))
+        };
+        self.custody.waiting.retain(|name, waiting| !is_over(name, waiting));
         let earlier = self.standing(now_ms).filter_map(|release| release.superseded(&newest, now_ms + overlap_ms));
-        let earlier = earlier.map(|left| Release { superseded_ms: left.superseded_ms.or(Some(now_ms)), ..left });
-        let earlier = Vec::from_iter(earlier.filter(|release| release.stands_at(now_ms)));
-        if earlier.len() >= MAX_RELEASES {
-            let message = format!("{MAX_RELEASES} pushes are in their overlap; wait, or push with `--overlap 0s`");
-            return Err(Failure::usage(Check::Overlap, message));
-        }
+        let earlier = earlier.collect();
         self.note(&newest);
-        self.releases = [newest].into_iter().chain(earlier).collect();
+        self.remember(&newest, pusher.owner, pusher.described, now_ms);
+        self.make_current(newest, earlier, now_ms)?;
+        self.note_arrivals(&values_before, pusher.owner, now_ms);
         self.forget_unused_names();
         self.revoke_behind_names(now_ms);
         self.review.has_begun |= self.restored;
         Ok((Self { serial, pushed_ms: now_ms, terms, policy, workloads, ..self }, changes))
     }
 
+    /// `earlier` is what is left of the releases that stood.
+    pub(super) fn make_current(&mut self, current: Release, earlier: Vec<Release>, now_ms: u64) -> Result<(), Failure> {
+        let earlier = earlier.into_iter().filter(|release| release.stands_at(now_ms));
+        let earlier = earlier.map(|left| Release { superseded_ms: left.superseded_ms.or(Some(now_ms)), ..left });
+        self.releases = [current].into_iter().chain(earlier).collect();
+        if self.releases.len() > MAX_RELEASES {
+            let message = format!("{MAX_RELEASES} pushes are in their overlap; wait, or give `--overlap 0s`");
+            return Err(Failure::usage(Check::Overlap, message));
+        }
+        Ok(())
+    }
+
     fn follow_removals(&mut self, push: &Push, edited_ms: u64, now_ms: u64) -> Result<BTreeSet<String>, Failure> {
         let Some(newest) = self.releases.first() else { return Ok(BTreeSet::new()) };
         let had = Scopes::of(newest.minted.iter().map(|(name, source)| (name, source.recipe())));
         let asks = Scopes::of(push.minted.iter().map(|(name, minted)| (name, &minted.recipe))).following(&had);
-        let before = Allowed::by(newest.build.as_deref(), self.policy.as_ref(), &self.workloads, had);
+        let before = Allowed::by(self.pushed_build(), self.policy.as_ref(), &self.workloads, had);
         let after = Allowed::by(push.build.as_deref(), push.policy.as_ref(), &push.workloads, asks);
         self.removals.follow(&before, &after, edited_ms, now_ms)
     }
@@ -140,8 +167,8 @@ impl Grants {
 
     fn forget_unused_names(&mut self) {
         let builds = || self.releases.iter().filter_map(|release| release.build.as_ref());
-        self.values
-            .forget_unused(|name| self.releases.iter().any(|release| release.secret_names().any(|own| own == name)));
+        let secrets = || self.releases.iter().flat_map(Release::secret_names).chain(self.custody.waiting.keys());
+        self.values.forget_unused(|name| secrets().any(|own| own == name));
         self.caller_keys.forget_unused(|name| builds().any(|build| build.callers.contains_key(name)));
         self.people.forget_unused(|name| builds().any(|build| build.people.contains_key(name)));
     }
@@ -167,8 +194,15 @@ impl Release {
         self.build.iter().flat_map(|build| &build.callers).map(|(name, key)| (name, key.into()))
     }
 
-    /// What is left of it after a newer push. A build that is pushed again is judged as the newest alone.
+    /// What is left of it after a newer push.
     pub(super) fn superseded(&self, newest: &Self, retires_ms: u64) -> Option<Self> {
+        let mut left = self.replaced_by(newest, retires_ms)?;
+        left.withdrawn.extend(withdrawn(self.build.as_ref()?, newest.build.as_deref()));
+        Some(left)
+    }
+
+    /// It keeps its own values until it retires. A build that becomes current again is judged as that alone.
+    pub(super) fn replaced_by(&self, newest: &Self, retires_ms: u64) -> Option<Self> {
         let build = self.build.as_ref()?;
         if newest.build.as_ref().is_some_and(|new| new.reference == build.reference) {
             return None;
@@ -177,33 +211,7 @@ impl Release {
         left.retires_ms = Some(self.retires_ms.map_or(retires_ms, |sooner| sooner.min(retires_ms)));
         left.secrets.retain(|name, _| build.secrets.contains(name));
         left.minted.retain(|name, _| build.secrets.contains(name) || build.per_caller.contains_key(name));
-        left.withdrawn.extend(withdrawn(build, newest.build.as_deref()));
         Some(left)
     }
 }
 
-/// What `earlier` allows its callers and agents, and `newest` no longer allows them.
-///
-/// A tool or an agent that `newest` lacks altogether stays for the overlap, or none could be renamed without an outage.
-fn withdrawn(earlier: &Build, newest: Option<&Build>) -> Vec<Subject> {
-    let keys = earlier.callers.iter().map(|(name, key)| (name, newest.and_then(|newest| newest.caller_with(key))));
-    let tables = earlier.people.iter().map(|(name, people)| (name, newest.and_then(|it| table_for(it, name, people))));
-    let agents = agents(earlier).filter(|agent| newest.is_some_and(|newest| newest.granted.contains_key(*agent)));
-    let mut subjects = Vec::new();
-    for (caller, new_name) in keys.chain(tables).chain(agents.map(|agent| (agent, Some(agent)))) {
-        let Some((newest, new_name)) = newest.zip(new_name) else {
-            subjects.push(Subject::Caller(caller.clone()));
-            continue;
-        };
-        let lost = earlier.tools_of(caller).difference(newest.tools_of(new_name));
-        let lost = lost.filter(|tool| newest.tools.contains(*tool));
-        subjects.extend(lost.map(|tool| Subject::Grant { caller: caller.clone(), tool: tool.clone() }));
-    }
-    subjects
-}
-
-/// The table that lets in all of these people. An enclave cannot be told which of them a narrower one would.
-fn table_for<'a>(build: &'a Build, name: &str, people: &People) -> Option<&'a String> {
-    let mut tables = build.people.get_key_value(name).into_iter().chain(&build.people);
-    tables.find_map(|(table, own)| own.include(people).then_some(table))
-}

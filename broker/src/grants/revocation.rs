@@ -16,7 +16,7 @@ impl Grants {
     /// As the owner is shown them. A value or a key that has been replaced stays revoked, and is left out.
     pub(crate) fn revocations(&self) -> BTreeSet<Subject> {
         let secrets = self.values.revoked_names().cloned().map(Subject::Secret);
-        let people = self.people.revoked_names(self.newest_build());
+        let people = self.people.revoked_names(self.pushed_build());
         let callers = self.caller_keys.revoked_names().cloned().chain(people).map(Subject::Caller);
         self.revoked_names.iter().cloned().chain(secrets).chain(callers).collect()
     }
@@ -87,7 +87,8 @@ impl Grants {
         let standing = self.releases.iter().filter(|release| release.stands_at(now_ms));
         match subject {
             Subject::Secret(name) => {
-                self.values.revoke(name, &Vec::from_iter(standing.map(|release| release.values().collect())), now_ms)
+                let standing = Vec::from_iter(standing.map(|release| release.values().collect()));
+                self.values.revoke(name, &standing, now_ms) | self.custody.waiting.remove(name).is_some()
             }
             Subject::Caller(name) => {
                 let builds = Vec::from_iter(standing.clone().filter_map(|release| release.build.as_deref()));

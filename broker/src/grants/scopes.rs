@@ -83,7 +83,7 @@ impl Scopes {
 }
 
 /// The client, and the keys that say what it asks for.
-fn lists(recipe: &Recipe) -> (String, Vec<(&'static str, Vec<String>)>) {
+pub(super) fn lists(recipe: &Recipe) -> (String, Vec<(&'static str, Vec<String>)>) {
     match recipe {
         Recipe::OAuth(oauth) => {
             (format!("{} {}", oauth.endpoint.url, oauth.client_id), vec![("scopes", oauth.scopes.clone())])

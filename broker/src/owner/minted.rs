@@ -2,26 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use strongroom_protocol::owner::{LoggedIn, Login, MintedStatus, Push};
+use strongroom_protocol::owner::{Action, LoggedIn, Login, MintedStatus};
 use strongroom_protocol::{Check, Failure};
 
 use super::Authority;
-use crate::grants::{Grants, Source};
+use crate::grants::Grants;
 use crate::minting::Order;
 use crate::service::Service;
-
-pub(super) fn check_push(service: &Service, push: &Push) -> Result<(), Failure> {
-    let minting = service.minter.settings();
-    push.minted.iter().try_for_each(|(name, minted)| {
-        let checked = minting.check(&Source::new(&push.name, name, minted.clone()));
-        checked.map_err(|failure| Failure { message: format!("secret `{name}`: {failure}"), ..failure })
-    })
-}
 
 /// Of the newest push, less those that callers log in for.
 fn orders(deployment: &str, grants: &Grants) -> Vec<Order> {
     let mut sources = grants.releases.first().map(|newest| newest.minted.clone()).unwrap_or_default();
-    sources.retain(|name, _| grants.newest_build().is_none_or(|build| !build.per_caller.contains_key(name)));
+    sources.retain(|name, _| grants.pushed_build().is_none_or(|build| !build.per_caller.contains_key(name)));
     Order::all(deployment, grants, sources)
 }
 
@@ -37,7 +29,7 @@ pub(super) async fn status(service: &Service, deployment: &str) -> BTreeMap<Stri
 pub(super) async fn login(service: &Service, authority: Authority, login: Login) -> Result<LoggedIn, Failure> {
     let Login { deployment, secret, recipe, authorization } = login;
     let catalog = service.store.read(|transaction| Ok(transaction.catalog())).await?;
-    let mut orders = orders(&deployment, authority.over(&catalog, &deployment)?).into_iter();
+    let mut orders = orders(&deployment, authority.over(Action::SetSecret, &catalog, &deployment)?).into_iter();
     let Some(order) = orders.find(|order| order.secret == secret && *order.source.recipe() == recipe) else {
         let message = format!("the newest push does not have secret `{secret}` as your manifest has it; push first");
         return Err(Failure::usage(Check::Login, message));

@@ -1,11 +1,17 @@
 //! The owner's listener.
 
 mod authority;
+mod delivery;
+mod forecast;
 mod minted;
 mod push;
 mod requests;
+mod rollback;
+mod secret;
 mod status;
+mod vetting;
 mod volumes;
+mod watch;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -66,5 +72,5 @@ async fn record_refusal<T>(service: &Service, key: PublicKey, address: SocketAdd
 }
 
 fn unknown_deployment(name: &str) -> Failure {
-    Failure::usage(Check::Unknown, format!("the broker has no deployment `{name}`; push it first"))
+    Failure::usage(Check::Unknown, format!("the broker has no deployment `{name:.128}`; push it first"))
 }

@@ -3,25 +3,30 @@
 use std::time::Duration;
 
 use strongroom_protocol::admission::Subject;
-use strongroom_protocol::owner::{Approval, Page, Request, Response, Settlement};
+use strongroom_protocol::owner::{Action, Approval, Page, Request, Response, Settlement};
 use strongroom_protocol::{Check, Failure};
 
-use super::{Authority, minted, push, status, volumes};
+use super::{Authority, minted, push, rollback, secret, status, volumes, watch};
 use crate::audit::Event;
 use crate::grants::as_logged;
-use crate::personal;
 use crate::service::Service;
 use crate::store::{StoreError, Transaction};
+use crate::{clock, personal};
 
 const FOLLOW_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(super) async fn answer(service: &Service, authority: Authority, request: Request) -> Result<Response, Failure> {
     let (store, count) = (&service.store, |name| service.metrics.owner_requests.count(name));
+    let catalog = async || store.read(|transaction| Ok(transaction.catalog())).await;
     match request {
+        Request::Whoami => {
+            count("whoami");
+            Ok(Response::Whoami(authority.whoami(&*catalog().await?, service.trust.is_emulated())))
+        }
         Request::List => {
             count("list");
-            let catalog = store.read(|transaction| Ok(transaction.catalog())).await?;
-            let own = authority.deployments(&catalog);
+            let catalog = catalog().await?;
+            let own = authority.deployments(Action::Read, &catalog);
             Ok(Response::List(own.map(|(name, grants)| (name.clone(), grants.serial)).collect()))
         }
         Request::Status { deployment } => {
@@ -33,10 +38,30 @@ pub(super) async fn answer(service: &Service, authority: Authority, request: Req
             status.per_caller = personal::counts(service, &status.name).await;
             Ok(Response::Status(Box::new(status)))
         }
+        Request::Granted { deployment } => {
+            count("granted");
+            Ok(Response::Granted(authority.over(Action::Read, &*catalog().await?, &deployment)?.granted()))
+        }
+        Request::Pushes { deployment } => {
+            count("pushes");
+            let catalog = catalog().await?;
+            Ok(Response::Pushes(authority.over(Action::Read, &catalog, &deployment)?.pushes(clock::now_ms())))
+        }
+        Request::Watch { seen } => {
+            count("watch");
+            Ok(Response::Watched(watch::answer(service, authority, seen).await?))
+        }
         Request::Push(push) => {
             count("push");
-            authority.may_use_name(&push.name)?;
-            push::take(service, authority, *push).await.map(Response::Pushed)
+            Ok(Response::Pushed(push::take(service, authority, *push).await?.into()))
+        }
+        Request::Rollback(asked) => {
+            count("rollback");
+            Ok(Response::RolledBack(rollback::take(service, authority, asked).await?.into()))
+        }
+        Request::SetSecret(set) => {
+            count("set_secret");
+            secret::set(service, authority, *set).await.map(Response::SecretSet)
         }
         Request::Revoke { deployment, subject, undo } => {
             count("revoke");
@@ -64,7 +89,7 @@ pub(super) async fn answer(service: &Service, authority: Authority, request: Req
         }
         Request::Log { after, wait } => {
             count("log");
-            authority.over_the_log()?;
+            authority.over_the_log(&*catalog().await?)?;
             if wait {
                 let mut head = store.head.clone();
                 let grown = tokio::time::timeout(FOLLOW_TIMEOUT, head.wait_for(|head| head.sequence > after));
@@ -74,6 +99,12 @@ pub(super) async fn answer(service: &Service, authority: Authority, request: Req
             let (entries, head) = page.await?;
             let checkpoint = service.checkpoint(head);
             Ok(Response::Log(Box::new(Page { entries, checkpoint })))
+        }
+        Request::Audit(_) => {
+            count("log");
+            authority.log_scope(&*catalog().await?)?;
+            authority.may_archive()?;
+            Err(Failure::unavailable(Check::Broker, "this broker answers no questions about its log"))
         }
     }
 }
@@ -85,7 +116,7 @@ fn revoke(
     subject: Subject,
     undo: bool,
 ) -> Result<Result<bool, Failure>, StoreError> {
-    let mut grants = match authority.over(&transaction.catalog(), deployment) {
+    let mut grants = match authority.over(Action::revoking(&subject, undo), &transaction.catalog(), deployment) {
         Ok(grants) => grants.clone(),
         Err(failure) => return Ok(Err(failure)),
     };
@@ -113,7 +144,7 @@ fn resume(
     authority: &Authority,
     deployment: &str,
 ) -> Result<Result<bool, Failure>, StoreError> {
-    match authority.over(&transaction.catalog(), deployment) {
+    match authority.over(Action::Resume, &transaction.catalog(), deployment) {
         Ok(grants) if grants.restored => {
             tracing::info!(deployment, owner = authority.name, "resumed");
             transaction.resume(deployment, grants.clone(), authority.name.clone()).map(|()| Ok(true))
@@ -131,12 +162,16 @@ fn settle(
     let well_formed = id.len() <= 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
     let found = if well_formed { transaction.approval(&id.to_ascii_lowercase())? } else { None };
     let catalog = transaction.catalog();
-    let Some(mut approval) = found.filter(|approval| authority.over(&catalog, &approval.deployment).is_ok()) else {
+    let is_in_scope = |approval: &Approval| authority.over(Action::Read, &catalog, &approval.deployment).is_ok();
+    let Some(mut approval) = found.filter(is_in_scope) else {
         return Ok(Err(Failure::usage(
             Check::Unknown,
             "no request has this id; `strongroom status` lists those that wait",
         )));
     };
+    if let Err(failure) = authority.may(Action::Settle, &catalog, &approval.deployment) {
+        return Ok(Err(failure));
+    }
     let end = match approval.settlement {
         None if approval.deadline_ms > transaction.now_ms => {
             return transaction.settle(&mut approval, settlement, Some(&authority.name)).map(|()| Ok(approval));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use strongroom_protocol::Failure;
-use strongroom_protocol::owner::{EnclaveState, EnclaveStatus, ReleaseStatus, Status, TimedRefusal};
+use strongroom_protocol::owner::{Action, EnclaveEvidence, EnclaveState, EnclaveStatus, ReleaseStatus, Status, TimedRefusal};
 use strongroom_protocol::sealed::broker::Doubt;
 
 use super::Authority;
@@ -24,16 +24,24 @@ pub(super) fn of(
     emulated: bool,
 ) -> Result<Result<Status, Failure>, StoreError> {
     let catalog = transaction.catalog();
-    let grants = match authority.over(&catalog, &name) {
+    let grants = match authority.over(Action::Read, &catalog, &name) {
         Ok(grants) => grants,
         Err(failure) => return Ok(Err(failure)),
     };
     // Whoever may read the log also sees the refusals that named no known deployment.
-    let whole_broker = authority.over_the_log().is_ok();
+    let whole_broker = authority.over_the_log(&catalog).is_ok();
     let now_ms = transaction.now_ms;
     let mut enclaves = transaction.enclaves(&name, now_ms.saturating_sub(EXPIRED_SHOWN_MS))?;
     enclaves.sort_by_key(|enclave| enclave.admitted_ms);
-    let (approvals, waiting) = transaction.waiting_approvals(&name, APPROVALS_SHOWN)?;
+    let mut evidence = transaction.evidence_summaries(&name)?;
+    let with_evidence = |enclave: EnclaveRecord| {
+        let evidence = evidence.remove(&enclave.key.to_string());
+        enclave_status(enclave, evidence, grants, now_ms)
+    };
+    // A request's body may be private.
+    let shown = if authority.may(Action::Settle, &catalog, &name).is_ok() { APPROVALS_SHOWN } else { 0 };
+    let (approvals, waiting) = transaction.waiting_approvals(&name, shown)?;
+    let secret_status = grants.secret_status(now_ms);
     let (unfinished, unlisted_unfinished) = transaction.unfinished_enclaves(&name)?;
     let refusals = transaction.latest_refusals(REFUSALS_SEARCHED)?;
     let refusals = refusals.iter().filter_map(|line| serde_json::from_str::<TimedRefusal>(line).ok());
@@ -51,10 +59,11 @@ pub(super) fn of(
         pushed: rfc3339(grants.pushed_ms),
         releases: grants.standing(now_ms).map(|release| release_status(release, grants)).collect(),
         secrets: grants.standing(now_ms).flat_map(|release| release.secret_names().cloned()).collect(),
+        secret_status,
         minted: BTreeMap::new(),
         per_caller: BTreeMap::new(),
         revoked: grants.revocations(),
-        enclaves: enclaves.into_iter().map(|enclave| enclave_status(enclave, grants, now_ms)).collect(),
+        enclaves: enclaves.into_iter().map(with_evidence).collect(),
         unfinished,
         unlisted_unfinished,
         unlisted_approvals: waiting - approvals.len(),
@@ -71,12 +80,12 @@ fn release_status(release: &Release, grants: &Grants) -> ReleaseStatus {
         digest: reference.map(|reference| reference.deployment_digest),
         launch_digest: reference.and_then(|reference| reference.launch_digest.clone()),
         mode: reference.map(|reference| reference.mode),
-        workloads: grants.workloads.keys().filter(|_| release.serial == grants.serial).cloned().collect(),
+        workloads: grants.workloads.keys().filter(|_| release.retires_ms.is_none()).cloned().collect(),
         retires: release.retires_ms.map(rfc3339),
     }
 }
 
-fn enclave_status(enclave: EnclaveRecord, grants: &Grants, now_ms: u64) -> EnclaveStatus {
+fn enclave_status(enclave: EnclaveRecord, evidence: Option<EnclaveEvidence>, grants: &Grants, now_ms: u64) -> EnclaveStatus {
     let state = match enclave.session {
         _ if grants.barring(&enclave.deployment, enclave.key).is_some() => EnclaveState::Revoked,
         _ if enclave.lease_end_ms <= now_ms => EnclaveState::Expired,
@@ -95,5 +104,6 @@ fn enclave_status(enclave: EnclaveRecord, grants: &Grants, now_ms: u64) -> Encla
         lease_end: rfc3339(enclave.lease_end_ms),
         receipts: enclave.stored.sequence,
         tools: enclave.tools,
+        evidence,
     }
 }

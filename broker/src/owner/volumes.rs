@@ -1,5 +1,6 @@
 //! An owner's requests about lasting volumes.
 
+use strongroom_protocol::owner::Action;
 use strongroom_protocol::sealed::broker::Doubt;
 use strongroom_protocol::sealed::owner::{Listed, Request, Which};
 use strongroom_protocol::sealed::{BlockId, VolumeId};
@@ -25,7 +26,8 @@ pub(super) async fn answer(
     let registry = &service.volumes;
     // A local stack's volumes outlast its pushes, and it has one owner.
     if !registry.is_local() {
-        authority.over(&*service.store.read(|transaction| Ok(transaction.catalog())).await?, &deployment)?;
+        let action = if matches!(request, Request::List) { Action::ListVolumes } else { Action::HandleVolumes };
+        authority.over(action, &*service.store.read(|transaction| Ok(transaction.catalog())).await?, &deployment)?;
     }
     let owner = authority.name;
     Ok(match request {
@@ -78,7 +80,7 @@ fn listed(desk: &Desk<'_, '_>, volume: &Volume) -> Listed {
 }
 
 fn newest_holder(desk: &Desk<'_, '_>, volume: &Volume) -> Option<Identity> {
-    Identity::of(desk.catalog.get(&desk.deployment)?.newest_build()?, &volume.caller)
+    Identity::of(desk.catalog.get(&desk.deployment)?.pushed_build()?, &volume.caller)
 }
 
 fn find(desk: &Desk<'_, '_>, Which { volume: name, caller }: &Which) -> Result<Volume, Failure> {

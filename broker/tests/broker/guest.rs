@@ -57,6 +57,7 @@ impl Image {
     pub(crate) fn push(&self, serial: u64, secret: &str) -> Push {
         let build = Build {
             reference: self.reference.clone(),
+            deployment: None,
             secrets: ["api".into()].into(),
             masked: ["api".into()].into(),
             callers: [("agent".into(), PublicKey([7; 32]))].into(),
@@ -77,6 +78,9 @@ impl Image {
             secrets: [("api".into(), Arc::new(Secret::new(secret.into())))].into(),
             minted: BTreeMap::new(),
             terms: Terms::default(),
+            keep_secrets: false,
+            give_back: false,
+            dry_run: false,
         }
     }
 

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use strongroom_broker::{Identity, Owner};
+use strongroom_broker::{Access, Identity, Owner};
 use strongroom_client::owner::Login;
 use strongroom_client::owner::{Request, Response};
 use strongroom_protocol::Secret;
@@ -39,7 +39,7 @@ fn every_request(image: &Image) -> Vec<Request> {
         }
         Request::Login(_) => Some(Request::Volumes { deployment: deployment(), request: volumes::Request::List }),
         Request::Volumes { .. } => Some(Request::Log { after: 0, wait: false }),
-        Request::Log { .. } => None,
+        _ => None,
     };
     std::iter::successors(Some(Request::List), next).collect()
 }
@@ -91,7 +91,7 @@ async fn every_owner_route_refuses_a_callers_key_and_no_key() {
 #[tokio::test]
 async fn an_owner_of_one_deployment_cannot_touch_another() {
     let bob = SigningKey::generate();
-    let limited = Owner { deployments: Some(["bobs".into()].into()), ..owner_with(&bob) };
+    let limited = Owner { access: Access::Deployments(["bobs".into()].into()), ..owner_with(&bob) };
     let rig = Rig::with(|settings| drop(settings.identity.owners.insert("bob".into(), limited))).await;
     let (acme, mut client) = (Image::new("acme", 1), rig.client_as(&bob).await.unwrap());
     rig.push(acme.push(1, "s3cret")).await;
@@ -124,15 +124,15 @@ async fn a_deployment_belongs_to_its_first_pusher_and_to_those_named_for_it() {
 
     let named = || ["acme".into()].into();
     let ways = [
-        (Owner { also_owns: named(), ..owner_with(&bob) }, true),
-        (Owner { deployments: Some(named()), ..owner_with(&bob) }, true),
+        (Owner { access: Access::AlsoOwns(named()), ..owner_with(&bob) }, true),
+        (Owner { access: Access::Deployments(named()), ..owner_with(&bob) }, true),
         // Having pushed it since does not make it his.
         (owner_with(&bob), false),
     ];
     for (serial, (bob, is_taken)) in (2..).zip(ways) {
         let owners = [("alice".into(), owner_with(&rig.owner)), ("bob".into(), bob)].into();
         rig.broker
-            .set_identity(Identity { key: copy(&rig.key), other_keys: Vec::new(), owners, minting: Default::default() })
+            .set_identity(Identity::new(copy(&rig.key), owners))
             .await;
         assert_eq!(client.push(acme.push(serial, "of bob")).await.is_ok(), is_taken);
     }
@@ -145,7 +145,7 @@ async fn a_removed_owner_is_refused_on_a_connection_that_is_open() {
     let mut client = rig.client().await;
     let owners = [("alice".into(), owner_with(&successor))].into();
     rig.broker
-        .set_identity(Identity { key: copy(&rig.key), other_keys: Vec::new(), owners, minting: Default::default() })
+        .set_identity(Identity::new(copy(&rig.key), owners))
         .await;
     assert_eq!(client.list().await.unwrap_err().check.name(), "owner_key");
     rig.client_as(&successor).await.unwrap().list().await.unwrap();

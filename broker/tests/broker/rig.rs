@@ -15,7 +15,7 @@ pub(crate) fn copy(key: &SigningKey) -> SigningKey {
 }
 
 pub(crate) fn owner_with(key: &SigningKey) -> Owner {
-    Owner { key: key.public(), deployments: None, also_owns: Default::default() }
+    Owner::new(key.public())
 }
 
 pub(crate) fn storage_key(digit: char) -> StorageKey {
@@ -55,7 +55,7 @@ impl Rig {
         let owners = [("alice".into(), owner_with(&owner))].into();
         let mut settings = Settings {
             trust: trust(emulated_roots()),
-            identity: Identity { key: copy(&key), other_keys: Vec::new(), owners, minting: Default::default() },
+            identity: Identity::new(copy(&key), owners),
             store: store(Location::Memory),
             local_logins: None,
             local_volumes: None,

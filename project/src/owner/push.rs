@@ -48,6 +48,7 @@ pub fn read_build(manifest: &Manifest, folder: &Path) -> Result<(Build, Deployme
     let lasting = deployment.volumes.iter().filter(|(_, volume)| volume.keeping == Keeping::Lasting);
     let build = Build {
         reference,
+        deployment: Some(bytes.into()),
         secrets: shared.into_iter().map(String::from).collect(),
         per_caller: per_caller.into_iter().map(page).collect::<Result<_, _>>()?,
         masked: deployment.masked_secrets().into_iter().map(String::from).collect(),
@@ -114,13 +115,23 @@ pub fn workloads(manifest: &Manifest) -> BTreeMap<String, Arc<Workload>> {
 }
 
 /// Reads the secrets that `build` and `workloads` use, and no others. The serial, the overlap and the manifest's age are
-/// left at 0.
+/// left at 0, and it may give back anything.
 pub async fn prepare(
     manifest: &Manifest,
     build: Option<Build>,
     workloads: BTreeMap<String, Arc<Workload>>,
 ) -> Result<Push, Failure> {
     prepare_with(manifest, build, workloads, &secrets::Values::new()).await
+}
+
+/// As [`prepare`], without reading any source. The broker takes the values that it holds.
+pub async fn prepare_keeping(
+    manifest: &Manifest,
+    build: Option<Build>,
+    workloads: BTreeMap<String, Arc<Workload>>,
+) -> Result<Push, Failure> {
+    let prepared = prepare_with(manifest, build, workloads, &secrets::stand_ins(manifest)).await?;
+    Ok(Push { keep_secrets: true, ..prepared })
 }
 
 /// As [`prepare`], without reading the secrets that are `known`.
@@ -147,7 +158,7 @@ pub async fn prepare_with(
     };
     let (name, policy) = (manifest.name.clone(), manifest.policy.clone());
     let build = build.map(Arc::new);
-    Ok(Push { name, serial: 0, overlap_ms: 0, manifest_age_ms: 0, build, policy, workloads, secrets, minted, terms })
+    Ok(Push { name, serial: 0, overlap_ms: 0, manifest_age_ms: 0, build, policy, workloads, secrets, minted, terms, keep_secrets: false, give_back: true, dry_run: false })
 }
 
 /// The one after the broker's. Of two pushes that race for it, one is refused.

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use strongroom_client::owner::Push;
+use strongroom_client::owner::{NewValue, Push};
 use strongroom_image::manifest::{MintedSource, SecretSource};
 use strongroom_image::{Manifest, leaks};
 use strongroom_local::files;
@@ -16,6 +16,8 @@ use super::vault::Vault;
 
 /// By name. The lasting credentials of a minted secret go by names such as `crm/client_secret`.
 pub type Values = BTreeMap<String, Arc<Secret>>;
+
+type Credentials = BTreeMap<Lasting, Arc<Secret>>;
 
 fn part_name(secret: &str, part: Lasting) -> String {
     format!("{secret}/{}", part.name())
@@ -28,6 +30,25 @@ pub fn of(push: &Push) -> Values {
         values.extend(minted.credentials.iter().map(|(part, value)| (part_name(name, *part), value.clone())));
     }
     values
+}
+
+/// Every value that `secret set` gives.
+pub fn of_new(name: &str, value: &NewValue) -> Values {
+    match value {
+        NewValue::Plain(value) => [(name.into(), value.clone())].into(),
+        NewValue::Lasting { credentials, .. } => {
+            credentials.iter().map(|(part, value)| (part_name(name, *part), value.clone())).collect()
+        }
+    }
+}
+
+/// An empty value for each that the manifest has a source of. With these known, no source is read.
+pub(super) fn stand_ins(manifest: &Manifest) -> Values {
+    let names = manifest.secrets.iter().flat_map(|(name, source)| match source.minted() {
+        Some(minted) => minted.credentials.keys().map(|part| part_name(name, *part)).collect(),
+        None => vec![name.clone()],
+    });
+    names.map(|name| (name, Arc::new(Secret::new(Vec::new())))).collect()
 }
 
 /// Where the manifest says that one of [`Values`] is read from.
@@ -69,6 +90,14 @@ pub async fn read_minted(name: &str, source: &MintedSource) -> Result<Minted, Fa
     Reader { known: &Values::new(), vault: Vault::default() }.minted(name, source).await
 }
 
+pub async fn read_plain(name: &str, place: &SecretSource) -> Result<Arc<Secret>, Failure> {
+    Reader { known: &Values::new(), vault: Vault::default() }.value(name, place).await
+}
+
+pub async fn read_lasting(name: &str, places: &BTreeMap<Lasting, SecretSource>) -> Result<Credentials, Failure> {
+    Reader { known: &Values::new(), vault: Vault::default() }.credentials(name, places).await
+}
+
 struct Reader<'a> {
     known: &'a Values,
     vault: Vault,
@@ -85,11 +114,15 @@ impl Reader<'_> {
     }
 
     async fn minted(&mut self, name: &str, source: &MintedSource) -> Result<Minted, Failure> {
+        Ok(Minted { recipe: source.recipe.clone(), credentials: self.credentials(name, &source.credentials).await? })
+    }
+
+    async fn credentials(&mut self, name: &str, places: &BTreeMap<Lasting, SecretSource>) -> Result<Credentials, Failure> {
         let mut credentials = BTreeMap::new();
-        for (part, place) in &source.credentials {
+        for (part, place) in places {
             credentials.insert(*part, self.value(&part_name(name, *part), place).await?);
         }
-        Ok(Minted { recipe: source.recipe.clone(), credentials })
+        Ok(credentials)
     }
 }
 

@@ -126,13 +126,12 @@ async fn start(Orders { key, owner, root, logins, volumes, issuer }: Orders) -> 
     let key = SigningKey::from_file_bytes(key.expose()).map_err(|error| Failure::usage(Check::Input, error))?;
     let roots = Roots::emulated(&root).map_err(|error| Failure::unavailable(Check::Emulator, error))?;
     let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
-    let owners =
-        [(LocalLogins::OWNER.into(), Owner { key: owner, deployments: None, also_owns: Default::default() })].into();
+    let owners = [(LocalLogins::OWNER.into(), Owner::new(owner))].into();
     let keys = StorageKeys { current: StorageKey::generate(), others: Vec::new() };
     let minting = Minting { reach: LocalLogins::reach(), issuer: issuer.as_ref().map(LocalIssuer::open).transpose()? };
     Broker::start(Settings {
         trust: Trust::new(roots, None),
-        identity: Identity { key, other_keys: Vec::new(), owners, minting: minting.into() },
+        identity: Identity { minting: minting.into(), ..Identity::new(key, owners) },
         store: StoreSettings { location: Location::Memory, keys },
         local_logins: Some(LocalLogins { folder: logins }),
         local_volumes: Some(volumes),

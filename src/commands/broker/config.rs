@@ -9,11 +9,12 @@ use std::time::Duration;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
+use strongroom_attestation::Policy;
 use strongroom_attestation::snp::Roots;
 use strongroom_broker::kds::{self, KeyService};
 use strongroom_broker::minting::{Issuer, Minting};
 use strongroom_broker::store::{Location, PostgresAddress, StorageKey, StorageKeys, StoreSettings};
-use strongroom_broker::{Addresses, Identity, Limits, Owner, Settings, Trust};
+use strongroom_broker::{Addresses, Identity, LeastPolicy, Limits, Owner, Settings, Trust};
 use strongroom_local::files;
 use strongroom_project::owner::secrets;
 use strongroom_project::stack::minting::read_issuer_key;
@@ -21,6 +22,7 @@ use strongroom_protocol::{Check, Failure};
 use zeroize::Zeroizing;
 
 use super::minting::{FederationEntry, MintingEntry};
+use super::owners::OwnerEntry;
 
 pub(super) const VERSION: u32 = 1;
 const MAX_FILE_BYTES: usize = 1 << 20;
@@ -42,6 +44,9 @@ pub(super) struct Config {
     listen: Listen,
     store: Store,
     owners: BTreeMap<String, OwnerEntry>,
+    policy: Option<Policy>,
+    #[serde(default)]
+    waivers: WaiversEntry,
     #[serde(default)]
     key_service: KeyServiceEntry,
     #[serde(default)]
@@ -75,13 +80,10 @@ struct Store {
     ca: Option<PathBuf>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct OwnerEntry {
-    key: String,
-    deployments: Option<BTreeSet<String>>,
-    #[serde(default)]
-    also_owns: BTreeSet<String>,
+struct WaiversEntry {
+    forbidden: BTreeSet<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -137,17 +139,13 @@ impl Config {
     pub(super) fn identity(&self) -> Result<Identity, Failure> {
         let public = |given: &String| files::public_key_at(given, &self.beside(""));
         let mut owners = BTreeMap::<String, Owner>::new();
-        for (name, OwnerEntry { key, deployments, also_owns }) in &self.owners {
-            let key = public(key)?;
+        for (name, entry) in &self.owners {
+            let key = public(&entry.key)?;
             if let Some((twin, _)) = owners.iter().find(|(_, owner)| owner.key == key) {
                 return Err(self.error(format!("owners `{twin}` and `{name}` have the same key; give each its own")));
             }
-            if deployments.is_some() && !also_owns.is_empty() {
-                return Err(
-                    self.error(format!("owner `{name}` has only its `deployments`; move `also_owns` into those"))
-                );
-            }
-            owners.insert(name.clone(), Owner { key, deployments: deployments.clone(), also_owns: also_owns.clone() });
+            let access = entry.access().map_err(|cause| self.error(format!("owner `{name}` {cause}")))?;
+            owners.insert(name.clone(), Owner { key, access });
         }
         if owners.is_empty() {
             return Err(self.error("[owners] is empty, so nobody could push or revoke; add one"));
@@ -156,7 +154,10 @@ impl Config {
         let reach =
             self.minting.reach(self.is_emulated()).map_err(|cause| self.error(format!("[minting]: {cause}")))?;
         let minting = Minting { reach, issuer: self.issuer()? }.into();
-        Ok(Identity { key: files::read_signing_key(&self.beside(&self.key))?, other_keys, owners, minting })
+        let least_policy = LeastPolicy::new(self.policy.clone(), self.waivers.forbidden.clone());
+        let least_policy = least_policy.map_err(|cause| self.error(cause))?.into();
+        let key = files::read_signing_key(&self.beside(&self.key))?;
+        Ok(Identity { key, other_keys, owners, minting, least_policy })
     }
 
     pub(super) fn issuer(&self) -> Result<Option<Issuer>, Failure> {

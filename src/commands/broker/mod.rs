@@ -4,6 +4,7 @@ mod config;
 mod federation;
 mod init;
 mod minting;
+mod owners;
 mod serve;
 mod store;
 
@@ -41,7 +42,7 @@ enum Action {
     /// Make an empty store, where `init` could not. One that exists is left as it is
     #[command(after_help = "Example:\n  strongroom broker create-store --config /etc/strongroom/broker.toml")]
     CreateStore,
-    /// Run the broker. SIGHUP reads its keys, its owners and what it may mint again, and SIGTERM stops it
+    /// Run the broker. SIGHUP reads its keys, its owners, its policy and what it may mint again, and SIGTERM stops it
     #[command(after_help = "Example:\n  strongroom broker serve --config /etc/strongroom/broker.toml")]
     Serve,
     /// Write a snapshot of the store, while brokers go on serving

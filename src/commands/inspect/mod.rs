@@ -1,19 +1,17 @@
 //! `strongroom inspect`.
 
-mod facts;
 mod text;
-mod words;
 
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
+use strongroom_broker::granted::{Facts, describe};
 use strongroom_local::files;
 use strongroom_project::project::{BuildOptions, Project};
 use strongroom_protocol::boot::{Mode, Platform, Reference, files as built};
 use strongroom_protocol::deployment::{self, Deployment};
 use strongroom_protocol::{Digest, Failure};
 
-use self::facts::Facts;
 use crate::cli::Global;
 use crate::destination;
 use crate::outcome::{CommandResult, Outcome};
@@ -64,7 +62,7 @@ pub(crate) async fn run(Args { build, destination }: Args, global: &Global) -> C
     };
     let Found { deployment, digest, mode, platform, source, waivers } = &found;
     let facts = Facts::of(deployment);
-    Ok(Outcome::text(text::of(&found, &facts)).with_json(facts).with_json(json!({
+    Ok(Outcome::text(text::of(&found, &describe(&facts))).with_json(facts).with_json(json!({
         "name": deployment.name, "digest": digest, "mode": mode, "platform": platform,
         "source": source, "waivers": waivers,
     })))

@@ -106,25 +106,8 @@ fn unexpected() -> Failure {
 
 /// All of standard input, or from a terminal one line, which is not shown.
 fn read_value(secret: &str) -> Result<Secret, Failure> {
-    let (input, mut bytes) = (std::io::stdin(), Zeroizing::new(Vec::with_capacity(MAX_VALUE_BYTES + 1)));
-    let mut limited = input.lock().take(MAX_VALUE_BYTES as u64 + 1);
-    let read = match tcgetattr(&input).ok().filter(|_| input.is_terminal()) {
-        Some(before) => {
-            let mut hidden = before.clone();
-            hidden.local_modes.remove(LocalModes::ECHO);
-            let _ = tcsetattr(&input, OptionalActions::Now, &hidden);
-            note(format_args!("Paste your value of secret `{secret}`, and press Enter. It is not shown."));
-            let read = limited.read_until(b'\n', &mut bytes);
-            let _ = tcsetattr(&input, OptionalActions::Now, &before);
-            read
-        }
-        None => limited.read_to_end(&mut bytes),
-    };
-    read.map_err(|error| Failure::usage(Check::Input, format!("cannot read standard input: {error}")))?;
-    let value = Secret::new(bytes.to_vec()).as_typed();
-    if value.expose().is_empty() || bytes.len() > MAX_VALUE_BYTES {
+    typed::read(secret, MAX_VALUE_BYTES)?.filter(|value| !value.expose().is_empty()).ok_or_else(|| {
         let message = format!("secret `{secret}` takes a value of 1 to {MAX_VALUE_BYTES} bytes on standard input");
-        return Err(Failure::usage(Check::CallerSecret, message));
-    }
-    Ok(value)
+        Failure::usage(Check::CallerSecret, message)
+    })
 }

@@ -15,7 +15,7 @@ use super::words;
 type Names<'a> = BTreeSet<&'a str>;
 
 #[derive(Serialize)]
-pub(super) struct Facts<'a> {
+pub struct Facts<'a> {
     pub(super) callers: BTreeMap<&'a str, CallerFacts<'a>>,
     pub(super) programs: BTreeMap<&'a str, ProgramFacts<'a>>,
     pub(super) upstreams: BTreeMap<&'a str, UpstreamFacts<'a>>,
@@ -103,7 +103,7 @@ fn those<'a, T>(map: &'a BTreeMap<String, T>, fits: impl Fn(&'a T) -> bool) -> N
 }
 
 impl<'a> Facts<'a> {
-    pub(super) fn of(deployment: &'a Deployment) -> Self {
+    pub fn of(deployment: &'a Deployment) -> Self {
         let Deployment { callers, programs, tools, upstreams, volumes, broker_keys, public_roots, .. } = deployment;
         let is_agent = |tool: &&str| programs[&tools[*tool].program].agent().is_some();
         Self {
