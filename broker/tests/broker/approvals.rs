@@ -4,7 +4,7 @@ use strongroom_protocol::admission::{ApprovalRequest, FromBroker, FromEnclave, V
 use crate::guest::{Enclave, Image, WAIT_TIMEOUT};
 use crate::rig::Rig;
 
-fn request(id: u64, body: &str) -> ApprovalRequest {
+pub(crate) fn request(id: u64, body: &str) -> ApprovalRequest {
     ApprovalRequest {
         id,
         caller: "agent".into(),
@@ -18,7 +18,7 @@ fn request(id: u64, body: &str) -> ApprovalRequest {
     }
 }
 
-async fn waiting(rig: &Rig, count: usize) -> Vec<Approval> {
+pub(crate) async fn waiting(rig: &Rig, count: usize) -> Vec<Approval> {
     let mut client = rig.client().await;
     let listed = async {
         loop {

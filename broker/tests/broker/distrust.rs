@@ -16,7 +16,7 @@ use crate::rig::{Rig, trust};
 const OVERLAP_MS: u64 = 3_600_000;
 const HIGH_FLOOR: &str = "tcb_floors = { dated = 2026-12-01, cpus = [{ product = 'Genoa', snp = 240 }] }\n";
 
-fn policy(text: &str) -> Policy {
+pub(crate) fn policy(text: &str) -> Policy {
     Policy::from_toml(text).unwrap()
 }
 

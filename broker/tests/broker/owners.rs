@@ -1,12 +1,7 @@
 use std::sync::Arc;
 
 use strongroom_broker::{Access, Identity, Owner};
-use strongroom_client::owner::Login;
 use strongroom_client::owner::{Request, Response};
-use strongroom_protocol::Secret;
-use strongroom_protocol::admission::Subject;
-use strongroom_protocol::minting::{Authorization, Federated, Recipe};
-use strongroom_protocol::sealed::owner as volumes;
 use strongroom_protocol::tls::{self, Peer, Purpose};
 use strongroom_protocol::{Failure, SigningKey, wire};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -14,34 +9,10 @@ use tokio::net::TcpStream;
 
 use crate::guest::{Image, build_of};
 use crate::rig::{Rig, copy, owner_with};
+use crate::roles::rows;
 
-/// One request of each kind. The match stops compiling when a kind is added.
 fn every_request(image: &Image) -> Vec<Request> {
-    let deployment = || image.name.clone();
-    let next = |request: &Request| match request {
-        Request::List => Some(Request::Status { deployment: deployment() }),
-        Request::Status { .. } => Some(Request::Push(Box::new(image.push(9, "planted")))),
-        Request::Push(_) => {
-            Some(Request::Revoke { deployment: deployment(), subject: Subject::Secret("api".into()), undo: false })
-        }
-        Request::Revoke { .. } => Some(Request::Resume { deployment: deployment() }),
-        Request::Resume { .. } => Some(Request::Settle { id: "00".into(), approve: true }),
-        Request::Settle { .. } => {
-            let [code, verifier] = [(); 2].map(|()| Secret::new(b"code".into()));
-            let authorization = Authorization::new(code, verifier, String::new());
-            let recipe = Recipe::Federated(Federated { audience: String::new(), exchange: None });
-            Some(Request::Login(Box::new(Login {
-                deployment: deployment(),
-                secret: "api".into(),
-                recipe,
-                authorization,
-            })))
-        }
-        Request::Login(_) => Some(Request::Volumes { deployment: deployment(), request: volumes::Request::List }),
-        Request::Volumes { .. } => Some(Request::Log { after: 0, wait: false }),
-        _ => None,
-    };
-    std::iter::successors(Some(Request::List), next).collect()
+    rows(image, "00").into_iter().map(|row| row.request).collect()
 }
 
 /// Sends the request without waiting for a welcome, and returns whether any answer came.
@@ -89,37 +60,14 @@ async fn every_owner_route_refuses_a_callers_key_and_no_key() {
 }
 
 #[tokio::test]
-async fn an_owner_of_one_deployment_cannot_touch_another() {
-    let bob = SigningKey::generate();
-    let limited = Owner { access: Access::Deployments(["bobs".into()].into()), ..owner_with(&bob) };
-    let rig = Rig::with(|settings| drop(settings.identity.owners.insert("bob".into(), limited))).await;
-    let (acme, mut client) = (Image::new("acme", 1), rig.client_as(&bob).await.unwrap());
-    rig.push(acme.push(1, "s3cret")).await;
-    client.push(Image::new("bobs", 1).push(1, "of bob")).await.unwrap();
-    for request in every_request(&acme) {
-        match (&request, client.ask(&request).await) {
-            (Request::List, Ok(Response::List(names))) => assert_eq!(Vec::from_iter(names.into_keys()), ["bobs"]),
-            (Request::Settle { .. }, Err(failure)) => assert_eq!(failure.check.name(), "unknown"),
-            (_, answer) => assert_eq!(answer.unwrap_err().check.name(), "owner_scope"),
-        }
-    }
-}
-
-#[tokio::test]
 async fn a_deployment_belongs_to_its_first_pusher_and_to_those_named_for_it() {
     let (bob, acme) = (SigningKey::generate(), Image::new("acme", 1));
     let rig = Rig::with(|settings| drop(settings.identity.owners.insert("bob".into(), owner_with(&bob)))).await;
     let mut client = rig.client_as(&bob).await.unwrap();
     rig.push(acme.push(1, "s3cret")).await;
     client.push(Image::new("bobs", 1).push(1, "of bob")).await.unwrap();
-    for request in every_request(&acme) {
-        match (&request, client.ask(&request).await) {
-            (Request::List, Ok(Response::List(names))) => assert_eq!(Vec::from_iter(names.into_keys()), ["bobs"]),
-            (Request::Log { .. }, answer) => assert!(answer.is_ok()),
-            (Request::Settle { .. }, Err(failure)) => assert_eq!(failure.check.name(), "unknown"),
-            (_, answer) => assert_eq!(answer.unwrap_err().check.name(), "owner_scope"),
-        }
-    }
+    assert_eq!(client.push(acme.push(2, "of bob")).await.unwrap_err().check.name(), "owner_scope");
+    assert_eq!(Vec::from_iter(client.list().await.unwrap().into_keys()), ["bobs"]);
     assert_eq!(rig.admit(&acme).await.1.secrets["api"].expose(), b"s3cret");
 
     let named = || ["acme".into()].into();

@@ -4,11 +4,11 @@ use serde_json::Value;
 use strongroom_attestation::snp::Roots;
 use strongroom_broker::store::{Location, StorageKey, StorageKeys, StoreSettings};
 use strongroom_broker::{Addresses, Broker, Identity, Limits, Owner, Settings, Trust};
-use strongroom_client::owner::{Client, Push};
+use strongroom_client::owner::{Client, EnclaveStatus, Push};
 use strongroom_protocol::admission::Lease;
 use strongroom_protocol::{Failure, SigningKey};
 
-use crate::guest::{Enclave, Guest, Image};
+use crate::guest::{Enclave, Guest, Image, WAIT_TIMEOUT};
 
 pub(crate) fn copy(key: &SigningKey) -> SigningKey {
     SigningKey::from_file_bytes(&key.expose_pkcs8()).unwrap()
@@ -76,6 +76,22 @@ impl Rig {
 
     pub(crate) async fn push(&self, push: Push) {
         self.client().await.push(push).await.unwrap();
+    }
+
+    /// Ends an enclave's connection, so that no change waits for it. Its lease runs on.
+    pub(crate) async fn cut_off(&self, enclave: Enclave) {
+        let (id, mut client) = (enclave.guest.key.public().id(), self.client().await);
+        drop(enclave);
+        let is_connected = |enclave: &EnclaveStatus| enclave.id == id && enclave.broker.is_some();
+        let noticed = async { while client.status("acme").await.unwrap().enclaves.iter().any(is_connected) {} };
+        tokio::time::timeout(WAIT_TIMEOUT, noticed).await.unwrap();
+    }
+
+    /// The lease of an enclave that is then cut off.
+    pub(crate) async fn lease(&self, image: &Image) -> Lease {
+        let (enclave, lease) = self.admit(image).await;
+        self.cut_off(enclave).await;
+        lease
     }
 
     /// The entries of one kind.

@@ -1,12 +1,8 @@
 //! `strongroom login` for a `per_caller` secret: a login, a value from standard input, or their removal.
 
-use std::io::{BufRead, IsTerminal, Read};
-
-use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
 use serde_json::json;
 use strongroom_broker::minting::Given;
 use strongroom_image::manifest::{LOCAL_CALLER, MintedSource};
-use strongroom_local::note;
 use strongroom_project::owner::secrets;
 use strongroom_project::project::{Project, Role};
 use strongroom_project::stack::Running;
@@ -14,10 +10,10 @@ use strongroom_project::stack::minting::local_logins;
 use strongroom_protocol::minting::Recipe;
 use strongroom_protocol::personal::{Answer, MAX_VALUE_BYTES, Page, Request};
 use strongroom_protocol::{Check, Failure, Secret};
-use zeroize::Zeroizing;
 
 use super::{Args, authorize, check_scopes, logged_in};
 use crate::cli::Global;
+use crate::commands::typed;
 use crate::destination::Destination;
 use crate::outcome::{CommandResult, Outcome};
 
