@@ -13,7 +13,7 @@ use crate::rig::{Rig, copy, owner_with};
 const WAIVERS: &str = "waive = ['debug', 'tcb_floor']\n";
 
 fn debug() -> Option<Fault> {
-    Some("debug".parse().unwrap())
+    Some(Fault::Debug)
 }
 
 fn floor(product: &str, microcode: u64) -> String {

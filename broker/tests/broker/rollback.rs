@@ -1,6 +1,7 @@
 //! Returning to an earlier build gives back nothing that was taken away since.
 
 use strongroom_client::owner::{Push, Rollback};
+use strongroom_emulator::Fault;
 use strongroom_protocol::PublicKey;
 use strongroom_protocol::admission::Subject;
 
@@ -77,7 +78,7 @@ async fn revocations_removed_callers_and_the_newest_policy_stay() {
         let lease = rig.lease(image).await;
         assert_eq!(lease.revoked, [Subject::Secret("api".into()), intern.clone()].into());
         assert!(lease.secrets.is_empty());
-        assert_eq!(rig.refusal(image.boot(Some("debug".parse().unwrap()))).await, "debug");
+        assert_eq!(rig.refusal(image.boot(Some(Fault::Debug))).await, "debug");
     }
     let stale = Push { manifest_age_ms: HOUR_MS, ..with_intern(keeping(new.push(4, ""))) };
     assert_eq!(check(client.push(stale).await), "stale_push");

@@ -1,0 +1,9 @@
+//! Several people around one broker, through the command: roles, secrets apart from builds, rollback, and one policy.
+
+mod pipeline;
+mod policy;
+#[allow(dead_code, reason = "the production tests use the rest")]
+#[path = "../production/rig.rs"]
+mod rig;
+mod rollback;
+mod secrets;
