@@ -118,7 +118,9 @@ fn undecided_without_crl(refusal: Refusal) -> Failure {
 /// No push can mend this, so the owner must hear whose requirement it is.
 fn by_the_broker(shortfall: Shortfall) -> Failure {
     let (failure, rule) = match shortfall {
-        Shortfall::Policy(refusal) => (undecided_without_crl(refusal), "[policy] in the broker's configuration asks this"),
+        Shortfall::Policy(refusal) => {
+            (undecided_without_crl(refusal), "[policy] in the broker's configuration asks this")
+        }
         Shortfall::Waiver(attestation::Failure { check, expected, actual, .. }) => {
             let message = format!("{} check: expected {expected}, actual {actual}", check.name());
             let failure = match check {

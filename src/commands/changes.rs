@@ -56,7 +56,8 @@ pub(super) fn describe_forecast(Forecast { admitted, refused, unjudged }: &Forec
         text += &format!("  and {} more, which --json shows\n", refused.len() - REFUSALS_SHOWN);
     }
     if let Some(first) = unjudged.first() {
-        text += &format!("  {} could NOT BE JUDGED, such as {first}; try again after their next renewal\n", unjudged.len());
+        text +=
+            &format!("  {} could NOT BE JUDGED, such as {first}; try again after their next renewal\n", unjudged.len());
     }
     text
 }

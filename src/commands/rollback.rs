@@ -52,7 +52,11 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
     let name = broker_options::one_deployment(deployment, global, &mut client).await?;
     if list {
         let pushes = client.pushes(&name).await?;
-        let text = if pushes.is_empty() { "nothing has been pushed".into() } else { pushes.iter().map(line).collect::<String>() };
+        let text = if pushes.is_empty() {
+            "nothing has been pushed".into()
+        } else {
+            pushes.iter().map(line).collect::<String>()
+        };
         return Ok(Outcome::text(text).with_json(json!({ "name": name, "pushes": pushes })));
     }
     if broker.is_local() {
@@ -101,7 +105,9 @@ fn describe(name: &str, RolledBack { to, changed, given_back, .. }: &RolledBack,
         (true, true) => format!("would roll `{name}` back to the build of push {serial}; nothing was changed\n"),
     };
     text.extend(to.digest.zip(to.mode).map(|(digest, mode)| format!("deployment  {digest} ({mode} mode)\n")));
-    text.extend(given_back.iter().map(|what| format!("gives back  {}\n", strongroom_local::visible_line(what.as_bytes()))));
+    text.extend(
+        given_back.iter().map(|what| format!("gives back  {}\n", strongroom_local::visible_line(what.as_bytes()))),
+    );
     text
 }
 

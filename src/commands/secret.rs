@@ -89,7 +89,8 @@ impl From<Part> for Lasting {
 
 pub(crate) async fn run(Args { command: Command::Set(set) }: Args, global: &Global) -> CommandResult {
     let target = set.broker.target(global)?;
-    let deployment = broker_options::one_deployment(set.deployment.clone(), global, &mut target.connect().await?).await?;
+    let deployment =
+        broker_options::one_deployment(set.deployment.clone(), global, &mut target.connect().await?).await?;
     // A manifest that is broken, or another deployment's, must not stand in the way of a value that is piped in.
     let manifest = Manifest::read(&global.manifest).ok().filter(|manifest| manifest.name == deployment);
     let source = manifest.as_ref().and_then(|manifest| manifest.secrets.get(&set.name));
@@ -119,7 +120,10 @@ async fn new_value(set: &Set, source: Option<&SecretSource>) -> Result<(NewValue
     places.retain(|kind, _| set.part.is_none_or(|part| Lasting::from(part) == *kind));
     match source {
         Some(SecretSource::PerCaller(None)) => {
-            return Err(unusable(name, format!("is each caller's own; a caller sets it with `strongroom login {name}`")));
+            return Err(unusable(
+                name,
+                format!("is each caller's own; a caller sets it with `strongroom login {name}`"),
+            ));
         }
         Some(_) if places.is_empty() && set.part.is_some() => {
             return Err(unusable(name, "has no such credential in the manifest"));

@@ -1,6 +1,8 @@
 use serde_json::{Value, json};
 use strongroom_broker::rfc3339;
-use strongroom_client::owner::{Approval, EnclaveStatus, MintedStatus, ReleaseStatus, SecretStatus, Status, TimedRefusal};
+use strongroom_client::owner::{
+    Approval, EnclaveStatus, MintedStatus, ReleaseStatus, SecretStatus, Status, TimedRefusal,
+};
 use strongroom_local::visible_line;
 use strongroom_protocol::admission::ApprovalRequest;
 
@@ -56,7 +58,9 @@ fn describe(status: &Status) -> String {
     let state = match status.releases.first() {
         None => "not pushed yet".into(),
         Some(current) if current.serial == *serial => format!("serial {serial}, pushed {pushed}"),
-        Some(current) => format!("serial {serial}, pushed {pushed}, ROLLED BACK to the build of push {}", current.serial),
+        Some(current) => {
+            format!("serial {serial}, pushed {pushed}, ROLLED BACK to the build of push {}", current.serial)
+        }
     };
     let mut text = format!("deployment `{name}`{owner} on {kind} broker, {state}\n");
     let mut section = |title: &str, lines: Vec<String>| {

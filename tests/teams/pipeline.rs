@@ -31,7 +31,8 @@ fn a_pipeline_ships_without_a_secret_and_each_colleague_does_only_their_part() {
     assert_eq!(site.latest_token(), "first-token");
 
     let call = site.begin_call("post --input private-words");
-    let status = |key: &str| site.run(&format!("status --json --key {key}")).succeeded().json()["deployments"][0].take();
+    let status =
+        |key: &str| site.run(&format!("status --json --key {key}")).succeeded().json()["deployments"][0].take();
     let id = wait_for("a request", || status("oncall.key")["approvals"][0]["id"].as_str().map(String::from));
     let shown = site.run("status --key ci.key").ok();
     assert!(shown.contains("the role `approve`") && !shown.contains("private-words"), "{shown}");

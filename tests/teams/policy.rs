@@ -26,5 +26,8 @@ fn a_dry_run_foresees_a_refusal_and_one_edit_of_the_broker_ends_a_running_call()
     broker.signal(Signal::HUP);
     assert_eq!(call.finish().code, Some(3));
     let shown = site.run("status").ok();
-    assert!(shown.contains("by check `tcb_floor`") && shown.contains("[policy] in the broker's configuration"), "{shown}");
+    assert!(
+        shown.contains("by check `tcb_floor`") && shown.contains("[policy] in the broker's configuration"),
+        "{shown}"
+    );
 }

@@ -56,7 +56,12 @@ fn a_push_shows_what_it_changes_and_a_rollback_gives_no_rule_back_unasked() {
     assert!(site.run("push dist").ok().contains("what is granted stays as it is"));
     let first = site.read(MANIFEST);
     let cases = [
-        (r#"allow = ["GET /**"]"#, r#"allow = ["GET /items"]"#, "      - allowed GET /**\n", "host `api`: allowed GET /**"),
+        (
+            r#"allow = ["GET /**"]"#,
+            r#"allow = ["GET /items"]"#,
+            "      - allowed GET /**\n",
+            "host `api`: allowed GET /**",
+        ),
         ("[tools.hello]", "[tools.greet]", "  - program `hello`: a tool", "tool `hello`"),
         ("[tools.hello]", "[tools.hello]\nask = true", "+ on approval `hello`", "without: on approval `hello`"),
     ];

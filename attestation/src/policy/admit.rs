@@ -73,7 +73,8 @@ impl Policy {
         let persisted = evidence.azure().and_then(VerifiedAzure::tpm_persisted);
         findings.extend(self.check_tpm_persisted(persisted).map(Finding::of_policy));
         let no_pcrs = Pcrs::default();
-        findings.extend(self.pcrs.check(evidence.quote().map_or(&no_pcrs, VerifiedQuote::pcrs)).map(Finding::of_policy));
+        findings
+            .extend(self.pcrs.check(evidence.quote().map_or(&no_pcrs, VerifiedQuote::pcrs)).map(Finding::of_policy));
         let is_asked = |failure: &Failure| match failure.check {
             Check::Vmpl => false,
             Check::Measurement => self.measurements.is_some(),

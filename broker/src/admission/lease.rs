@@ -295,7 +295,8 @@ fn issue(service: &Service, peer: Peer, claim: Claim, name: &str, grant: Grant) 
     let Claim { deployment, workload, digest } = claim.clone();
     let attested = Attested { deployment, workload, mode: appraised.mode(), digest };
     let (appraisal, certificates) = appraised.into_verdict(name, claim.digest);
-    let claims = Claims::new(peer.key, now_ms / 1000, lease_end_ms.div_ceil(1000), appraisal).retiring_at_ms(retires_ms);
+    let claims =
+        Claims::new(peer.key, now_ms / 1000, lease_end_ms.div_ceil(1000), appraisal).retiring_at_ms(retires_ms);
     let marks = grants.marks_for(&entitlement);
     let lease = Lease {
         token: claims.sign(&service.tls().identity.key),
@@ -313,8 +314,19 @@ fn issue(service: &Service, peer: Peer, claim: Claim, name: &str, grant: Grant) 
     };
     let (minted, serial) = (Order::all(&claim.deployment, &grants, minted), grants.serial);
     let (edition, revoked) = (grants.edition(), denied);
-    let holding =
-        Holding { claim, serial, edition, least_policy, lease_end_ms, entitlement, attested, minted, superseded_ms, revoked, marks };
+    let holding = Holding {
+        claim,
+        serial,
+        edition,
+        least_policy,
+        lease_end_ms,
+        entitlement,
+        attested,
+        minted,
+        superseded_ms,
+        revoked,
+        marks,
+    };
     (holding, FromBroker::Lease(Box::new(lease)))
 }
 

@@ -177,7 +177,8 @@ impl Grants {
             match self.custody.waiting.remove(name) {
                 Some(Held::Plain(value)) => drop(secrets.insert(name.clone(), value)),
                 _ => {
-                    let remedy = "give it a value with `strongroom secret set`, or if it is minted push that build again";
+                    let remedy =
+                        "give it a value with `strongroom secret set`, or if it is minted push that build again";
                     return lacking(name, &format!("a later push has dropped; {remedy}"));
                 }
             }

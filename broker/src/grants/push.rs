@@ -214,4 +214,3 @@ impl Release {
         Some(left)
     }
 }
-

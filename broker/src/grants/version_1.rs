@@ -66,7 +66,18 @@ impl OldRelease {
         secrets.retain(|name, _| used.contains(name));
         let build = self.build.map(|OldBuild { reference, secrets, callers, tools, .. }| {
             let (masked, granted, volumes, per_caller, people) = Default::default();
-            Arc::new(Build { reference, deployment: None, secrets, callers, tools, masked, granted, volumes, per_caller, people })
+            Arc::new(Build {
+                reference,
+                deployment: None,
+                secrets,
+                callers,
+                tools,
+                masked,
+                granted,
+                volumes,
+                per_caller,
+                people,
+            })
         });
         Release { retires_ms: self.retires_ms, ..Release::new(self.serial, build, secrets, BTreeMap::new()) }
     }

@@ -25,7 +25,11 @@ pub(super) fn withdrawn(earlier: &Build, newest: Option<&Build>) -> Vec<Subject>
 }
 
 /// As [`withdrawn`], with what pushes before `newest` took, `so_far`, unless `newest` allows it again.
-pub(super) fn still_withdrawn(earlier: &Build, so_far: &BTreeSet<Subject>, newest: Option<&Build>) -> BTreeSet<Subject> {
+pub(super) fn still_withdrawn(
+    earlier: &Build,
+    so_far: &BTreeSet<Subject>,
+    newest: Option<&Build>,
+) -> BTreeSet<Subject> {
     let mut still = so_far.clone();
     for (caller, new_name) in new_names(earlier, newest) {
         let Some((newest, new_name)) = newest.zip(new_name) else { continue };

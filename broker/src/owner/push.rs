@@ -78,7 +78,8 @@ fn check_roles(authority: &Authority, catalog: &Catalog, push: &Push) -> Result<
     if push.keep_secrets || values(push).next().is_none() {
         return Ok(());
     }
-    let with_remedy = |failure: Failure| Failure { message: format!("{failure}; or push with --keep-secrets"), ..failure };
+    let with_remedy =
+        |failure: Failure| Failure { message: format!("{failure}; or push with --keep-secrets"), ..failure };
     authority.may(Action::SetSecret, catalog, &push.name).map_err(with_remedy)
 }
 

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use strongroom_protocol::Failure;
-use strongroom_protocol::owner::{Action, EnclaveEvidence, EnclaveState, EnclaveStatus, ReleaseStatus, Status, TimedRefusal};
+use strongroom_protocol::owner::{
+    Action, EnclaveEvidence, EnclaveState, EnclaveStatus, ReleaseStatus, Status, TimedRefusal,
+};
 use strongroom_protocol::sealed::broker::Doubt;
 
 use super::Authority;
@@ -85,7 +87,12 @@ fn release_status(release: &Release, grants: &Grants) -> ReleaseStatus {
     }
 }
 
-fn enclave_status(enclave: EnclaveRecord, evidence: Option<EnclaveEvidence>, grants: &Grants, now_ms: u64) -> EnclaveStatus {
+fn enclave_status(
+    enclave: EnclaveRecord,
+    evidence: Option<EnclaveEvidence>,
+    grants: &Grants,
+    now_ms: u64,
+) -> EnclaveStatus {
     let state = match enclave.session {
         _ if grants.barring(&enclave.deployment, enclave.key).is_some() => EnclaveState::Revoked,
         _ if enclave.lease_end_ms <= now_ms => EnclaveState::Expired,

@@ -30,7 +30,9 @@ fn push(image: &Image, serial: u64, outer: &str) -> Push {
 async fn reload(rig: &Rig, text: Option<&str>, forbidden: &[&str]) {
     let least = LeastPolicy::new(text.map(policy), forbidden.iter().map(ToString::to_string).collect());
     let owners = [("alice".into(), owner_with(&rig.owner))].into();
-    rig.broker.set_identity(Identity { least_policy: least.unwrap().into(), ..Identity::new(copy(&rig.key), owners) }).await;
+    rig.broker
+        .set_identity(Identity { least_policy: least.unwrap().into(), ..Identity::new(copy(&rig.key), owners) })
+        .await;
 }
 
 /// The product and the microcode that the first enclave's evidence shows.

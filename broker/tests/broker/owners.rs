@@ -79,9 +79,7 @@ async fn a_deployment_belongs_to_its_first_pusher_and_to_those_named_for_it() {
     ];
     for (serial, (bob, is_taken)) in (2..).zip(ways) {
         let owners = [("alice".into(), owner_with(&rig.owner)), ("bob".into(), bob)].into();
-        rig.broker
-            .set_identity(Identity::new(copy(&rig.key), owners))
-            .await;
+        rig.broker.set_identity(Identity::new(copy(&rig.key), owners)).await;
         assert_eq!(client.push(acme.push(serial, "of bob")).await.is_ok(), is_taken);
     }
     assert_eq!(rig.client().await.status("acme").await.unwrap().owner.unwrap(), "alice");
@@ -92,9 +90,7 @@ async fn a_removed_owner_is_refused_on_a_connection_that_is_open() {
     let (rig, successor) = (Rig::start().await, SigningKey::generate());
     let mut client = rig.client().await;
     let owners = [("alice".into(), owner_with(&successor))].into();
-    rig.broker
-        .set_identity(Identity::new(copy(&rig.key), owners))
-        .await;
+    rig.broker.set_identity(Identity::new(copy(&rig.key), owners)).await;
     assert_eq!(client.list().await.unwrap_err().check.name(), "owner_key");
     rig.client_as(&successor).await.unwrap().list().await.unwrap();
 }

@@ -42,7 +42,8 @@ async fn a_retired_build_returns_with_todays_value_and_takes_no_serial() {
     assert_eq!(rig.refusal(good.boot(None)).await, "deployment");
 
     let (mut running, _) = rig.admit(&bad).await;
-    let (done, lease) = tokio::join!(client.rollback(Rollback { overlap_ms: HOUR_MS, ..back("acme") }), running.attest());
+    let (done, lease) =
+        tokio::join!(client.rollback(Rollback { overlap_ms: HOUR_MS, ..back("acme") }), running.attest());
     let done = done.unwrap();
     assert!(lease.is_ok() && done.behind.is_empty() && done.to.serial == 41 && done.to.is_current);
     rig.cut_off(running).await;
@@ -100,7 +101,10 @@ async fn a_tool_taken_from_a_caller_stays_taken_after_the_tool_itself_is_dropped
     rig.push(taken).await;
     rig.push(dropped).await;
     assert!(rig.client().await.rollback(to(1)).await.unwrap().given_back.contains("tool `fetch`"));
-    assert_eq!(rig.lease(&first).await.revoked, [Subject::Grant { caller: "agent".into(), tool: "fetch".into() }].into());
+    assert_eq!(
+        rig.lease(&first).await.revoked,
+        [Subject::Grant { caller: "agent".into(), tool: "fetch".into() }].into()
+    );
 }
 
 #[tokio::test]

@@ -100,7 +100,8 @@ async fn a_name_that_shared_the_replaced_value_keeps_it() {
 #[tokio::test]
 async fn a_value_waits_for_the_first_push_that_uses_it_and_a_slip_in_the_name_is_refused() {
     let (rig, image) = (Rig::start().await, Image::new("acme", 1));
-    let (mut client, new) = (rig.client().await, |name, text| SetSecret { may_be_new: true, ..set("acme", name, text) });
+    let (mut client, new) =
+        (rig.client().await, |name, text| SetSecret { may_be_new: true, ..set("acme", name, text) });
     assert_eq!(check(client.push(keeping(image.push(1, ""))).await), "secret");
     assert_eq!(check(client.set_secret(set("acme", "api", "first")).await), "unknown");
     assert!(client.list().await.unwrap().is_empty());

@@ -158,7 +158,21 @@ pub async fn prepare_with(
     };
     let (name, policy) = (manifest.name.clone(), manifest.policy.clone());
     let build = build.map(Arc::new);
-    Ok(Push { name, serial: 0, overlap_ms: 0, manifest_age_ms: 0, build, policy, workloads, secrets, minted, terms, keep_secrets: false, give_back: true, dry_run: false })
+    Ok(Push {
+        name,
+        serial: 0,
+        overlap_ms: 0,
+        manifest_age_ms: 0,
+        build,
+        policy,
+        workloads,
+        secrets,
+        minted,
+        terms,
+        keep_secrets: false,
+        give_back: true,
+        dry_run: false,
+    })
 }
 
 /// The one after the broker's. Of two pushes that race for it, one is refused.

@@ -117,7 +117,11 @@ impl Reader<'_> {
         Ok(Minted { recipe: source.recipe.clone(), credentials: self.credentials(name, &source.credentials).await? })
     }
 
-    async fn credentials(&mut self, name: &str, places: &BTreeMap<Lasting, SecretSource>) -> Result<Credentials, Failure> {
+    async fn credentials(
+        &mut self,
+        name: &str,
+        places: &BTreeMap<Lasting, SecretSource>,
+    ) -> Result<Credentials, Failure> {
         let mut credentials = BTreeMap::new();
         for (part, place) in places {
             credentials.insert(*part, self.value(&part_name(name, *part), place).await?);
