@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 
 use serde_json::json;
+use strongroom_protocol::admission::Subject;
 use strongroom_protocol::owner::{Build, PastPush, Rollback};
 use strongroom_protocol::{Check, Failure};
 
 use super::history::Past;
+use super::withdrawal::table_for;
 use super::{Grants, Release};
 use crate::granted;
 
@@ -46,7 +48,7 @@ impl Grants {
         }
 
         let release = Release::new(target.serial, Some(build.clone()), secrets, minted);
-        let release = Release { withdrawn: target.withdrawn.clone(), ..release };
+        let release = Release { withdrawn: &target.withdrawn | &self.revoked_as_others(build), ..release };
         // A rollback says nothing against a caller, so the build that it leaves keeps its own for the overlap.
         let left = self.standing(now_ms).filter_map(|left| left.replaced_by(&release, now_ms + asked.overlap_ms));
         let left = left.collect();
@@ -56,6 +58,15 @@ impl Grants {
         self.review.has_begun |= self.restored;
         let to = self.shown(target, now_ms);
         Ok((self, Return { to, changed: true, given_back }))
+    }
+
+    /// The tables of an earlier build whose people have since become part of another table, which is revoked.
+    fn revoked_as_others(&self, earlier: &Build) -> BTreeSet<Subject> {
+        let Some(pushed) = self.pushed_build() else { return BTreeSet::new() };
+        let (today, by_itself) = (self.people.denied_in(pushed), self.people.denied_in(earlier));
+        let tables = earlier.people.iter().filter(|(name, _)| !by_itself.contains(name));
+        let tables = tables.filter(|(name, people)| table_for(pushed, name, people).is_some_and(|it| today.contains(it)));
+        tables.map(|(name, _)| Subject::Caller(name.clone())).collect()
     }
 
     /// A policy that lists the newer build alone would leave no enclave once the overlap ends.

@@ -59,7 +59,7 @@ fn new_names<'a>(
 }
 
 /// The table that lets in all of these people. An enclave cannot be told which of them a narrower one would.
-fn table_for<'a>(build: &'a Build, name: &str, people: &People) -> Option<&'a String> {
+pub(super) fn table_for<'a>(build: &'a Build, name: &str, people: &People) -> Option<&'a String> {
     let mut tables = build.people.get_key_value(name).into_iter().chain(&build.people);
     tables.find_map(|(table, own)| own.include(people).then_some(table))
 }

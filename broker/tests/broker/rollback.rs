@@ -1,6 +1,6 @@
 //! Returning to an earlier build gives back nothing that was taken away since.
 
-use strongroom_client::owner::{Push, Rollback};
+use strongroom_client::owner::{People, Push, Rollback};
 use strongroom_emulator::Fault;
 use strongroom_protocol::PublicKey;
 use strongroom_protocol::admission::Subject;
@@ -87,6 +87,23 @@ async fn revocations_removed_callers_and_the_newest_policy_stay() {
     rig.push(with_intern(new.push(4, "fresh"))).await;
     assert!(client.rollback(to(2)).await.unwrap().withheld.is_empty());
     assert!(rig.lease(&old).await.revoked.is_empty());
+}
+
+#[tokio::test]
+async fn people_who_were_revoked_in_a_wider_table_stay_out_under_their_earlier_one() {
+    let (rig, [old, new]) = (Rig::start().await, images());
+    for (serial, image, table, groups) in [(1, &old, "engineers", &["eng"][..]), (2, &new, "staff", &["eng", "ops"])] {
+        let claims = [("groups".into(), groups.iter().map(ToString::to_string).collect())].into();
+        let people = People { issuer: "https://login.test".into(), audience: "strongroom".into(), claims };
+        let mut push = image.push(serial, "s3cret");
+        build_of(&mut push).people.insert(table.into(), people);
+        rig.push(push).await;
+    }
+    let mut client = rig.client().await;
+    assert!(client.rollback(Rollback { dry_run: true, ..back("acme") }).await.unwrap().withheld.is_empty());
+    client.revoke("acme", Subject::Caller("staff".into()), false).await.unwrap();
+    client.rollback(back("acme")).await.unwrap();
+    assert_eq!(rig.lease(&old).await.revoked, [Subject::Caller("engineers".into())].into());
 }
 
 #[tokio::test]
