@@ -21,7 +21,7 @@ pub struct LocalLogins {
 /// What a caller gives for a `per_caller` secret.
 pub enum Given<'a> {
     Value(Secret),
-    Login(Minted, &'a Authorization),
+    Login(Box<Minted>, &'a Authorization),
     Nothing,
 }
 
@@ -61,7 +61,7 @@ impl LocalLogins {
         match given {
             Given::Value(value) => own.content = Some(Content::Value(value.into())),
             Given::Login(minted, authorization) => {
-                let order = Order { caller: Some((caller.into(), own.key())), ..order(deployment, secret, minted) };
+                let order = Order { caller: Some((caller.into(), own.key())), ..order(deployment, secret, *minted) };
                 let (login, ends) = login::obtain(&order, authorization, &store, &Self::reach()).await?;
                 own.content = order.source.login_key().map(|table| Content::Login(table, login.into()));
                 logged_in.ends = ends;

@@ -82,7 +82,7 @@ async fn without_stack(args: &Args, project: &Project) -> CommandResult {
             let minted = secrets::read_minted(secret, source).await?;
             let authorization =
                 authorize(args, oauth, page, logins.scopes_of(deployment, caller.1, secret).await?).await?;
-            let ends = logins.give(deployment, caller, secret, Given::Login(minted, &authorization)).await?.ends;
+            let ends = logins.give(deployment, caller, secret, Given::Login(minted.into(), &authorization)).await?.ends;
             return Ok(logged_in(deployment, secret, oauth, ends));
         }
         _ => Given::Value(read_value(secret)?),
