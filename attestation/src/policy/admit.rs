@@ -81,7 +81,7 @@ impl Policy {
             _ => true,
         };
         let own = findings.into_iter().filter(|finding| !finding.is_built_in).map(|finding| finding.failure);
-        Refusal::if_any(own.filter(is_asked).collect())
+        Refusal::if_any(own.filter(is_asked))
     }
 
     fn decide(&self, findings: Vec<Finding>) -> Result<Admission, Refusal> {

@@ -65,7 +65,8 @@ impl Grants {
         let Some(pushed) = self.pushed_build() else { return BTreeSet::new() };
         let (today, by_itself) = (self.people.denied_in(pushed), self.people.denied_in(earlier));
         let tables = earlier.people.iter().filter(|(name, _)| !by_itself.contains(name));
-        let tables = tables.filter(|(name, people)| table_for(pushed, name, people).is_some_and(|it| today.contains(it)));
+        let tables =
+            tables.filter(|(name, people)| table_for(pushed, name, people).is_some_and(|it| today.contains(it)));
         tables.map(|(name, _)| Subject::Caller(name.clone())).collect()
     }
 

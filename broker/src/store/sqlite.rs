@@ -127,6 +127,9 @@ mod tests {
         let mut database = Sqlite::in_memory().unwrap();
         crate::store::migrations::apply(&mut database).unwrap();
         let rows = database.run("SELECT DISTINCT tbl_name FROM temp.sqlite_schema ORDER BY 1", &[]).unwrap();
-        assert_eq!(Vec::from_iter(rows.into_iter().map(|mut row| row.text().unwrap())), ["log", "log_blocks", "log_terms"]);
+        assert_eq!(
+            Vec::from_iter(rows.into_iter().map(|mut row| row.text().unwrap())),
+            ["log", "log_blocks", "log_terms"]
+        );
     }
 }

@@ -19,13 +19,27 @@ pub const MAX_BUCKETS: u64 = 2000;
 pub enum Request {
     /// The oldest entries after `after` that match. `so_far` is the excerpt of the page before, which this one extends.
     /// With `wait`, the answer is held back for a while if the log has not grown.
-    Excerpt { filter: Filter, after: u64, so_far: Option<Box<Excerpt>>, wait: bool },
+    Excerpt {
+        filter: Filter,
+        after: u64,
+        so_far: Option<Box<Excerpt>>,
+        wait: bool,
+    },
     /// The newest entries that match, before the entry `before`.
-    Latest { filter: Filter, before: Option<u64>, limit: usize },
+    Latest {
+        filter: Filter,
+        before: Option<u64>,
+        limit: usize,
+    },
     /// Counts the calls that match, in steps of time. The filter needs both its times, and takes no text.
-    Counts { filter: Filter, step_ms: u64 },
+    Counts {
+        filter: Filter,
+        step_ms: u64,
+    },
     /// By the number of its `receipt` entry.
-    Call { entry: u64 },
+    Call {
+        entry: u64,
+    },
     Archives,
     /// Deletes the oldest entries, which the owner has written to this archive. No other request changes anything.
     Archive(Archive),
