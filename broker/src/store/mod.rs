@@ -12,6 +12,7 @@ mod folder;
 mod log;
 mod logins;
 mod migrations;
+mod notices;
 mod own;
 mod personal;
 mod postgres;
