@@ -1,3 +1,10 @@
-const { node } = require("globals");
+const { browser, node } = require("globals");
 
-module.exports = [require("@eslint/js").configs.recommended, { languageOptions: { globals: node } }];
+const pages = "src/console/web/**";
+
+module.exports = [
+  require("@eslint/js").configs.recommended,
+  { ignores: [pages], languageOptions: { globals: node } },
+  // The console's tests hand functions to a browser.
+  { files: [pages + "/*.mjs", "tests/console/**/*.mjs"], languageOptions: { globals: browser } },
+];

@@ -1,4 +1,4 @@
-//! What the bridge's HTTP mode and the proxy share: a port on this machine, for clients that hold a bearer token.
+//! What the bridge's HTTP mode, the proxy and the console share: a local port, for clients that hold a bearer token.
 
 use std::convert::Infallible;
 use std::error::Error;
@@ -59,10 +59,7 @@ impl Token {
     }
 
     pub(crate) fn is_carried_by<B>(&self, request: &Request<B>) -> bool {
-        let credentials = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        credentials.is_some_and(|(scheme, token)| {
-            scheme.eq_ignore_ascii_case("bearer") && Digest::of(token.trim().as_bytes()) == self.digest
-        })
+        carries_token(request, self.digest)
     }
 
     /// Says that `url` is served.
@@ -72,6 +69,14 @@ impl Token {
             .with_json(json!({ "status": "ready", "url": url, "token_file": token_file, "mode": mode }))
             .print(json);
     }
+}
+
+/// Whether the request's bearer token has this digest.
+pub(crate) fn carries_token<B>(request: &Request<B>, digest: Digest) -> bool {
+    let credentials = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    credentials.is_some_and(|(scheme, token)| {
+        scheme.eq_ignore_ascii_case("bearer") && Digest::of(token.trim().as_bytes()) == digest
+    })
 }
 
 pub(crate) struct Port {

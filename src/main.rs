@@ -4,6 +4,7 @@ mod bridge;
 mod broker_options;
 mod cli;
 mod commands;
+mod console;
 mod destination;
 mod local_server;
 mod manuals;
