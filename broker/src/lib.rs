@@ -8,6 +8,7 @@ pub mod audit;
 pub mod granted;
 pub mod kds;
 pub mod minting;
+pub mod notify;
 pub mod store;
 
 mod admission;

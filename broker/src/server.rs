@@ -72,6 +72,7 @@ impl Broker {
             service.tasks.spawn(accept(service.clone(), listener, Gate::new(SIDE_GATE), operations::serve));
         }
         service.tasks.spawn(keep_house(service.clone()));
+        service.tasks.spawn(crate::notify::run(service.clone()));
         Ok(Self { service, addresses })
     }
 

@@ -23,6 +23,7 @@ use crate::audit::Event;
 use crate::gate::{Gate, Ticket};
 use crate::metrics::Metrics;
 use crate::minting::{LocalLogins, Minter, Minting};
+use crate::notify::Webhooks;
 use crate::store::{Head, Store, StoreSettings};
 use crate::throttle::Throttle;
 use crate::volumes::Registry;
@@ -48,12 +49,14 @@ pub struct Identity {
     pub owners: BTreeMap<String, Owner>,
     pub minting: Arc<Minting>,
     pub least_policy: Arc<LeastPolicy>,
+    pub webhooks: Webhooks,
 }
 
 impl Identity {
     /// With nothing else set.
     pub fn new(key: SigningKey, owners: BTreeMap<String, Owner>) -> Self {
-        Self { key, owners, other_keys: Vec::new(), minting: Arc::default(), least_policy: Arc::default() }
+        let (other_keys, minting, least_policy, webhooks) = Default::default();
+        Self { key, other_keys, owners, minting, least_policy, webhooks }
     }
 
     pub(crate) fn public_keys(&self) -> Vec<PublicKey> {

@@ -6,7 +6,7 @@ use strongroom_attestation::Policy;
 use strongroom_attestation::snp::Roots;
 use strongroom_client::owner::{Push, Workload};
 use strongroom_emulator::Fault;
-use strongroom_protocol::admission::{FromBroker, Lease, Subject};
+use strongroom_protocol::admission::{FromBroker, Subject};
 use strongroom_protocol::boot::Mode;
 use strongroom_protocol::{PublicKey, Secret};
 
@@ -62,10 +62,6 @@ impl Rig {
 
     async fn undo(&self, subject: Subject) -> bool {
         self.client().await.revoke("acme", subject, true).await.unwrap()
-    }
-
-    async fn lease(&self, image: &Image) -> Lease {
-        self.admit(image).await.1
     }
 
     /// As `name=value`.

@@ -23,6 +23,7 @@ use zeroize::Zeroizing;
 
 use super::minting::{FederationEntry, MintingEntry};
 use super::owners::OwnerEntry;
+use super::webhooks::WebhooksEntry;
 
 pub(super) const VERSION: u32 = 1;
 const MAX_FILE_BYTES: usize = 1 << 20;
@@ -54,6 +55,8 @@ pub(super) struct Config {
     #[serde(default)]
     minting: MintingEntry,
     federation: Option<FederationEntry>,
+    #[serde(default)]
+    webhooks: WebhooksEntry,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -157,7 +160,8 @@ impl Config {
         let least_policy = LeastPolicy::new(self.policy.clone(), self.waivers.forbidden.clone());
         let least_policy = least_policy.map_err(|cause| self.error(cause))?.into();
         let key = files::read_signing_key(&self.beside(&self.key))?;
-        Ok(Identity { key, other_keys, owners, minting, least_policy })
+        let webhooks = self.webhooks.read(&self.beside("")).map_err(|cause| self.error(cause))?;
+        Ok(Identity { key, other_keys, owners, minting, least_policy, webhooks })
     }
 
     pub(super) fn issuer(&self) -> Result<Option<Issuer>, Failure> {

@@ -7,6 +7,7 @@ mod minting;
 mod owners;
 mod serve;
 mod store;
+mod webhooks;
 
 use std::path::PathBuf;
 
@@ -42,7 +43,7 @@ enum Action {
     /// Make an empty store, where `init` could not. One that exists is left as it is
     #[command(after_help = "Example:\n  strongroom broker create-store --config /etc/strongroom/broker.toml")]
     CreateStore,
-    /// Run the broker. SIGHUP reads its keys, its owners, its policy and what it may mint again, and SIGTERM stops it
+    /// Run the broker. SIGHUP reads its keys, its owners, its policy, its webhooks and what it may mint again, and SIGTERM stops it
     #[command(after_help = "Example:\n  strongroom broker serve --config /etc/strongroom/broker.toml")]
     Serve,
     /// Write a snapshot of the store, while brokers go on serving
