@@ -33,6 +33,7 @@ struct Fields {
     #[serde(default)]
     calls: u64,
     lease_end: Option<String>,
+    renewable_until: Option<String>,
     receipt: Option<ReceiptFields>,
     receipts: Option<HeadFields>,
 }
@@ -112,8 +113,8 @@ impl Followed {
         } else if let Some(head) = &entry.receipts {
             self.calls.reach(head.sequence);
         }
-        if entry.lease_end.is_some() {
-            self.lease_end.clone_from(&entry.lease_end);
+        if let Some(end) = entry.renewable_until.as_ref().or(entry.lease_end.as_ref()) {
+            self.lease_end = Some(end.clone());
         }
         match (kind, call) {
             ("write", Some(call)) => {

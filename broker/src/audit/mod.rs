@@ -2,6 +2,7 @@
 
 mod calls;
 mod completeness;
+mod terms;
 mod verify;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,12 +12,15 @@ use strongroom_local::visible_json;
 use strongroom_protocol::admission::Subject;
 use strongroom_protocol::boot::Mode;
 use strongroom_protocol::evidence::Proof;
+use strongroom_protocol::owner::log::Archive;
 use strongroom_protocol::owner::{Refusal, Settlement};
 use strongroom_protocol::receipt::{ChainHead, Receipt};
 use strongroom_protocol::{Blob, Digest, PublicKey};
 
 pub(crate) use self::calls::Calls;
 pub use self::completeness::Omissions;
+pub use self::terms::{Matcher, as_asked, time_ms};
+pub(crate) use self::terms::{Summary, Term};
 pub(crate) use self::verify::Chain;
 pub use self::verify::{LogError, Verifier};
 
@@ -49,6 +53,13 @@ pub(crate) enum Event {
         emulated: bool,
     },
     Restored,
+    /// The oldest entries are now in this file, and no longer in the store.
+    Archived {
+        owner: String,
+        file: String,
+        #[serde(flatten)]
+        archive: Archive,
+    },
     /// An owner reviewed a restored deployment.
     Resumed {
         owner: String,
@@ -117,6 +128,16 @@ pub(crate) enum Event {
         serial: u64,
         secrets: BTreeSet<String>,
         lease_end: String,
+    },
+    #[serde(rename = "release")]
+    Lease {
+        enclave: String,
+        serial: u64,
+        secrets: BTreeSet<String>,
+        lease_end: String,
+        /// Renewals that change nothing are not logged while their leases end by then.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        renewable_until: Option<String>,
     },
     /// `token` is a random id, by which `token_release` says who got it.
     Mint {

@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 use strongroom_protocol::checkpoint::Checkpoint;
+use strongroom_protocol::owner::log::Archive;
 use strongroom_protocol::{Check, Digest, Failure, PublicKey};
 
 use super::VERSION;
@@ -27,6 +28,8 @@ pub enum LogError {
     Rewritten(u64),
     #[error("no checkpoint signs the log after entry {0}; export it again, to its end")]
     Unsigned(u64),
+    #[error("the saved checkpoint is of entry {0}, which is archived; give the archives too, with --archives")]
+    Archived(u64),
 }
 
 impl From<LogError> for Failure {
@@ -40,6 +43,7 @@ impl From<LogError> for Failure {
             LogError::Cut { .. } => Self::refused(Check::LogCut, error),
             LogError::Rewritten(_) => Self::refused(Check::LogRewritten, error),
             LogError::Unsigned(_) => Self::refused(Check::LogUnsigned, error),
+            LogError::Archived(_) => Self::refused(Check::Archive, error),
         }
     }
 }
@@ -56,19 +60,31 @@ struct Link {
 pub(crate) struct Chain {
     pub(crate) sequence: u64,
     pub(crate) digest: Digest,
+    /// The entry that it started after, and that entry's digest, until an `archived` entry explains why.
+    unexplained_start: Option<(u64, Digest)>,
 }
 
 impl Default for Chain {
     fn default() -> Self {
-        Self { sequence: 0, digest: Digest::ZERO }
+        Self { sequence: 0, digest: Digest::ZERO, unexplained_start: None }
     }
 }
 
 impl Chain {
+    /// For a log whose entries up to this one are said to be archived. See [`Self::check_start`].
+    pub(crate) fn after_archived(sequence: u64, digest: Digest) -> Self {
+        Self { sequence, digest, unexplained_start: Some((sequence, digest)) }
+    }
+
+    /// Anyone can cut the start off a log. Only the log itself can say that those entries were archived.
+    pub(crate) fn check_start(&self) -> Result<(), LogError> {
+        self.unexplained_start.map_or(Ok(()), |(last, _)| Err(LogError::Order { expected: 1, found: last + 1 }))
+    }
+
     /// Returns the entry's kind.
     pub(crate) fn follow(&mut self, line: &str) -> Result<String, LogError> {
         let link = self.parse(line)?;
-        self.extend(&link, line).map(|()| link.kind)
+        self.extend(&link, line).map(|_| link.kind)
     }
 
     fn parse(&self, line: &str) -> Result<Link, LogError> {
@@ -78,15 +94,21 @@ impl Chain {
         }
     }
 
-    fn extend(&mut self, link: &Link, line: &str) -> Result<(), LogError> {
-        if link.sequence != self.sequence + 1 {
-            return Err(LogError::Order { expected: self.sequence + 1, found: link.sequence });
+    /// Gives the archive that the entry tells of, if it is of that kind.
+    fn extend(&mut self, link: &Link, line: &str) -> Result<Option<Archive>, LogError> {
+        if Some(link.sequence) != self.sequence.checked_add(1) {
+            return Err(LogError::Order { expected: self.sequence.saturating_add(1), found: link.sequence });
         }
         if link.previous != Some(self.digest) {
             return Err(LogError::Edited(self.sequence));
         }
-        *self = Self { sequence: link.sequence, digest: Digest::of(line.as_bytes()) };
-        Ok(())
+        (self.sequence, self.digest) = (link.sequence, Digest::of(line.as_bytes()));
+        if link.kind != "archived" {
+            return Ok(None);
+        }
+        let archive: Archive = serde_json::from_str(line).map_err(|_| LogError::Malformed(link.sequence - 1))?;
+        self.unexplained_start.take_if(|start| *start == (archive.last, archive.last_digest));
+        Ok(Some(archive))
     }
 }
 
@@ -96,17 +118,35 @@ pub struct Verifier {
     chain: Chain,
     newest: Option<Checkpoint>,
     completeness: Completeness,
+    start: u64,
+    archives: Vec<Archive>,
 }
 
 impl Verifier {
-    /// The log must start at entry 1, or right after `saved`.
+    /// The log must start at entry 1, right after `saved`, or right after an archive that it tells of.
     pub fn new(brokers: Vec<PublicKey>, saved: Option<Checkpoint>) -> Result<Self, LogError> {
         match saved {
             Some(saved) if !saved.is_from(&brokers) => Err(LogError::Signature(saved.sequence)),
             saved => {
-                Ok(Self { brokers, saved, chain: Chain::default(), newest: None, completeness: Default::default() })
+                let (chain, completeness) = Default::default();
+                Ok(Self { brokers, saved, chain, newest: None, completeness, start: 0, archives: Vec::new() })
             }
         }
+    }
+
+    /// The entries up to this one were not given.
+    pub fn start(&self) -> u64 {
+        self.start
+    }
+
+    /// The number and the digest of the last entry so far.
+    pub fn end(&self) -> (u64, Digest) {
+        (self.chain.sequence, self.chain.digest)
+    }
+
+    /// Those that the entries so far tell of.
+    pub fn archives(&self) -> &[Archive] {
+        &self.archives
     }
 
     pub fn take(&mut self, line: &str) -> Result<(), LogError> {
@@ -116,13 +156,17 @@ impl Verifier {
             && self.chain.sequence == 0
             && Some(link.sequence) == saved.sequence.checked_add((!is_checkpoint).into())
         {
-            self.chain = Chain { sequence: saved.sequence, digest: saved.digest };
+            self.chain = Chain { sequence: saved.sequence, digest: saved.digest, unexplained_start: None };
+            self.start = saved.sequence;
+        } else if let (0, 2.., Some(previous)) = (self.chain.sequence, link.sequence, link.previous) {
+            self.start = link.sequence - 1;
+            self.chain = Chain::after_archived(self.start, previous);
         }
         if is_checkpoint {
             return self
                 .take_checkpoint(serde_json::from_str(line).map_err(|_| LogError::Malformed(self.chain.sequence))?);
         }
-        self.chain.extend(&link, line)?;
+        self.archives.extend(self.chain.extend(&link, line)?);
         self.completeness.take(&link.kind, line);
         match &self.saved {
             Some(saved) if saved.sequence == self.chain.sequence && saved.digest != self.chain.digest => {
@@ -150,8 +194,10 @@ impl Verifier {
 
     /// Returns the checkpoint that signs the last entry, and what enclaves owed the log at that time.
     pub fn finish(self) -> Result<(Checkpoint, Omissions), LogError> {
+        self.chain.check_start()?;
         let end = self.chain.sequence;
         let last = match (self.saved, self.newest) {
+            (Some(saved), _) if saved.sequence < self.start => Err(LogError::Archived(saved.sequence)),
             (Some(saved), _) if saved.sequence > end => Err(LogError::Cut { end, reached: saved.sequence }),
             (_, Some(newest)) if newest.sequence == end => Ok(newest),
             (Some(saved), _) if saved.sequence == end => Ok(saved),

@@ -3,15 +3,17 @@
 use std::io::{BufRead, Read, Write};
 
 use serde::{Deserialize, Serialize};
+use strongroom_protocol::owner::log::Archive;
 use strongroom_protocol::{Blob, from_versioned_json};
 
 use super::sql::Access;
 use super::transaction::Connection;
+use super::uses::Use;
 use super::{EnclaveRecord, StoreError, StoreSettings};
 use crate::audit::Chain;
 
-/// Version 1 has the same lines, with what version 1 of the store sealed.
-const VERSION: u32 = 2;
+/// Versions 1 and 2 have no archives or uses, and version 1 has what version 1 of the store sealed.
+const VERSION: u32 = 3;
 const MAX_LINE_BYTES: u64 = 64 << 20;
 
 #[derive(Serialize, Deserialize)]
@@ -28,6 +30,9 @@ enum Line {
     Login { id: String, sealed: Blob },
     Volume { id: String, sealed: Blob },
     Personal { id: String, sealed: Blob },
+    Use(Use),
+    /// Oldest first, and before the entries.
+    Archive(Archive),
     Entry(String),
 }
 
@@ -59,16 +64,25 @@ pub fn backup(settings: StoreSettings, emulated: bool, out: &mut impl Write) -> 
         for (id, sealed) in transaction.sealed_personal(0)? {
             write_line(out, &Line::Personal { id, sealed: sealed.into() })?;
         }
+        for used in transaction.stored_uses()? {
+            write_line(out, &Line::Use(used))?;
+        }
         // A backup that would not restore is better found now.
-        let mut chain = Chain::default();
+        let (mut chain, mut entries) = (Chain::default(), 0);
+        for archive in transaction.archives()? {
+            chain = Chain::after_archived(archive.last, archive.last_digest);
+            write_line(out, &Line::Archive(archive))?;
+        }
         while let page @ [_, ..] = &transaction.log_after(chain.sequence)?[..] {
             for (_, line) in page {
                 chain.follow(line).map_err(|error| StoreError::Altered(error.to_string()))?;
                 write_line(out, &Line::Entry(line.clone()))?;
+                entries += 1;
             }
         }
+        chain.check_start().map_err(|error| StoreError::Altered(error.to_string()))?;
         match chain.digest == transaction.head().digest {
-            true => Ok(chain.sequence),
+            true => Ok(entries),
             false => Err(StoreError::Altered("its log does not end where a broker left it".into())),
         }
     })
@@ -82,11 +96,11 @@ pub fn restore(settings: StoreSettings, emulated: bool, mut input: impl BufRead)
         Ok::<_, StoreError>(Some(line).filter(|line| !line.trim_ascii().is_empty()))
     };
     let first = next_line()?.unwrap_or_default();
-    let header: Header =
-        from_versioned_json(&first, 1).or_else(|_| from_versioned_json(&first, VERSION)).map_err(bad)?;
+    let earlier = (1..VERSION).find_map(|version| from_versioned_json::<Header>(&first, version).ok());
+    let header = earlier.map_or_else(|| from_versioned_json(&first, VERSION), Ok).map_err(bad)?;
     let (_, entries) = Connection::fill(settings, emulated, |transaction| {
         transaction.database.run("INSERT INTO head (id, sealed) VALUES (1, $1)", &[header.head.0.into()])?;
-        let mut chain = Chain::default();
+        let (mut chain, mut entries) = (Chain::default(), 0);
         while let Some(line) = next_line()? {
             match serde_json::from_slice(&line).map_err(bad)? {
                 Line::Deployment { name, sealed } => transaction.put_sealed_deployment(&name, sealed.0)?,
@@ -94,7 +108,16 @@ pub fn restore(settings: StoreSettings, emulated: bool, mut input: impl BufRead)
                 Line::Login { id, sealed } => transaction.put_sealed_login(&id, sealed.0)?,
                 Line::Volume { id, sealed } => transaction.put_sealed_volume(&id, sealed.0)?,
                 Line::Personal { id, sealed } => transaction.put_sealed_own(&id, sealed.0)?,
+                Line::Use(used) => transaction.put_use(used)?,
+                Line::Archive(archive) if entries > 0 || archive.last <= chain.sequence => {
+                    return Err(bad(format!("its line for {} is out of order", archive.file_name())));
+                }
+                Line::Archive(archive) => {
+                    chain = Chain::after_archived(archive.last, archive.last_digest);
+                    transaction.put_archive(&archive)?;
+                }
                 Line::Entry(line) => {
+                    entries += 1;
                     let kind = chain.follow(&line).map_err(bad)?;
                     transaction.insert_line(chain.sequence, kind == "refusal", line)?;
                 }
@@ -107,9 +130,10 @@ pub fn restore(settings: StoreSettings, emulated: bool, mut input: impl BufRead)
         if chain.digest != transaction.head().digest {
             return Err(bad(format!("its log is cut short or changed at entry {}", chain.sequence)));
         }
+        chain.check_start().map_err(bad)?;
         transaction.upgrade()?;
         transaction.mark_restored()?;
-        transaction.cut_off_all("the store was restored").map(|()| chain.sequence)
+        transaction.cut_off_all("the store was restored").map(|()| entries)
     })?;
     entries.ok_or(StoreError::NotEmpty)
 }

@@ -9,6 +9,7 @@ use strongroom_protocol::owner::Unfinished;
 use strongroom_protocol::receipt::ChainHead;
 use strongroom_protocol::{Digest, PublicKey};
 
+use super::leases::MAX_QUIET_MS;
 use super::sql::Row;
 use super::{StoreError, Transaction};
 use crate::audit::{Calls, Event};
@@ -105,10 +106,11 @@ impl Transaction<'_> {
         self.record(Some(&record.deployment), Event::EnclaveCutOff { enclave, reason, lease_end })
     }
 
-    /// For sessions that no broker can still have.
+    /// For sessions that no broker can still have. A lease that has just ended may still run by what the log says.
     pub(super) fn cut_off_all(&mut self, reason: &str) -> Result<(), StoreError> {
+        let after_ms = self.now_ms.saturating_sub(MAX_QUIET_MS);
         for (name, _) in self.catalog().iter() {
-            for record in self.enclaves(name, self.now_ms)?.into_iter().filter(|record| record.session.is_some()) {
+            for record in self.enclaves(name, after_ms)?.into_iter().filter(|record| record.session.is_some()) {
                 self.cut_off(record, reason.into())?;
             }
         }
@@ -136,6 +138,7 @@ impl Transaction<'_> {
     }
 
     pub(crate) fn forget_enclaves(&mut self, lease_ended_before_ms: u64) -> Result<(), StoreError> {
+        self.database.run("DELETE FROM logged_leases WHERE lease_end < $1", &[lease_ended_before_ms.into()])?;
         self.database.run("DELETE FROM enclaves WHERE lease_end < $1", &[lease_ended_before_ms.into()]).map(drop)
     }
 }

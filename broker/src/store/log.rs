@@ -1,7 +1,11 @@
 //! The audit log's table.
 
-use strongroom_protocol::Digest;
+use std::ops::RangeInclusive;
 
+use strongroom_protocol::Digest;
+use strongroom_protocol::owner::Refusal;
+
+use super::sql::Value;
 use super::{StoreError, Transaction};
 use crate::audit::{self, Entry, Event};
 use crate::clock;
@@ -12,6 +16,10 @@ const PAGE_BYTES: u64 = 4 << 20;
 impl Transaction<'_> {
     /// Appends to the log, in the same commit as the change that the entry describes.
     pub(crate) fn record(&mut self, deployment: Option<&str>, event: Event) -> Result<(), StoreError> {
+        // The log now says that this enclave's lease is over, so it must tell of the next one.
+        if let Event::Refusal(Refusal { enclave, .. }) | Event::EnclaveFinished { enclave, .. } = &event {
+            self.database.run("DELETE FROM logged_leases WHERE enclave = $1", &[enclave.as_str().into()])?;
+        }
         let head = &mut self.view.head;
         let (sequence, previous, time) = (head.sequence + 1, head.digest, clock::rfc3339(self.now_ms));
         let entry =
@@ -27,11 +35,16 @@ impl Transaction<'_> {
         self.database.run(statement, &values).map(drop)
     }
 
-    /// The next page of entries after this one, each with its number.
+    /// The next page of entries after this one that are not archived, each with its number.
     pub(crate) fn log_after(&mut self, after: u64) -> Result<Vec<(u64, String)>, StoreError> {
-        let statement = "SELECT sequence, size FROM log WHERE sequence > $1 ORDER BY sequence LIMIT $2";
+        let after = after.max(self.last_archived()?);
+        self.page(after, u64::MAX)
+    }
+
+    fn page(&mut self, after: u64, through: u64) -> Result<Vec<(u64, String)>, StoreError> {
+        let statement = "SELECT sequence, size FROM log WHERE sequence > $1 AND sequence <= $2 ORDER BY sequence LIMIT $3";
         let (mut last, mut bytes) = (after, 0);
-        for mut row in self.database.run(statement, &[after.into(), PAGE_ENTRIES.into()])? {
+        for mut row in self.database.run(statement, &[after, through, PAGE_ENTRIES].map(Value::from))? {
             last = row.integer()?;
             bytes = row.integer()?.saturating_add(bytes);
             if bytes >= PAGE_BYTES {
@@ -41,6 +54,63 @@ impl Transaction<'_> {
         let statement = "SELECT sequence, entry FROM log WHERE sequence > $1 AND sequence <= $2 ORDER BY sequence";
         let rows = self.database.run(statement, &[after.into(), last.into()])?;
         rows.into_iter().map(|mut row| Ok((row.integer()?, row.text()?))).collect()
+    }
+
+    pub(super) fn each_row(
+        &mut self,
+        entries: RangeInclusive<u64>,
+        mut take: impl FnMut(u64, &str),
+    ) -> Result<(), StoreError> {
+        let mut after = entries.start().saturating_sub(1);
+        while after < *entries.end() {
+            let page = self.page(after, *entries.end())?;
+            page.iter().for_each(|(sequence, line)| take(*sequence, line));
+            after = page.last().map_or(u64::MAX, |(sequence, _)| *sequence);
+        }
+        Ok(())
+    }
+
+    /// Reads these entries from one end, until they have used up `room` bytes. Their numbers rise and lie close together.
+    pub(super) fn rows_among(
+        &mut self,
+        entries: &[u64],
+        backwards: bool,
+        room: &mut u64,
+    ) -> Result<Vec<(u64, String)>, StoreError> {
+        // The two databases have no lists in common, so the entries are marked in a text.
+        let marked = |entries: &[u64]| {
+            let (&first, &last) = entries.first().zip(entries.last())?;
+            let mark = |entry| if entries.binary_search(&entry).is_ok() { 'x' } else { '-' };
+            Some([first.into(), last.into(), Value::Text((first..=last).map(mark).collect())])
+        };
+        let Some(values) = marked(entries) else { return Ok(Vec::new()) };
+        let statement = "SELECT sequence, size FROM log WHERE sequence BETWEEN $1 AND $2 \
+                         AND substr(CAST($3 AS TEXT), CAST(sequence - $1 + 1 AS INTEGER), 1) = 'x' ORDER BY sequence";
+        let (mut sizes, mut fitting) = (self.database.run(statement, &values)?, Vec::new());
+        if backwards {
+            sizes.reverse();
+        }
+        for mut row in sizes {
+            fitting.push(row.integer()?);
+            *room = room.saturating_sub(row.integer()?);
+            if *room == 0 {
+                break;
+            }
+        }
+        fitting.sort_unstable();
+        let Some(values) = marked(&fitting) else { return Ok(Vec::new()) };
+        let statement = "SELECT sequence, entry FROM log WHERE sequence BETWEEN $1 AND $2 \
+                         AND substr(CAST($3 AS TEXT), CAST(sequence - $1 + 1 AS INTEGER), 1) = 'x' ORDER BY sequence";
+        let mut rows = self.database.run(statement, &values)?;
+        if backwards {
+            rows.reverse();
+        }
+        rows.into_iter().map(|mut row| Ok((row.integer()?, row.text()?))).collect()
+    }
+
+    pub(super) fn oldest_row(&mut self) -> Result<Option<u64>, StoreError> {
+        let oldest = self.database.run("SELECT sequence FROM log ORDER BY sequence LIMIT 1", &[])?.pop();
+        oldest.map(|mut row| row.integer()).transpose()
     }
 
     /// Newest first.

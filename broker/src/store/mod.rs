@@ -4,11 +4,14 @@
 //! receipts share one write to disk, and it answers none of them before that write is done.
 
 mod approvals;
+mod archives;
 mod backup;
 mod catalog;
 mod enclaves;
 mod evidence;
 mod folder;
+mod index;
+mod leases;
 mod log;
 mod logins;
 mod migrations;
@@ -18,10 +21,13 @@ mod personal;
 mod postgres;
 mod restored;
 mod sealing;
+mod search;
 mod sql;
 mod sqlite;
 mod transaction;
 mod upgrade;
+mod upkeep;
+mod uses;
 mod volume;
 mod volumes;
 mod waiting;
@@ -30,7 +36,7 @@ mod witness;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use strongroom_protocol::{Check, Digest, Failure};
 use tokio::sync::{oneshot, watch};
@@ -38,6 +44,7 @@ use tokio::sync::{oneshot, watch};
 pub use self::backup::{backup, restore};
 pub(crate) use self::catalog::Catalog;
 pub(crate) use self::enclaves::{Account, EnclaveRecord};
+pub(crate) use self::index::Order;
 #[cfg(test)]
 pub(crate) use self::logins::Rotation;
 pub(crate) use self::logins::{Claim, Login, Logins, Loss};
@@ -45,6 +52,7 @@ pub(crate) use self::own::{Content, Own};
 pub(crate) use self::personal::Personal;
 pub use self::postgres::PostgresAddress;
 pub use self::sealing::{StorageKey, StorageKeys};
+pub(crate) use self::search::Search;
 use self::sql::Access;
 use self::transaction::Connection;
 pub(crate) use self::transaction::{Head, Transaction};
@@ -54,6 +62,7 @@ pub(crate) use self::volumes::{Shelf, Volumes};
 /// How soon a broker that is idle learns what another has committed.
 const POLL: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_millis(500);
+const UPKEEP_RETRY: Duration = Duration::from_secs(30);
 const MAX_BATCH: usize = 256;
 
 pub struct StoreSettings {
@@ -189,6 +198,8 @@ impl Store {
                 personal: watch::Sender::new(connection.view.personal.clone()),
                 head: watch::Sender::new(connection.view.head),
                 trouble: watch::Sender::new(None),
+                upkeep_due: 0,
+                upkeep_failed: None,
                 connection,
             };
             let _ = opened.send(Ok(Self {
@@ -262,6 +273,9 @@ struct Worker {
     personal: watch::Sender<Arc<Personal>>,
     head: watch::Sender<Head>,
     trouble: watch::Sender<Option<StoreError>>,
+    /// The length of the log at which it next needs upkeep.
+    upkeep_due: u64,
+    upkeep_failed: Option<Instant>,
 }
 
 impl Worker {
@@ -271,7 +285,12 @@ impl Worker {
                 return drop(done.send(self.connection.close()));
             }
             let in_trouble = self.trouble.borrow().is_some();
-            match jobs.recv_timeout(if in_trouble { RETRY } else { POLL }) {
+            let patience = match in_trouble {
+                true => RETRY,
+                false if self.keep_up() => Duration::ZERO,
+                false => POLL,
+            };
+            match jobs.recv_timeout(patience) {
                 Ok(first) => {
                     let batch = std::iter::once(first).chain(jobs.try_iter()).take(MAX_BATCH);
                     let (writes, reads): (Vec<_>, Vec<_>) = batch.partition(|job| job.0 == Access::Write);
@@ -289,6 +308,22 @@ impl Worker {
         }
     }
 
+    /// Does a step of upkeep if one is due, and says whether it did. Its failure harms no other work, so it is no trouble.
+    fn keep_up(&mut self) -> bool {
+        let is_resting = self.upkeep_failed.is_some_and(|failed| failed.elapsed() < UPKEEP_RETRY);
+        if is_resting || self.connection.view.head.sequence < self.upkeep_due {
+            return false;
+        }
+        match self.connection.transact(Access::Write, |transaction| transaction.upkeep()) {
+            Ok(due) => self.upkeep_due = due,
+            Err(error) => {
+                tracing::warn!(%error, "cannot index the log, or delete what is archived");
+                self.upkeep_failed = Some(Instant::now());
+            }
+        }
+        true
+    }
+
     fn run(&mut self, access: Access, jobs: Vec<(Access, Work, Done)>) {
         let (work, waiting): (Vec<_>, Vec<_>) = jobs.into_iter().map(|(_, work, done)| (work, done)).unzip();
         let result =
@@ -297,6 +332,9 @@ impl Worker {
             && let Err(error) = self.connection.start_over()
         {
             tracing::debug!(%error, "cannot go on from the earlier state");
+        }
+        if result.is_err() {
+            self.upkeep_due = 0;
         }
         // Published first, so that whoever gets an answer sees a view at least as new.
         let view = &self.connection.view;

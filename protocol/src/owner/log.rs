@@ -225,7 +225,8 @@ pub struct CallDetail {
     pub call: LoggedCall,
     /// An index into [`CallTree::calls`].
     pub parent: Option<usize>,
-    /// Its other entries, oldest first, as lines of JSON: its start, writes, denials, limits and approvals.
+    /// Its other entries, oldest first, as lines of JSON: its start, writes, denials, limits and approvals. An
+    /// approval is found by caller, tool and time, so it may belong to another such call that ran meanwhile.
     pub entries: Vec<String>,
 }
 

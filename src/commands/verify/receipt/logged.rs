@@ -3,7 +3,7 @@
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -15,10 +15,12 @@ use strongroom_protocol::evidence::Proof;
 use strongroom_protocol::receipt::{Branch, Child, VerifiedReceipt};
 use strongroom_protocol::{Blob, Check, Digest, Failure, PublicKey};
 
-use crate::commands::audit::each_line;
+use crate::commands::audit::{each_line, expand};
 
 #[derive(Deserialize)]
 struct Heading {
+    /// An excerpt's signature has none.
+    #[serde(default)]
     sequence: u64,
     kind: String,
     enclave: Option<String>,
@@ -43,14 +45,15 @@ struct AttestationEntry {
 }
 
 /// Also gives the entry's own reading of the receipt. The salt is empty, as only the caller has it.
-pub(super) fn read(log: &Path, sequence: u64) -> Result<(Bundle, Value), Failure> {
+pub(super) fn read(file: &Path, archives: &[PathBuf], sequence: u64) -> Result<(Bundle, Value), Failure> {
+    let log = &expand(&[&[file.to_owned()], archives].concat())?;
     let found = find(log, |entry| entry.kind == "receipt" && entry.sequence == sequence)?;
     let ReceiptEntry { enclave, receipt, signed } =
-        found.ok_or_else(|| files::unreadable(log, format!("it has no entry {sequence} of kind `receipt`")))?;
+        found.ok_or_else(|| files::unreadable(file, format!("it has no entry {sequence} of kind `receipt`")))?;
     let found = find(log, |entry| entry.kind == "attestation" && entry.enclave.as_ref() == Some(&enclave))?;
     let AttestationEntry { token, proof } = found.ok_or_else(|| {
-        let remedy = "export the log from its start; release 0.1 logged no evidence";
-        files::unreadable(log, format!("it has no `attestation` entry for enclave {enclave}; {remedy}"))
+        let remedy = "export the log from its start, and give its --archives; release 0.1 logged no evidence";
+        files::unreadable(file, format!("it has no `attestation` entry for enclave {enclave}; {remedy}"))
     })?;
     let key = proof.binding.enclave_key;
     let children = Below::gather(log, &enclave, key, &signed)?.branches(&signed, 1)?;
@@ -67,7 +70,7 @@ struct Below {
 
 impl Below {
     /// Reads the log once for each level, as it may be too large to hold.
-    fn gather(log: &Path, enclave: &str, key: PublicKey, root: &[u8]) -> Result<Self, Failure> {
+    fn gather(log: &[PathBuf], enclave: &str, key: PublicKey, root: &[u8]) -> Result<Self, Failure> {
         let mut this = Self { key, found: BTreeMap::new(), used: 0 };
         let mut wanted = BTreeSet::from_iter(this.listed(root).into_iter().map(|child| child.digest));
         for _ in 0..MAX_DEPTH {
@@ -101,7 +104,8 @@ impl Below {
         }
         let branch = |Child { call, tool, digest }| {
             let signed = self.found.get(&digest).cloned().ok_or_else(|| {
-                let message = format!("the log lacks the receipt of call {call} to {tool:?}; export it from its start");
+                let remedy = "export it from its start, and give its --archives";
+                let message = format!("the log lacks the receipt of call {call} to {tool:?}; {remedy}");
                 Failure::refused(Check::ReceiptTree, message)
             })?;
             Ok(Branch { children: self.branches(&signed, depth + 1)?, signed, salt: Blob::default() })
@@ -110,22 +114,27 @@ impl Below {
     }
 }
 
-fn find<T: DeserializeOwned>(log: &Path, is_wanted: impl Fn(&Heading) -> bool) -> Result<Option<T>, Failure> {
+fn find<T: DeserializeOwned>(log: &[PathBuf], is_wanted: impl Fn(&Heading) -> bool) -> Result<Option<T>, Failure> {
     let found = OnceCell::new();
-    each(log, |entry| found.get().is_none() && is_wanted(entry), |entry| drop(found.set(entry)))?;
+    for file in log.chunks(1).take_while(|_| found.get().is_none()) {
+        each(file, |entry| found.get().is_none() && is_wanted(entry), |entry| drop(found.set(entry)))?;
+    }
     Ok(found.into_inner())
 }
 
 fn each<T: DeserializeOwned>(
-    log: &Path,
+    log: &[PathBuf],
     is_wanted: impl Fn(&Heading) -> bool,
     mut take: impl FnMut(T),
 ) -> Result<(), Failure> {
-    let not_a_log = |error| files::unreadable(log, format!("it is not what `audit export` prints: {error}"));
-    each_line(log, |line| {
-        if is_wanted(&serde_json::from_str(line).map_err(not_a_log)?) {
-            take(serde_json::from_str(line).map_err(not_a_log)?);
-        }
-        Ok(())
-    })
+    for file in log {
+        let not_a_log = |error| files::unreadable(file, format!("it is not what `audit export` prints: {error}"));
+        each_line(file, |line| {
+            if is_wanted(&serde_json::from_str(line).map_err(not_a_log)?) {
+                take(serde_json::from_str(line).map_err(not_a_log)?);
+            }
+            Ok::<_, Failure>(())
+        })?;
+    }
+    Ok(())
 }

@@ -36,11 +36,14 @@ const MAX_FILE_BYTES: usize = 8 * MAX_OUTPUT_BYTES;
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Args {
-    /// What `call --json` printed, an MCP result, a receipt from either alone, or with --entry an exported log
+    /// What `call --json` printed, an MCP result, a receipt from either alone, or with --entry an exported or archived log
     file: PathBuf,
     /// Check the receipt in this entry of the log
     #[arg(long, value_name = "SEQUENCE", conflicts_with_all = ["input", "output", "request", "call"])]
     entry: Option<u64>,
+    /// With --entry: also look in this archive, folder of archives or export. May be repeated
+    #[arg(long, value_name = "PATH", requires = "entry")]
+    archives: Vec<PathBuf>,
     /// Require that this broker admitted the enclave as the receipt's deployment: a file or `ed25519:…`
     #[arg(long, value_name = "KEY")]
     broker_key: Vec<String>,
@@ -68,9 +71,9 @@ fn request_line(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub(super) fn run(args: Args) -> Result<Outcome, Stop> {
-    let Args { file, entry, broker_key, input, request, call, output, judging } = args;
+    let Args { file, entry, archives, broker_key, input, request, call, output, judging } = args;
     let (bundle, saved) = match entry {
-        Some(sequence) => logged::read(&file, sequence)?,
+        Some(sequence) => logged::read(&file, &archives, sequence)?,
         None => read(&file)?,
     };
     let brokers =

@@ -1,0 +1,179 @@
+//! Questions about the log, each held to the deployments that the owner may audit, and archiving.
+
+mod tree;
+
+use std::time::{Duration, Instant};
+
+use strongroom_protocol::owner::log::{
+    Answer, Archive, Bucket, Counts, Excerpt, ExcerptPage, Filter, Latest, MAX_BUCKETS, MAX_LATEST, MAX_NAME_BYTES,
+    MAX_NAMES, Request, Response,
+};
+use strongroom_protocol::{Check, Failure};
+
+use super::{Authority, unknown_deployment};
+use crate::audit::{as_asked, time_ms};
+use crate::clock::{now_ms, rfc3339};
+use crate::service::Service;
+use crate::store::{Catalog, Order, Search};
+
+const FOLLOW_TIMEOUT: Duration = Duration::from_secs(20);
+/// A page is sent once it has taken this long or grown this large.
+const PAGE_TIME: Duration = Duration::from_secs(1);
+const PAGE_BYTES: usize = 2 << 20;
+/// For an answer that has no pages. A client waits twice as long.
+const ANSWER_TIME: Duration = Duration::from_secs(30);
+
+pub(super) async fn answer(service: &Service, authority: &Authority, request: Request) -> Result<Response, Failure> {
+    let store = &service.store;
+    let (catalog, newest) = store.read(|transaction| Ok((transaction.catalog(), transaction.head().sequence))).await?;
+    let permitted = |filter| permitted(authority, &catalog, filter);
+    match request {
+        Request::Excerpt { filter, after, so_far, wait } => {
+            let answer = match so_far {
+                None => Answer::empty(permitted(filter)?, after),
+                Some(so_far) => {
+                    permitted(so_far.answer.filter.clone())?;
+                    own_answer(service, *so_far)?
+                }
+            };
+            excerpt(service, answer, wait).await.map(Response::Excerpt)
+        }
+        Request::Latest { filter, before, limit } => {
+            let last = before.map_or(newest, |before| newest.min(before.saturating_sub(1)));
+            let search = Search::new(permitted(filter)?, 1..=last, Order::NewestFirst);
+            latest(service, search, limit).await.map(Response::Latest)
+        }
+        Request::Counts { filter, step_ms } => {
+            counts(service, permitted(filter)?, newest, step_ms).await.map(Response::Counts)
+        }
+        Request::Call { entry } => tree::of(store, permitted(Filter::default())?, entry, newest).await.map(Response::Call),
+        Request::Archives => {
+            authority.log_scope(&catalog)?;
+            Ok(Response::Archives(store.read(|transaction| transaction.archives()).await?))
+        }
+        Request::Archive(archive) => {
+            authority.may_archive()?;
+            take_archive(service, authority.name.clone(), archive).await.map(Response::Archived)
+        }
+    }
+}
+
+/// The filter, narrowed to what the owner may read.
+fn permitted(authority: &Authority, catalog: &Catalog, mut filter: Filter) -> Result<Filter, Failure> {
+    if let Some(scope) = authority.log_scope(catalog)? {
+        // A filter that names no deployment takes them all, so an empty scope must not become one.
+        if scope.is_empty() || !filter.deployments.is_subset(&scope) {
+            let (owner, names) = (&authority.name, Vec::from_iter(scope).join(", "));
+            let message = format!("owner `{owner}` may read the entries of only these deployments: {names}");
+            return Err(Failure::refused(Check::OwnerScope, message));
+        }
+        if filter.deployments.is_empty() {
+            filter.deployments = scope;
+        }
+    } else if let Some(name) = filter.deployments.iter().find(|name| catalog.get(name).is_none()) {
+        return Err(unknown_deployment(&String::from_iter(name.escape_debug().take(MAX_NAME_BYTES))));
+    }
+    let lists = [&filter.callers, &filter.tools, &filter.secrets, &filter.enclaves, &filter.kinds, &filter.except_kinds];
+    let is_long = lists.iter().copied().flatten().chain(&filter.text).any(|name| name.len() > MAX_NAME_BYTES);
+    if is_long || lists.iter().any(|list| list.len() > MAX_NAMES) {
+        let message = format!("a question takes up to {MAX_NAMES} names of each sort, of up to {MAX_NAME_BYTES} bytes");
+        return Err(Failure::usage(Check::Input, message));
+    }
+    Ok(as_asked(filter))
+}
+
+/// The broker keeps nothing between pages. It goes on only from what it, or another on this store, has signed.
+fn own_answer(service: &Service, so_far: Excerpt) -> Result<Answer, Failure> {
+    match so_far.is_from(&service.tls().identity.public_keys()) {
+        true => Ok(so_far.answer),
+        false => Err(Failure::refused(Check::LogSignature, "this broker did not sign the excerpt so far; ask again")),
+    }
+}
+
+async fn excerpt(service: &Service, mut answer: Answer, wait: bool) -> Result<ExcerptPage, Failure> {
+    let (store, after) = (&service.store, answer.through);
+    let mut head = store.head.clone();
+    if wait {
+        let grown = tokio::time::timeout(FOLLOW_TIMEOUT, head.wait_for(|head| head.sequence > after));
+        service.stopping.run_until_cancelled(grown).await;
+    }
+    let newest = head.borrow().sequence;
+    if after > newest {
+        let message = format!("the log ends at entry {newest}, before entry {after}; its store may have been restored");
+        return Err(Failure::refused(Check::LogCut, message));
+    }
+    let mut search = Search::new(answer.filter.clone(), after + 1..=newest, Order::OldestFirst);
+    let (mut entries, mut bytes, started) = (Vec::new(), 0, Instant::now());
+    while !search.is_done() && bytes < PAGE_BYTES && started.elapsed() < PAGE_TIME {
+        for (_, line) in search.next_entries(store).await? {
+            answer.add(&line);
+            bytes += line.len();
+            entries.push(line);
+        }
+    }
+    answer.through = search.rest.start() - 1;
+    answer.archived = search.archived.or(answer.archived);
+    let excerpt = Excerpt::sign(answer, rfc3339(now_ms()), &service.tls().identity.key);
+    Ok(ExcerptPage { entries, excerpt, newest })
+}
+
+async fn latest(service: &Service, mut search: Search, limit: usize) -> Result<Latest<String>, Failure> {
+    if !(1..=MAX_LATEST).contains(&limit) {
+        return Err(Failure::usage(Check::Input, format!("a page has from 1 to {MAX_LATEST} entries")));
+    }
+    let (mut found, mut bytes, started) = (Vec::new(), 0, Instant::now());
+    // One more than is asked for shows that there is a next page.
+    while !search.is_done() && found.len() <= limit && bytes < PAGE_BYTES && started.elapsed() < PAGE_TIME {
+        let entries = search.next_entries(&service.store).await?;
+        bytes += entries.iter().map(|(_, line)| line.len()).sum::<usize>();
+        found.extend(entries);
+    }
+    let next = match found.get(limit) {
+        Some((sequence, _)) => Some(sequence + 1),
+        None => (!search.is_done()).then(|| search.rest.end() + 1),
+    };
+    let items = found.into_iter().take(limit).map(|(_, line)| line).collect();
+    Ok(Latest { items, next, archived: search.archived })
+}
+
+async fn counts(service: &Service, filter: Filter, newest: u64, step_ms: u64) -> Result<Counts, Failure> {
+    let (since, count) = match (filter.since_ms, filter.until_ms, &filter.text) {
+        (Some(since), Some(until), None) if step_ms > 0 => (since, until.saturating_sub(since).div_ceil(step_ms)),
+        _ => return Err(Failure::usage(Check::Input, "counting calls needs two times and a step, and takes no text")),
+    };
+    if count > MAX_BUCKETS {
+        return Err(Failure::usage(Check::Input, format!("calls are counted in up to {MAX_BUCKETS} steps of time")));
+    }
+    let empty = |step| Bucket { start_ms: since + step * step_ms, calls: 0, failures: 0 };
+    let mut buckets = Vec::from_iter((0..count).map(empty));
+    let mut search = Search::new(Filter { kinds: ["receipt".into()].into(), ..filter }, 1..=newest, Order::OldestFirst);
+    let started = Instant::now();
+    while !search.is_done() {
+        if started.elapsed() > ANSWER_TIME {
+            return Err(Failure::unavailable(Check::Store, "there are too many calls to count; choose a shorter time"));
+        }
+        for (time, has_failed) in search.next_calls(&service.store).await? {
+            let bucket = &mut buckets[((time - since) / step_ms) as usize];
+            bucket.calls += 1;
+            bucket.failures += u64::from(has_failed);
+        }
+    }
+    Ok(Counts { buckets, archived: search.archived })
+}
+
+async fn take_archive(service: &Service, owner: String, archive: Archive) -> Result<Archive, Failure> {
+    if [&archive.earliest, &archive.latest].iter().any(|time| time_ms(time).map(rfc3339).as_ref() != Some(*time)) {
+        return Err(Failure::usage(Check::Archive, "an archive's times must be written as the log writes them"));
+    }
+    let (name, taken) = (owner.clone(), archive.clone());
+    service.store.write(move |transaction| transaction.take_archive(name, taken)).await??;
+    tracing::info!(owner, file = archive.file_name(), "archived");
+    // The store deletes whatever is left by itself.
+    let started = Instant::now();
+    while started.elapsed() < ANSWER_TIME && !service.stopping.is_cancelled() {
+        if !matches!(service.store.write(|transaction| transaction.upkeep()).await, Ok(0)) {
+            break;
+        }
+    }
+    Ok(archive)
+}
