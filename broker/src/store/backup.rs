@@ -25,11 +25,23 @@ struct Header {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Line {
-    Deployment { name: String, sealed: Blob },
+    Deployment {
+        name: String,
+        sealed: Blob,
+    },
     Enclave(Box<EnclaveRecord>),
-    Login { id: String, sealed: Blob },
-    Volume { id: String, sealed: Blob },
-    Personal { id: String, sealed: Blob },
+    Login {
+        id: String,
+        sealed: Blob,
+    },
+    Volume {
+        id: String,
+        sealed: Blob,
+    },
+    Personal {
+        id: String,
+        sealed: Blob,
+    },
     Use(Use),
     /// Oldest first, and before the entries.
     Archive(Archive),

@@ -166,7 +166,8 @@ impl Transaction<'_> {
 
     fn rows_of(&mut self, term: Term<'_>, blocks: &RangeInclusive<u64>) -> Result<Vec<(u64, Vec<u8>)>, StoreError> {
         let statement = "SELECT block, data FROM log_terms WHERE term = $1 AND block BETWEEN $2 AND $3";
-        let rows = self.database.run(statement, &[key(term).into(), (*blocks.start()).into(), (*blocks.end()).into()])?;
+        let rows =
+            self.database.run(statement, &[key(term).into(), (*blocks.start()).into(), (*blocks.end()).into()])?;
         rows.into_iter().map(|mut row| Ok((row.integer()?, row.bytes()?))).collect()
     }
 

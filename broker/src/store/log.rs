@@ -42,7 +42,8 @@ impl Transaction<'_> {
     }
 
     fn page(&mut self, after: u64, through: u64) -> Result<Vec<(u64, String)>, StoreError> {
-        let statement = "SELECT sequence, size FROM log WHERE sequence > $1 AND sequence <= $2 ORDER BY sequence LIMIT $3";
+        let statement =
+            "SELECT sequence, size FROM log WHERE sequence > $1 AND sequence <= $2 ORDER BY sequence LIMIT $3";
         let (mut last, mut bytes) = (after, 0);
         for mut row in self.database.run(statement, &[after, through, PAGE_ENTRIES].map(Value::from))? {
             last = row.integer()?;

@@ -39,7 +39,9 @@ fn all_of(window: &Window) -> RangeInclusive<u64> {
 impl Search {
     /// `entries` ends at or before the log's newest.
     pub(crate) fn new(filter: Filter, entries: RangeInclusive<u64>, order: Order) -> Self {
-        Self { filter: Arc::new(filter), order, rest: *entries.start().max(&1)..=*entries.end(), archived: None }
+        let has_no_time = filter.until_ms.is_some_and(|until| until <= filter.since_ms.unwrap_or(0));
+        let first = if has_no_time { entries.end() + 1 } else { *entries.start().max(&1) };
+        Self { filter: Arc::new(filter), order, rest: first..=*entries.end(), archived: None }
     }
 
     pub(crate) fn is_done(&self) -> bool {
@@ -120,7 +122,8 @@ impl Transaction<'_> {
             for (block, bits) in &window.candidates {
                 let failed = failed.get(block).copied().unwrap_or_default();
                 let timed = entries_of(*block).zip(times.get(block).into_iter().flatten());
-                let own = timed.filter(|(entry, time)| bits.has(*entry) && rest.contains(entry) && in_time.contains(*time));
+                let own =
+                    timed.filter(|(entry, time)| bits.has(*entry) && rest.contains(entry) && in_time.contains(*time));
                 calls.extend(own.map(|(entry, time)| (*time, failed.has(entry))));
             }
         }

@@ -11,7 +11,7 @@ use serde_json::json;
 use strongroom_broker::audit::{Verifier, time_ms};
 use strongroom_broker::rfc3339;
 use strongroom_client::owner::log::Archive;
-use strongroom_protocol::{Check, Digest, Failure, FailureKind};
+use strongroom_protocol::{Check, Digest, Failure};
 
 use super::{files, live, time};
 use crate::broker_options::{BrokerOptions, Target};
@@ -135,7 +135,10 @@ async fn adopt(target: &Target, path: &Path) -> Result<Archive, Failure> {
     .await?;
     if !is_in_log || first != Some(archive.first) {
         let cause = "it is another broker's, or the store was restored and the file has entries that the store lost";
-        let message = format!("{} does not hold this broker's oldest entries: {cause}; keep it in another folder", path.display());
+        let message = format!(
+            "{} does not hold this broker's oldest entries: {cause}; keep it in another folder",
+            path.display()
+        );
         return Err(Failure::refused(Check::Archive, message));
     }
     sync(path).map_err(|error| unwritable(path, error))?;
@@ -155,18 +158,12 @@ async fn make(target: &Target, folder: &Path, before_ms: u64) -> Result<Option<A
     }
     fs::rename(&partial, &path).and_then(|()| sync(&path)).map_err(|error| unwritable(&path, error))?;
     let taken = async { target.connect().await?.archive(archive).await }.await;
-    match taken {
-        Ok(archive) => Ok(Some(archive)),
-        // The broker may have deleted the entries before its answer was lost.
-        Err(failure) if failure.kind == FailureKind::Unavailable => {
-            let message = format!("{failure}. Keep {}, and run this again", path.display());
-            Err(Failure { message, ..failure })
-        }
-        Err(refusal) => {
-            let _ = fs::remove_file(&path);
-            Err(refusal)
-        }
-    }
+    // The file stays whatever the answer is. The broker may have deleted the entries before its answer was lost.
+    let kept = |failure: Failure| Failure {
+        message: format!("{failure}. Keep {} for the next run", path.display()),
+        ..failure
+    };
+    taken.map(Some).map_err(kept)
 }
 
 /// Writes the entries up to the first that is not from before `before_ms`. Gives `None` if there are none.

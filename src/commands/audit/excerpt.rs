@@ -31,7 +31,8 @@ pub(super) fn check(path: &Path, brokers: &[PublicKey]) -> Result<Excerpt, Failu
             found.add(line);
             return Ok(());
         }
-        let malformed = |error| Failure::refused(Check::LogFormat, format!("the excerpt's signature is unreadable: {error}"));
+        let malformed =
+            |error| Failure::refused(Check::LogFormat, format!("the excerpt's signature is unreadable: {error}"));
         let excerpt: Excerpt = from_versioned_json(line.as_bytes(), Excerpt::VERSION).map_err(malformed)?;
         if !excerpt.is_from(brokers) {
             let message = "the excerpt is not signed by your broker; after a rotation, give its earlier keys too";
@@ -46,7 +47,10 @@ pub(super) fn check(path: &Path, brokers: &[PublicKey]) -> Result<Excerpt, Failu
         Ok(())
     })?;
     newest.ok_or_else(|| {
-        Failure::refused(Check::LogUnsigned, "the file does not end with an excerpt's signature; export it again, to its end")
+        Failure::refused(
+            Check::LogUnsigned,
+            "the file does not end with an excerpt's signature; export it again, to its end",
+        )
     })
 }
 
@@ -59,7 +63,11 @@ pub(super) struct Comparison<'a> {
 
 impl<'a> Comparison<'a> {
     pub(super) fn new(signed: &'a Answer) -> Self {
-        Self { signed, matcher: Matcher::new(&signed.filter), found: Answer::empty(Filter::default(), searched_after(signed)) }
+        Self {
+            signed,
+            matcher: Matcher::new(&signed.filter),
+            found: Answer::empty(Filter::default(), searched_after(signed)),
+        }
     }
 
     pub(super) fn take(&mut self, sequence: u64, line: &str) {
@@ -95,8 +103,19 @@ fn searched_after(answer: &Answer) -> u64 {
 }
 
 pub(super) fn describe(Excerpt { answer, time, .. }: &Excerpt) -> String {
-    let Filter { since_ms, until_ms, deployments, callers, tools, secrets, enclaves, kinds, except_kinds, outcome, text } =
-        &answer.filter;
+    let Filter {
+        since_ms,
+        until_ms,
+        deployments,
+        callers,
+        tools,
+        secrets,
+        enclaves,
+        kinds,
+        except_kinds,
+        outcome,
+        text,
+    } = &answer.filter;
     let lists = [
         ("deployment", deployments),
         ("caller", callers),

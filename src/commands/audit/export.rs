@@ -35,7 +35,9 @@ pub(super) struct Args {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "The question (an entry must fit every flag, and any one value of a flag that is repeated)")]
+#[command(
+    next_help_heading = "The question (an entry must fit every flag, and any one value of a flag that is repeated)"
+)]
 struct Question {
     /// From this time on: 2027-01-05, '2027-01-05 14:30' (UTC), yesterday, tuesday, or 36h for that long ago
     #[arg(long, value_name = "TIME", value_parser = time::moment)]
@@ -49,7 +51,7 @@ struct Question {
     /// Of this deployment [default: all that you may audit]
     #[arg(long, value_name = "NAME")]
     deployment: Vec<String>,
-    /// That name this caller, or this person as TABLE:SUB
+    /// That name this caller, or this person as TABLE/SUB
     #[arg(long, value_name = "NAME")]
     caller: Vec<String>,
     /// That name this secret: its uses, releases, changes and revocations
@@ -74,7 +76,8 @@ struct Question {
 
 impl Question {
     fn into_filter(self) -> Result<Filter, Failure> {
-        let (since_ms, until_ms) = self.on.map_or((self.since, self.until), |day| (Some(day), Some(day + time::DAY_MS)));
+        let (since_ms, until_ms) =
+            self.on.map_or((self.since, self.until), |day| (Some(day), Some(day + time::DAY_MS)));
         if since_ms.zip(until_ms).is_some_and(|(since, until)| until <= since) {
             return Err(Failure::usage(Check::Usage, "--until must be later than --since; for one day, give --on DAY"));
         }
@@ -133,11 +136,14 @@ fn from_archives(paths: &[PathBuf], filter: &Filter, after: u64, out: &mut impl 
     // An archive has no checkpoint, so this needs no key. It finds a gap or a change within the files.
     let mut verifier = Verifier::new(Vec::new(), None).map_err(Failure::from)?;
     for path in paths {
-        let take = |sequence, line: &str| if sequence > after && matcher.matches(line) { print(out, line) } else { Ok(()) };
+        let take =
+            |sequence, line: &str| if sequence > after && matcher.matches(line) { print(out, line) } else { Ok(()) };
         files::follow_archive(&path, &mut verifier, take)?;
     }
     let (first, (last, _)) = (verifier.start() + 1, verifier.end());
-    note(format_args!("Searched entries {first} to {last}. `audit verify --archives` checks that they are your broker's."));
+    note(format_args!(
+        "Searched entries {first} to {last}. `audit verify --archives` checks that they are your broker's."
+    ));
     Ok(())
 }
 
@@ -147,7 +153,13 @@ enum Progress {
     Excerpt { filter: Filter, after: u64, so_far: Option<Box<Excerpt>>, signed_entries: Option<u64> },
 }
 
-async fn from_broker(target: &Target, filter: Filter, after: u64, follow: bool, out: &mut impl Write) -> Result<(), Stop> {
+async fn from_broker(
+    target: &Target,
+    filter: Filter,
+    after: u64,
+    follow: bool,
+    out: &mut impl Write,
+) -> Result<(), Stop> {
     let mut client = target.connect().await?;
     let mut progress = match filter == Filter::default() && may_read_all(&mut client).await? {
         true => Progress::Whole { after },

@@ -21,7 +21,9 @@ pub(super) async fn catch_up<E: From<Failure>>(
         if *after > 0 && next - 1 > *after && client.archives().await?.iter().any(|archive| archive.last == next - 1) {
             let (first, last) = (*after + 1, next - 1);
             let remedy = format!("read them with --archives, and go on with `audit export --after {last}`");
-            return Err(Failure::refused(Check::Archive, format!("entries {first} to {last} are archived; {remedy}")).into());
+            return Err(
+                Failure::refused(Check::Archive, format!("entries {first} to {last} are archived; {remedy}")).into()
+            );
         }
         for (sequence, line) in page.entries.iter().take_while(|(sequence, _)| *sequence <= end.sequence) {
             sink(line)?;

@@ -60,7 +60,10 @@ pub(super) async fn run(args: Args, global: &Global) -> CommandResult {
         text += "The log holds exactly these, and no others that match.\n\n";
     }
     let from = if start == 0 { String::new() } else { format!(" from entry {}", start + 1) };
-    text += &format!("The log is whole{from} up to entry {}, which the broker signed at {}.\n", newest.sequence, newest.time);
+    text += &format!(
+        "The log is whole{from} up to entry {}, which the broker signed at {}.\n",
+        newest.sequence, newest.time
+    );
     if archives > 0 {
         text += &format!("Archives that are part of it, and unchanged: {archives}.\n");
     }
@@ -113,7 +116,9 @@ async fn read(
     let (mut after, mut follows_archive) = (verifier.end().0, !archives.is_empty());
     let take = |line: &str| {
         let is_first = std::mem::take(&mut follows_archive);
-        verifier.take(line).map_err(|error| if is_first { files::does_not_continue("the log", error) } else { error.into() })?;
+        verifier
+            .take(line)
+            .map_err(|error| if is_first { files::does_not_continue("the log", error) } else { error.into() })?;
         each(verifier.end().0, line);
         Ok::<_, Failure>(())
     };
