@@ -72,9 +72,13 @@ def fill(entries: int) -> None:
     key = json.loads(shell(f"strongroom broker init --emulated --owner owner.pub {listen} --json"))["key"]
     Path("strongroom.toml").write_text(MANIFEST.format(address=f"{ip}:17440", key=key))
     with serving():
-        shell("strongroom build --mode process --out dist && strongroom push dist && strongroom broker backup short.jsonl")
+        shell(
+            "strongroom build --mode process --out dist && strongroom push dist && strongroom broker backup short.jsonl"
+        )
     started = time.monotonic()
-    lengthen(Path("short.jsonl"), Path("long.jsonl"), bytes.fromhex(Path("broker/storage.key").read_text()), "acme", entries)
+    lengthen(
+        Path("short.jsonl"), Path("long.jsonl"), bytes.fromhex(Path("broker/storage.key").read_text()), "acme", entries
+    )
     made = time.monotonic() - started
     restored = seconds("sed -i s/broker.db/long.db/ broker/broker.toml && strongroom broker restore long.jsonl")
     Path("long.jsonl").unlink()

@@ -70,12 +70,12 @@ impl Lab {
 
     /// Runs SQL as the database's administrator.
     pub(crate) fn sql(&self, statement: &str) -> String {
+        const SQLITE: &str = "import sqlite3, sys\n\
+            store = sqlite3.connect('broker/broker.db', timeout=60, isolation_level=None)\n\
+            for statement in sys.argv[1].split(';'): print(*store.execute(statement).fetchone() or [])";
         match &self.postgres {
             Some(postgres) => postgres.ask(statement),
-            None => Ran::of(self.program("sqlite3", "-cmd '.timeout 60000' broker/broker.db").arg(statement))
-                .ok()
-                .trim()
-                .into(),
+            None => Ran::of(self.program("python3", "-c").args([SQLITE, statement])).ok().trim().into(),
         }
     }
 

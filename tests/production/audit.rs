@@ -23,11 +23,14 @@ fn an_export_that_is_edited_shortened_or_reordered_does_not_verify() {
         site.write("log.jsonl", &log);
         Ran::of(&mut site.line(&format!("audit verify log.jsonl --broker-key broker/broker.pub {flags}")))
     };
-    let picked =
-        |order: &[usize]| String::from_iter(order.iter().map(|n| whole.split_inclusive('\n').nth(*n).unwrap()));
+    // Lines 2 to 5 are the push, the two revocations and the checkpoint, and 1 is all that the broker wrote as it started.
+    let mut lines = Vec::from_iter(whole.split_inclusive('\n').map(String::from));
+    let (saved, starting) = (lines.len() - 2, String::from_iter(lines.drain(1..lines.len() - 4)));
+    lines.insert(1, starting);
+    let picked = |order: &[usize]| String::from_iter(order.iter().map(|n| lines[*n].as_str()));
 
     verify(format!("\u{feff}{}\r\n", whole.replace('\n', "\r\n")), "--checkpoint saved.json").ok();
-    verify(site.run("audit export --after 4").ok(), "--checkpoint saved.json").ok();
+    verify(site.run(&format!("audit export --after {saved}")).ok(), "--checkpoint saved.json").ok();
     verify(whole.replace("\"fetch\"", "\"hello\""), "").reported(3, "log_edited");
     verify(whole.replace("\"hang\"", "\"hello\""), "").reported(3, "log_edited");
     verify(picked(&[0, 1, 2, 4, 5]), "").reported(3, "log_order");

@@ -67,6 +67,10 @@ impl Upgraded {
         let entries = Vec::from_iter(then.lines().filter(|line| !line.contains("\"kind\":\"checkpoint\"")));
         assert_eq!(Vec::from_iter(now.lines().take(22)), entries);
         self.run("audit verify --checkpoint checkpoint.json").ok();
+        let is_betas = |line: &&str| line.contains("\"deployment\":\"beta\"");
+        let (betas, answer) =
+            (Vec::from_iter(now.lines().filter(is_betas)), self.run("audit export --deployment beta").ok());
+        assert!(!betas.is_empty() && answer.lines().filter(is_betas).eq(betas), "{answer}");
 
         assert_eq!(self.job_with("model").ok(), "the-standing-model-key\n");
         self.job_with("api").reported(3, "revoked");
@@ -115,6 +119,8 @@ fn its_backup_restores() {
     site.job_with("model").reported(4, "restored");
     site.run("resume").ok();
     site.assert_store_is_whole();
+    site.run("audit archive --before now --to old").ok();
+    site.run("audit verify --archives old --checkpoint checkpoint.json").ok();
 }
 
 #[test]
