@@ -42,9 +42,16 @@ def calls(deployment: str) -> Iterator[dict[str, Any]]:
             yield {"kind": "write", **origin, "number": call // 2 + 1, **request, "secret": secret}
         activity = {"requests": [{**request, "status": 200}], "unlisted_requests": 0, "secrets": [secret]}
         receipt = {
-            **{"version": 2, "mode": "process", "name": deployment, "sequence": call, "call": call},
+            "version": 2,
+            "mode": "process",
+            "name": deployment,
+            "sequence": call,
+            "call": call,
             **{name: chance.randbytes(32).hex() for name in ["deployment", "previous", "input", "output"]},
-            **{"started_ms": 0, "duration_ms": 12, "caller": caller, "tool": tool},
+            "started_ms": 0,
+            "duration_ms": 12,
+            "caller": caller,
+            "tool": tool,
             "failure": "time" if call % 50 == 0 else None,
             "activity": {**activity, "denials": [], "unlisted_denials": 0, "limits": []},
         }
