@@ -1,7 +1,6 @@
 //! An owner's requests to a broker.
 
 mod export;
-#[path = "owner/log.rs"]
 mod questions;
 
 use std::collections::BTreeMap;

@@ -256,7 +256,7 @@ impl Admission {
         }
         let now_ms = transaction.now_ms;
         let lease_end_ms = (now_ms + grants.terms.lease_ms).min(matched.retires_ms.unwrap_or(u64::MAX));
-        let (key, mode, serial) = (peer.key, matched.appraised.mode(), grants.serial);
+        let (key, mode) = (peer.key, matched.appraised.mode());
         let known = transaction.enclave(key)?;
         transaction.put_enclave(&EnclaveRecord {
             key,
@@ -268,6 +268,7 @@ impl Admission {
             lease_end_ms,
             session: Some((broker, peer.session)),
             serial: known.as_ref().map_or(0, |known| known.serial),
+            revision: known.as_ref().map_or(0, |known| known.revision),
             stored: known.as_ref().map_or(ChainHead::EMPTY, |known| known.stored),
             anchored: receipts,
             account: known.as_ref().and_then(|known| known.account.clone()),
@@ -278,13 +279,12 @@ impl Admission {
         let (evidence, waivers) = (matched.appraised.facts().clone(), matched.appraised.waivers().to_vec());
         let admission =
             Event::Admission { enclave, key, address, renewal, workload, digest, mode, evidence, waivers, receipts };
-        transaction.record(Some(&deployment), admission)?;
         let mut matched = matched;
         let denied = grants.denied_to(&matched.entitlement);
         matched.secrets.retain(|name, _| !denied.contains(&Subject::Secret(name.clone())));
         matched.minted.retain(|name, _| !denied.contains(&Subject::Secret(name.clone())));
-        let (secrets, lease_end) = (matched.secrets.keys().cloned().collect(), clock::rfc3339(lease_end_ms));
-        transaction.record(Some(&deployment), Event::Release { enclave: key.id(), serial, secrets, lease_end })?;
+        let secrets = matched.secrets.keys().cloned().collect();
+        transaction.record_lease(&deployment, admission, grants.edition(), secrets, lease_end_ms)?;
         Ok(Some(Ok(Grant { matched, grants, denied, now_ms, lease_end_ms })))
     }
 }

@@ -9,6 +9,7 @@ use strongroom_protocol::{Blob, Check, Digest, PublicKey};
 
 use super::Ending;
 use crate::audit::{Event, Origin};
+use crate::grants::Edition;
 use crate::service::Service;
 use crate::store::{Account, EnclaveRecord, StoreError, Transaction};
 
@@ -32,7 +33,7 @@ struct Batch {
     finished: Option<ChainHead>,
     tools: Option<BTreeMap<String, ToolStatus>>,
     /// The push that the enclave now holds.
-    serial: Option<u64>,
+    edition: Option<Edition>,
 }
 
 #[derive(Default)]
@@ -47,8 +48,8 @@ impl Reports {
         Self { key, deployment: deployment.into(), digest, batch: Batch::default() }
     }
 
-    pub(super) fn applied(&mut self, serial: u64) {
-        self.batch.serial = Some(serial);
+    pub(super) fn applied(&mut self, edition: Edition) {
+        self.batch.edition = Some(edition);
     }
 
     /// Ignores a message that is no report.
@@ -107,7 +108,7 @@ impl Batch {
             && self.finished.is_none()
             && self.receipts.is_empty()
             && self.tools.is_none()
-            && self.serial.is_none()
+            && self.edition.is_none()
     }
 
     fn store(self, transaction: &mut Transaction<'_>, key: PublicKey) -> Result<Option<Stored>, StoreError> {
@@ -146,7 +147,9 @@ impl Batch {
         }
         record.account = own_account;
         record.tools = self.tools.unwrap_or(record.tools);
-        record.serial = self.serial.unwrap_or(record.serial);
+        if let Some(Edition { serial, revision }) = self.edition {
+            (record.serial, record.revision) = (serial, revision);
+        }
         transaction.put_enclave(&record)?;
         Ok(Some(Stored { newest_receipt: record.stored.sequence, ..stored }))
     }

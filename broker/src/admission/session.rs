@@ -21,6 +21,7 @@ use super::tokens::Tokens;
 use super::volumes::Volumes;
 use super::{Challenge, Ending, LINGER, MESSAGES_PER_COMMIT, Peer, SEND_TIMEOUT, account, lease};
 use crate::clock;
+use crate::grants::Edition;
 use crate::minting::{Order, Supply};
 use crate::service::Service;
 use crate::store::Catalog;
@@ -40,8 +41,8 @@ pub(super) struct Session<'a> {
     /// When the next challenge is to be sent, if one is wanted.
     challenge_due: Option<Instant>,
     last_challenge: Instant,
-    /// The newest serial that the store was told this enclave has applied.
-    recorded_serial: u64,
+    /// The newest edition that the store was told this enclave has applied.
+    recorded_edition: Edition,
     /// It has said so since its newest lease.
     has_finished: bool,
     reports: Reports,
@@ -69,7 +70,7 @@ impl<'a> Session<'a> {
             challenge: None,
             challenge_due: None,
             last_challenge: Instant::now(),
-            recorded_serial: 0,
+            recorded_edition: Edition::default(),
             has_finished: false,
             reports: Reports::new(peer.key, &holding.claim.deployment, holding.claim.digest),
             volumes: Volumes::new(&service.volumes, peer.key, &holding.claim.deployment),
@@ -97,7 +98,9 @@ impl<'a> Session<'a> {
         self.tokens.follow(service, &self.holding);
         Box::pin(self.volumes.follow(&self.holding)).await;
         let (mut catalog, mut trouble) = (service.store.catalog.clone(), service.store.trouble.clone());
+        let mut identity = service.tls.subscribe();
         catalog.mark_changed();
+        identity.mark_changed();
         loop {
             let left = clock::until(self.holding.lease_end_ms + LINGER.as_millis() as u64);
             let look_at_clock = if service.trust.is_emulated() { left.min(CLOCK_CHECK) } else { left };
@@ -110,6 +113,10 @@ impl<'a> Session<'a> {
                     let newest = catalog.borrow_and_update().clone();
                     self.reconcile(&newest).await?;
                 }
+                Ok(()) = identity.changed() => if self.holding.least_policy != service.least_policy() {
+                    self.tokens.stop();
+                    self.want_challenge();
+                },
                 // A broker without its store hears of no revocation, so the enclave had better try another.
                 Ok(()) = trouble.changed() => {
                     if let Some(error) = trouble.borrow_and_update().clone() {
@@ -203,10 +210,10 @@ impl<'a> Session<'a> {
                 self.renew(*attestation).await?;
             }
             FromEnclave::Renew => self.want_challenge(),
-            FromEnclave::Applied if self.recorded_serial == self.holding.serial => {}
+            FromEnclave::Applied if self.recorded_edition == self.holding.edition => {}
             FromEnclave::Applied => {
-                self.recorded_serial = self.holding.serial;
-                self.reports.applied(self.recorded_serial);
+                self.recorded_edition = self.holding.edition;
+                self.reports.applied(self.recorded_edition);
             }
             FromEnclave::Ask(request) => {
                 self.approvals.ask(&self.holding.claim.deployment, self.peer.key, *request).await?;

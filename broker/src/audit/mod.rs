@@ -128,13 +128,6 @@ pub(crate) enum Event {
         serial: u64,
         secrets: BTreeSet<String>,
         lease_end: String,
-    },
-    #[serde(rename = "release")]
-    Lease {
-        enclave: String,
-        serial: u64,
-        secrets: BTreeSet<String>,
-        lease_end: String,
         /// Renewals that change nothing are not logged while their leases end by then.
         #[serde(skip_serializing_if = "Option::is_none")]
         renewable_until: Option<String>,

@@ -40,7 +40,8 @@ impl Delivery {
 fn behind(transaction: &mut Transaction<'_>, name: &str, edition: Edition) -> Result<Vec<String>, StoreError> {
     let grants = transaction.catalog().get(name).cloned().unwrap_or_default();
     let is_behind = |enclave: &&EnclaveRecord| {
-        enclave.session.is_some() && enclave.serial < edition.serial && grants.barring(name, enclave.key).is_none()
+        let held = Edition { serial: enclave.serial, revision: enclave.revision };
+        enclave.session.is_some() && held < edition && grants.barring(name, enclave.key).is_none()
     };
     let enclaves = transaction.enclaves(name, transaction.now_ms)?;
     Ok(enclaves.iter().filter(is_behind).map(|enclave| enclave.key.id()).collect())

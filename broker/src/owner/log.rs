@@ -36,7 +36,7 @@ pub(super) async fn answer(service: &Service, authority: &Authority, request: Re
                     own_answer(service, *so_far)?
                 }
             };
-            excerpt(service, answer, wait).await.map(Response::Excerpt)
+            excerpt(service, answer, wait).await.map(|page| Response::Excerpt(Box::new(page)))
         }
         Request::Latest { filter, before, limit } => {
             let last = before.map_or(newest, |before| newest.min(before.saturating_sub(1)));
@@ -46,7 +46,9 @@ pub(super) async fn answer(service: &Service, authority: &Authority, request: Re
         Request::Counts { filter, step_ms } => {
             counts(service, permitted(filter)?, newest, step_ms).await.map(Response::Counts)
         }
-        Request::Call { entry } => tree::of(store, permitted(Filter::default())?, entry, newest).await.map(Response::Call),
+        Request::Call { entry } => {
+            tree::of(store, permitted(Filter::default())?, entry, newest).await.map(Response::Call)
+        }
         Request::Archives => {
             authority.log_scope(&catalog)?;
             Ok(Response::Archives(store.read(|transaction| transaction.archives()).await?))
@@ -73,7 +75,8 @@ fn permitted(authority: &Authority, catalog: &Catalog, mut filter: Filter) -> Re
     } else if let Some(name) = filter.deployments.iter().find(|name| catalog.get(name).is_none()) {
         return Err(unknown_deployment(&String::from_iter(name.escape_debug().take(MAX_NAME_BYTES))));
     }
-    let lists = [&filter.callers, &filter.tools, &filter.secrets, &filter.enclaves, &filter.kinds, &filter.except_kinds];
+    let lists =
+        [&filter.callers, &filter.tools, &filter.secrets, &filter.enclaves, &filter.kinds, &filter.except_kinds];
     let is_long = lists.iter().copied().flatten().chain(&filter.text).any(|name| name.len() > MAX_NAME_BYTES);
     if is_long || lists.iter().any(|list| list.len() > MAX_NAMES) {
         let message = format!("a question takes up to {MAX_NAMES} names of each sort, of up to {MAX_NAME_BYTES} bytes");

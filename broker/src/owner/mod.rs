@@ -3,6 +3,7 @@
 mod authority;
 mod delivery;
 mod forecast;
+mod log;
 mod minted;
 mod push;
 mod requests;

@@ -6,7 +6,7 @@ use strongroom_protocol::admission::Subject;
 use strongroom_protocol::owner::{Action, Approval, Page, Request, Response, Settlement};
 use strongroom_protocol::{Check, Failure};
 
-use super::{Authority, minted, push, rollback, secret, status, volumes, watch};
+use super::{Authority, log, minted, push, rollback, secret, status, volumes, watch};
 use crate::audit::Event;
 use crate::grants::as_logged;
 use crate::service::Service;
@@ -100,11 +100,9 @@ pub(super) async fn answer(service: &Service, authority: Authority, request: Req
             let checkpoint = service.checkpoint(head);
             Ok(Response::Log(Box::new(Page { entries, checkpoint })))
         }
-        Request::Audit(_) => {
+        Request::Audit(request) => {
             count("log");
-            authority.log_scope(&*catalog().await?)?;
-            authority.may_archive()?;
-            Err(Failure::unavailable(Check::Broker, "this broker answers no questions about its log"))
+            Ok(Response::Audit(log::answer(service, &authority, *request).await?.into()))
         }
     }
 }

@@ -43,7 +43,10 @@ pub(super) fn of(
     // A request's body may be private.
     let shown = if authority.may(Action::Settle, &catalog, &name).is_ok() { APPROVALS_SHOWN } else { 0 };
     let (approvals, waiting) = transaction.waiting_approvals(&name, shown)?;
-    let secret_status = grants.secret_status(now_ms);
+    let (mut secret_status, last_uses) = (grants.secret_status(now_ms), transaction.last_uses(&name)?);
+    for (secret, status) in &mut secret_status {
+        status.last_used = last_uses.get(secret).copied().map(rfc3339);
+    }
     let (unfinished, unlisted_unfinished) = transaction.unfinished_enclaves(&name)?;
     let refusals = transaction.latest_refusals(REFUSALS_SEARCHED)?;
     let refusals = refusals.iter().filter_map(|line| serde_json::from_str::<TimedRefusal>(line).ok());

@@ -30,6 +30,9 @@ pub(crate) struct EnclaveRecord {
     pub(crate) session: Option<(String, u64)>,
     /// The newest push that it is known to hold.
     pub(crate) serial: u64,
+    /// Likewise for rollbacks and `secret set`, which take no serial.
+    #[serde(default)]
+    pub(crate) revision: u64,
     pub(crate) stored: ChainHead,
     /// The newest receipt that it owned to when it last attested.
     pub(crate) anchored: ChainHead,

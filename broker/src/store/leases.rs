@@ -9,6 +9,7 @@ use super::uses::Use;
 use super::{StoreError, Transaction};
 use crate::audit::Event;
 use crate::clock::rfc3339;
+use crate::grants::Edition;
 
 /// How long one entry stands for further renewals like it: this many leases, and at most a day.
 const QUIET_LEASES: u64 = 24;
@@ -34,7 +35,7 @@ impl Transaction<'_> {
         &mut self,
         deployment: &str,
         admission: Event,
-        serial: u64,
+        edition: Edition,
         secrets: BTreeSet<String>,
         lease_end_ms: u64,
     ) -> Result<(), StoreError> {
@@ -45,7 +46,8 @@ impl Transaction<'_> {
         for secret in secrets.iter().filter(|_| workload.is_some()) {
             self.put_use(Use { deployment: deployment.into(), secret: secret.clone(), time_ms: self.now_ms })?;
         }
-        let content = serde_json::to_vec(&(deployment, &admission, serial, &secrets)).expect("an entry can be encoded");
+        let content =
+            serde_json::to_vec(&(deployment, &admission, edition, &secrets)).expect("an entry can be encoded");
         let (enclave, content) = (enclave.clone(), Digest::of(&content));
         let repeated = self.logged_lease(&enclave)?.filter(|logged| *renewal && logged.content == content);
         if repeated.as_ref().is_some_and(|logged| lease_end_ms <= logged.until_ms) {
@@ -61,8 +63,9 @@ impl Transaction<'_> {
         self.database.run(statement, &[enclave.as_str().into(), until_ms.into(), sealed.into()])?;
 
         self.record(Some(deployment), admission)?;
+        let serial = edition.serial;
         let (lease_end, renewable_until) = (rfc3339(lease_end_ms), renewable_until_ms.map(rfc3339));
-        self.record(Some(deployment), Event::Lease { enclave, serial, secrets, lease_end, renewable_until })
+        self.record(Some(deployment), Event::Release { enclave, serial, secrets, lease_end, renewable_until })
     }
 
     /// A row that no storage key opens any more counts as absent, which only costs an entry.

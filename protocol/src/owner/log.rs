@@ -47,7 +47,7 @@ pub enum Request {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Response {
-    Excerpt(ExcerptPage),
+    Excerpt(Box<ExcerptPage>),
     Latest(Latest<String>),
     Counts(Counts),
     Call(CallTree),

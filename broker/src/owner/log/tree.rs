@@ -74,7 +74,9 @@ async fn receipt(store: &Store, scope: Filter, entry: u64, newest: u64) -> Resul
     let mut search = Search::new(filter, entry..=entry.min(newest), Order::OldestFirst);
     let found = search.next_entries(store).await?.pop().and_then(|(_, line)| serde_json::from_str(&line).ok());
     found.filter(|call: &LoggedCall| call.sequence == entry).ok_or_else(|| match search.archived {
-        Some(_) => Failure::usage(Check::Archive, format!("entry {entry} is archived; `audit export --archives` reads it")),
+        Some(_) => {
+            Failure::usage(Check::Archive, format!("entry {entry} is archived; `audit export --archives` reads it"))
+        }
         None => Failure::usage(Check::Unknown, format!("entry {entry} is not the receipt of a call that you may see")),
     })
 }
@@ -107,7 +109,9 @@ impl Gathering {
                 Vec::from_iter(place)
             }
             "approval_settled" => Vec::from_iter(self.approvals.get(&entry.id).copied()),
-            _ => entry.call.iter().chain(&entry.shared_with).filter_map(|call| self.places.get(call)).copied().collect(),
+            _ => {
+                entry.call.iter().chain(&entry.shared_with).filter_map(|call| self.places.get(call)).copied().collect()
+            }
         };
         for place in places {
             self.bytes += line.len();

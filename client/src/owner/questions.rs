@@ -32,7 +32,7 @@ impl Client {
         so_far: Option<Excerpt>,
         wait: bool,
     ) -> Result<ExcerptPage, Failure> {
-        Ok(audit!(self, Request::Excerpt { filter, after, so_far: so_far.map(Box::new), wait }, Excerpt))
+        Ok(*audit!(self, Request::Excerpt { filter, after, so_far: so_far.map(Box::new), wait }, Excerpt))
     }
 
     /// One page of the calls that match, newest first. For the next page, give this one's `next` as `before`.
