@@ -73,7 +73,12 @@ fn an_archived_log_verifies_and_a_changed_missing_or_reordered_archive_does_not(
 
     fs::remove_file(lab.path(first)).unwrap();
     let thrown_away = &first["old/".len() + 13..][..12];
-    verify(&format!("--archives old --after {thrown_away}")).map(Ran::ok);
+    assert!(
+        verify(&format!("--archives old --after {thrown_away}"))
+            .map(Ran::ok)
+            .iter()
+            .all(|text| text.contains("NOT checked"))
+    );
     // A log may start only where an archive ends.
     lab.write("log.jsonl", lab.read("log.jsonl").split_once('\n').unwrap().1);
     lab.run("audit verify log.jsonl").reported(3, "log_order");

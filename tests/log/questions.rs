@@ -12,6 +12,8 @@ use strongroom_test_support::wait_until;
 use crate::lab::{Lab, entries, mark, now_ms, numbers};
 use crate::rig::{CONFIG, block_on};
 
+type Fits<'a> = &'a dyn Fn(&Value) -> bool;
+
 fn names(entry: &Value, member: &str, name: &str) -> bool {
     [&entry[member], &entry["receipt"][member], &entry["subject"][member]].contains(&&json!(name))
 }
@@ -33,7 +35,7 @@ fn time(entry: &Value) -> &str {
 fn assert_answers(lab: &Lab, source: &str, all: &[Value], [since, until]: &[String; 2]) {
     let in_time = |entry: &Value| (&since[..]..&until[..]).contains(&time(entry));
     let window = format!("--since {since} --until {until}");
-    let cases: [(&str, &dyn Fn(&Value) -> bool); 9] = [
+    let cases: [(&str, Fits<'_>); 9] = [
         (&window, &in_time),
         ("--secret api", &|entry| has_secret(entry, "api")),
         ("--caller 'staff/a b' --caller intern", &|it| {

@@ -173,7 +173,8 @@ async fn write(target: &Target, path: &Path, before_ms: u64) -> Result<Option<Ar
     let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path).map_err(failed)?;
     let mut encoder = zstd::Encoder::new(file, zstd::DEFAULT_COMPRESSION_LEVEL).map_err(failed)?;
     encoder.include_checksum(true).map_err(failed)?;
-    let (mut out, mut is_old, mut written) = (BufWriter::new(encoder), true, None);
+    let (mut out, mut is_old) = (BufWriter::new(encoder), true);
+    let mut written: Option<(u64, u64, Digest)> = None;
     read_log(target, |(sequence, digest), line| {
         is_old = is_old && time_of(line) < before_ms;
         if is_old {
