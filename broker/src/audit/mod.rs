@@ -197,6 +197,14 @@ pub(crate) enum Event {
         secrets: BTreeSet<String>,
         volumes: BTreeSet<String>,
     },
+    /// An owner has had them deleted.
+    #[serde(rename = "caller_forgotten")]
+    CallerForgottenByOwner {
+        owner: String,
+        caller: String,
+        secrets: BTreeSet<String>,
+        volumes: BTreeSet<String>,
+    },
     /// An enclave has taken a lasting volume over, and has its key.
     VolumeOpened {
         enclave: String,

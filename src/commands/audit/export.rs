@@ -150,7 +150,7 @@ fn from_archives(paths: &[PathBuf], filter: &Filter, after: u64, out: &mut impl 
 /// How far an export has come, so that it can go on over a new connection.
 enum Progress {
     Whole { after: u64 },
-    Excerpt { filter: Filter, after: u64, so_far: Option<Box<Excerpt>>, signed_entries: Option<u64> },
+    Excerpt { filter: Box<Filter>, after: u64, so_far: Option<Box<Excerpt>>, signed_entries: Option<u64> },
 }
 
 async fn from_broker(
@@ -163,7 +163,7 @@ async fn from_broker(
     let mut client = target.connect().await?;
     let mut progress = match filter == Filter::default() && may_read_all(&mut client).await? {
         true => Progress::Whole { after },
-        false => Progress::Excerpt { filter, after, so_far: None, signed_entries: None },
+        false => Progress::Excerpt { filter: Box::new(filter), after, so_far: None, signed_entries: None },
     };
     if let Progress::Whole { after: 0 } = progress
         && let Some(archive) = client.archives().await?.pop()
@@ -209,7 +209,7 @@ impl Progress {
     async fn catch_up(&mut self, client: &mut Client, wait: bool, out: &mut impl Write) -> Result<(), Stop> {
         let (filter, after, so_far, signed_entries) = match self {
             Self::Whole { after } => return live::catch_up(client, after, wait, |line| print(out, line)).await,
-            Self::Excerpt { filter, after, so_far, signed_entries } => (&*filter, *after, so_far, signed_entries),
+            Self::Excerpt { filter, after, so_far, signed_entries } => (&**filter, *after, so_far, signed_entries),
         };
         let mut end = None;
         loop {
