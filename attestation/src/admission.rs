@@ -98,7 +98,13 @@ fn judge_by_both(evidence: &Fresh, own: &Policy, outer: &Policy) -> Result<Admis
         // The other policy has accepted this launch.
         outer.allow_measurement(evidence.report().report().measurement());
     }
-    outer.admit_snp(evidence.report(), evidence.quote())?;
+    if let Verified::Azure(azure) = &evidence.0
+        && !outer.pins_pcrs()
+    {
+        // And this guest.
+        outer.allow_pcrs(azure.quote().pcrs());
+    }
+    judge(&evidence.0, &outer)?;
     Ok(admission)
 }
 

@@ -1,3 +1,6 @@
+mod azure;
+mod lifecycle;
+
 use rustix::process::Signal;
 use strongroom_protocol::token::Claims;
 use strongroom_test_support::processes::marked;

@@ -4,6 +4,7 @@
 mod azure;
 mod builds;
 mod doctor;
+mod exec;
 mod false_tpm;
 mod firmware;
 mod hardware;

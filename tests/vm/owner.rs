@@ -40,7 +40,7 @@ pub(crate) struct Owner(Project);
 
 pub(crate) struct Broker {
     admission: String,
-    owners: String,
+    pub(crate) owners: String,
     _process: Daemon,
 }
 

@@ -35,15 +35,17 @@ pub(super) fn command(words: &[OsString]) -> Result<Command, Failure> {
 }
 
 pub(super) struct Child {
-    pid: Pid,
+    /// Until it has been waited for. After that the number may be another process's.
+    pid: Option<Pid>,
     signals: BoxStream<'static, Signal>,
+    /// The SIGTERM, or else the latest SIGINT or SIGQUIT, that this process has received.
+    pub(super) stop_request: Option<Signal>,
 }
 
 impl Child {
     /// Call this on the main thread: the kernel kills the program when the thread that started it ends.
-    pub(super) fn spawn(mut command: Command) -> Result<Self, Failure> {
-        let program = Path::new(command.get_program()).display().to_string();
-        let mut spawn = || -> io::Result<_> {
+    pub(super) fn spawn(command: Command) -> Result<Self, Failure> {
+        let listen = || -> io::Result<_> {
             let watched =
                 [Signal::CHILD, Signal::TERM, Signal::HUP, Signal::INT, Signal::QUIT, Signal::USR1, Signal::USR2];
             let mut streams = Vec::new();
@@ -54,10 +56,22 @@ impl Child {
             }
             // Orphans become our children, so none escapes by forking twice.
             process::set_child_subreaper(Some(process::getpid()))?;
-            strongroom_host::die_with_parent(&mut command);
-            Ok(Self { pid: Pid::from_child(&command.spawn()?), signals: stream::select_all(streams).boxed() })
+            Ok(stream::select_all(streams).boxed())
         };
-        spawn().map_err(|error| Failure::usage(Check::Command, format!("cannot run {program}: {error}")))
+        let signals = listen().map_err(|error| cannot_run(&command, error))?;
+        let mut this = Self { pid: None, signals, stop_request: None };
+        this.respawn(command).map(|()| this)
+    }
+
+    /// Starts another in place of one that has ended. A signal that came in between goes to the new one.
+    pub(super) fn respawn(&mut self, mut command: Command) -> Result<(), Failure> {
+        strongroom_host::die_with_parent(&mut command);
+        self.pid = Some(Pid::from_child(&command.spawn().map_err(|error| cannot_run(&command, error))?));
+        Ok(())
+    }
+
+    pub(super) fn send(&self, signal: Signal) {
+        self.pid.inspect(|pid| _ = process::kill_process(*pid, signal));
     }
 
     /// Passes signals on until the program ends, and gives its exit code as a shell would. Cancel-safe.
@@ -66,24 +80,30 @@ impl Child {
     pub(super) async fn exit_code(&mut self, must_end: impl Fn() -> bool) -> i32 {
         loop {
             if must_end() {
-                let _ = process::kill_process(self.pid, Signal::KILL);
+                self.send(Signal::KILL);
             }
             while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
-                if pid == self.pid {
+                if self.pid.take_if(|own| *own == pid).is_some() {
                     return status.exit_status().unwrap_or_else(|| 128 + status.terminating_signal().unwrap_or(0));
                 }
             }
-            match self.signals.next().await {
+            let signal = self.signals.next().await;
+            let asks_to_stop = matches!(signal, Some(Signal::TERM | Signal::INT | Signal::QUIT));
+            if asks_to_stop && self.stop_request != Some(Signal::TERM) {
+                self.stop_request = signal;
+            }
+            match signal {
                 None | Some(Signal::CHILD) => {}
                 // A terminal has sent these to the program too.
                 Some(Signal::INT | Signal::QUIT) if io::stdin().is_terminal() => {}
-                Some(signal) => _ = process::kill_process(self.pid, signal),
+                Some(signal) => self.send(signal),
             }
         }
     }
 
     /// Kills all that is left, generation by generation, so that no secret outlives its lease.
-    pub(super) fn end_all(self) {
+    pub(super) fn end_all(&mut self) {
+        self.pid = None;
         loop {
             let killed = Vec::from_iter(children().filter(|pid| process::kill_process(*pid, Signal::KILL).is_ok()));
             if killed.is_empty() {
@@ -92,6 +112,10 @@ impl Child {
             killed.into_iter().for_each(|pid| _ = process::waitpid(Some(pid), WaitOptions::empty()));
         }
     }
+}
+
+fn cannot_run(command: &Command, error: io::Error) -> Failure {
+    Failure::usage(Check::Command, format!("cannot run {}: {error}", Path::new(command.get_program()).display()))
 }
 
 fn children() -> impl Iterator<Item = Pid> {

@@ -22,10 +22,10 @@ const TOKEN_TIME: Duration = Duration::from_secs(45);
 const TOKEN_TIME_AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 /// What the program may have to be told of.
-pub(super) enum Change<'a> {
-    Lease(&'a Lease),
+pub(super) enum Change {
+    Lease(Box<Lease>),
     /// A minted secret's newest token, or why there is none.
-    Token(&'a str, Result<Secret, Failure>),
+    Token(String, Result<Secret, Failure>),
 }
 
 enum News {
@@ -129,17 +129,26 @@ impl Leases {
         }
     }
 
-    /// Passes on each renewal, and gives the reason why the program must end.
-    pub(super) async fn keep(&mut self, mut changed: impl FnMut(Change)) -> Failure {
+    /// An error is the reason why the program must end. Cancel-safe.
+    pub(super) async fn next_change(&mut self) -> Result<Change, Failure> {
         loop {
-            match self.next().await {
-                Ok(News::Granted(grant)) => match self.check_still_given(&grant) {
-                    Ok(()) => changed(Change::Lease(&grant.lease)),
-                    Err(failure) => return failure,
-                },
-                Ok(News::Token(name, token)) => changed(Change::Token(&name, token)),
-                Ok(News::Setback(_)) => {}
-                Err(failure) => return failure,
+            match self.next().await? {
+                News::Granted(grant) => {
+                    self.check_still_given(&grant)?;
+                    return Ok(Change::Lease(grant.lease.into()));
+                }
+                News::Token(name, token) => return Ok(Change::Token(name, token)),
+                News::Setback(_) => {}
+            }
+        }
+    }
+
+    /// Waits for a revocation, past any other news. Cancel-safe.
+    pub(super) async fn revoked(&mut self) -> Failure {
+        loop {
+            match self.next_change().await {
+                Err(failure) if failure.check == Check::Revoked => return failure,
+                _ => {}
             }
         }
     }
@@ -160,7 +169,7 @@ impl Leases {
                 Event::Revoked(subject) => self.check_unaffected(&subject)?,
                 Event::Refused(failure) => return Err(failure),
                 Event::Expired => {
-                    let message = "the lease has ended, so the program was killed; check that a broker is reachable";
+                    let message = "the lease has ended, so the program was stopped; check that a broker is reachable";
                     return Err(Failure::refused(Check::Lease, message));
                 }
             }

@@ -21,11 +21,12 @@ use strongroom_protocol::boot::{Mode, Platform, Tpm};
 use strongroom_protocol::evidence::{Binding, Evidence, Proof};
 use strongroom_protocol::{Blob, Check, Digest, Failure, PublicKey};
 
+use super::azure::{self, Azure};
 use crate::cli::Global;
 
 const VERSION: u32 = 1;
 
-/// It names no other file and takes nothing from the environment, so that measuring it measures all of it.
+/// It includes no other file and takes nothing from the environment, so that measuring it measures all of it.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Config {
@@ -35,7 +36,10 @@ struct Config {
     workload: String,
     mode: Mode,
     #[serde(default)]
+    platform: Platform,
+    #[serde(default)]
     tpm: Tpm,
+    azure: Option<azure::Settings>,
     broker: Broker,
 }
 
@@ -56,20 +60,52 @@ pub(super) struct Source {
 }
 
 enum Signer {
-    Hardware(Arc<Mutex<Hardware>>),
-    Emulated(Box<Emulator>, Tpm),
+    Devices(Arc<Mutex<Devices>>),
+    Emulated(Box<Emulator>, Platform, Tpm),
 }
 
-pub(super) fn configured(path: &Path, command: &Command, fault: Option<Fault>) -> Result<Source, Failure> {
-    let Config { deployment, workload, mode, tpm, broker, .. } = files::read_versioned_toml(path, VERSION)?;
+/// Those of the VM that this runs in.
+enum Devices {
+    Snp(Hardware),
+    Azure(Azure),
+}
+
+impl Devices {
+    /// Blocks.
+    fn prove(&mut self, bind: impl FnOnce(Blob) -> Binding) -> Result<Proof, Failure> {
+        let binding = bind(match self {
+            Self::Snp(hardware) => hardware.attestation_key(),
+            Self::Azure(azure) => azure.attestation_key(),
+        });
+        let evidence = match self {
+            Self::Snp(hardware) => hardware.evidence(&binding),
+            Self::Azure(azure) => azure.evidence(&binding),
+        };
+        Ok(Proof { evidence: evidence?, binding })
+    }
+}
+
+pub(super) async fn configured(path: &Path, command: &Command, fault: Option<Fault>) -> Result<Source, Failure> {
+    let Config { deployment, workload, mode, platform, tpm, azure, broker, .. } =
+        files::read_versioned_toml(path, VERSION)?;
     if broker.urls.is_empty() || broker.keys.is_empty() {
         return Err(files::unreadable(path, "[broker] needs at least one of `urls` and one of `keys`"));
     }
-    let signer = match (mode, fault) {
-        (Mode::Hardware, None) => Signer::Hardware(Arc::new(Hardware::open(tpm)?.into())),
-        (Mode::Hardware, Some(_)) => return Err(Failure::usage(Check::Usage, "--fault applies only in emulation")),
-        (Mode::Process, _) => emulate(command, fault, tpm)?,
-        (Mode::Vm, _) => return Err(files::unreadable(path, "`mode` is \"hardware\" or \"process\"")),
+    if platform == Platform::Azure && tpm != Tpm::Required {
+        return Err(files::unreadable(path, "on `azure` all evidence comes from the TPM; remove `tpm`"));
+    }
+    if platform != Platform::Azure && azure.is_some() {
+        return Err(files::unreadable(path, "[azure] needs `platform = \"azure\"`"));
+    }
+    let devices = |devices: Devices| Signer::Devices(Arc::new(devices.into()));
+    let signer = match (mode, platform) {
+        (Mode::Process, _) => emulate(command, fault, platform, tpm)?,
+        _ if fault.is_some() => return Err(Failure::usage(Check::Usage, "--fault applies only in `process` mode")),
+        (_, Platform::Azure) => devices(Devices::Azure(Azure::open(azure.unwrap_or_default(), mode).await?)),
+        (Mode::Hardware, Platform::Snp) => devices(Devices::Snp(Hardware::open(tpm)?)),
+        (Mode::Vm, Platform::Snp) => {
+            return Err(files::unreadable(path, "on `snp`, `mode` is \"hardware\" or \"process\""));
+        }
     };
     let addresses =
         broker.urls.iter().map(|url| url.rsplit("://").next().unwrap_or(url).trim_end_matches('/').into()).collect();
@@ -86,7 +122,7 @@ pub(super) async fn emulated(
     let project = Project::open(&global.manifest)?;
     let manifest = &project.manifest;
     let name = choose(manifest, workload)?;
-    let (signer, mut policy) = (emulate(command, fault, Tpm::Required)?, Policy::default());
+    let (signer, mut policy) = (emulate(command, fault, Platform::Snp, Tpm::Required)?, Policy::default());
     let program = Path::new(command.get_program());
     let digest =
         std::fs::File::open(program).and_then(Digest::of_reader).map_err(|error| files::unreadable(program, error))?;
@@ -137,40 +173,40 @@ fn command_line(command: &Command) -> String {
 }
 
 /// The emulator measures the program's file and its arguments.
-fn emulate(command: &Command, fault: Option<Fault>, tpm: Tpm) -> Result<Signer, Failure> {
+fn emulate(command: &Command, fault: Option<Fault>, platform: Platform, tpm: Tpm) -> Result<Signer, Failure> {
     let mut line = command_line(command);
     if let Some(fault) = fault {
-        let applies = Fault::applicable(Mode::Process, Platform::Snp, tpm).contains(&fault);
+        let applies = Fault::applicable(Mode::Process, platform, tpm).contains(&fault);
         if !applies || matches!(fault, Fault::OtherDeployment | Fault::SwappedDeployment) {
             return Err(Failure::usage(Check::Usage, format!("fault `{fault}` does not apply to this workload")));
         }
         fault.tamper(&mut line, &mut Vec::new());
     }
-    Ok(Signer::Emulated(
-        Box::new(Emulator::for_process(Path::new(command.get_program()), &line, Platform::Snp, fault)?),
-        tpm,
-    ))
+    let emulator = Emulator::for_process(Path::new(command.get_program()), &line, platform, fault)?;
+    Ok(Signer::Emulated(emulator.into(), platform, tpm))
 }
 
 impl Source {
+    pub(super) fn is_in_a_vm(&self) -> bool {
+        matches!(self.signer, Signer::Devices(_))
+    }
+
     pub(super) async fn prove(&self, challenge: Challenge) -> Result<Proof, Failure> {
         let Challenge { nonce, exporter, key } = challenge;
         let bind = move |attestation_key| Binding { nonce, exporter, enclave_key: key, attestation_key };
         match &self.signer {
-            Signer::Hardware(hardware) => {
-                let hardware = hardware.clone();
+            Signer::Devices(devices) => {
+                let devices = devices.clone();
                 let gathered = tokio::task::spawn_blocking(move || {
-                    let mut hardware = hardware.lock().expect("gathering evidence does not panic");
-                    let binding = bind(hardware.attestation_key());
-                    Ok(Proof { evidence: hardware.evidence(&binding)?, binding })
+                    devices.lock().expect("gathering evidence does not panic").prove(bind)
                 });
                 gathered.await.map_err(|error| Failure::unavailable(Check::Evidence, error))?
             }
-            Signer::Emulated(emulator, tpm) => {
+            Signer::Emulated(emulator, platform, tpm) => {
                 let has_tpm = *tpm == Tpm::Required;
                 let binding = bind(if has_tpm { emulator.attestation_key()? } else { Blob::default() });
                 let quote = has_tpm.then(|| emulator.quote(&binding)).transpose()?;
-                let evidence = Evidence { platform: Platform::Snp, report: emulator.report(&binding)?, quote };
+                let evidence = Evidence { platform: *platform, report: emulator.report(&binding)?, quote };
                 Ok(Proof { binding, evidence })
             }
         }
