@@ -1,11 +1,16 @@
+use std::collections::BTreeSet;
+use std::time::Duration;
+
 use serde_json::json;
+use strongroom_client::owner::Client;
 use strongroom_emulator::Fault;
-use strongroom_local::note;
-use strongroom_project::project::Project;
+use strongroom_local::{note, visible_line};
+use strongroom_project::project::{Project, Role};
 use strongroom_project::signals;
 use strongroom_project::stack::{Claim, Follower, Stack};
 use strongroom_protocol::boot::Mode;
-use strongroom_protocol::{Check, Failure};
+use strongroom_protocol::owner::Approval;
+use strongroom_protocol::{Check, Failure, PublicKey, SigningKey};
 
 use crate::cli::Global;
 use crate::outcome::{CommandResult, Outcome};
@@ -14,6 +19,9 @@ const EXAMPLES: &str = "\
 Example:
   strongroom up &           # prints a line with `ready`
   strongroom call hello     # uses it, as do `mcp` and the owner's commands";
+
+const APPROVAL_POLL: Duration = Duration::from_secs(1);
+const SHOWN_CHARACTERS: usize = 200;
 
 /// Keep an emulated stack running for this project, in step with its files
 #[derive(clap::Args)]
@@ -35,8 +43,12 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
         return Err(Failure::usage(Check::Usage, message));
     }
     let claim = Claim::take(&project).await?;
+    let (owner, broker_key) = (project.local_key(Role::Owner)?, project.local_key(Role::Broker)?.public());
     let mut follower = Follower::start(project, args.mode).await?;
+    let (address, name) = (follower.stack.broker().owner_address().to_string(), follower.stack.connection.name.clone());
+    let announcing = tokio::spawn(announce_approvals(address, owner, broker_key, name));
     let served = serve(&mut follower, &claim, global.json).await;
+    announcing.abort();
     drop(claim);
     let stopped = follower.stop().await;
     served.and(stopped).map(|()| Outcome::streamed())
@@ -51,4 +63,37 @@ async fn serve(follower: &mut Follower, claim: &Claim, json: bool) -> Result<(),
         .with_json(json!({ "status": "ready", "address": address, "mode": mode, "connection_file": file.display().to_string() }))
         .print(json);
     stop.run_until_cancelled(follower.serve(claim)).await.unwrap_or(Ok(()))
+}
+
+/// Prints one line for each request that begins to wait.
+async fn announce_approvals(address: String, owner: SigningKey, broker_key: PublicKey, deployment: String) {
+    let mut announced = BTreeSet::new();
+    loop {
+        if let Ok(mut client) = Client::connect(&address, &owner, vec![broker_key]).await {
+            while let Ok(status) = client.status(&deployment).await {
+                let earlier = std::mem::take(&mut announced);
+                for approval in &status.approvals {
+                    let id = approval.id();
+                    if !earlier.contains(&id) {
+                        note(announcement(approval));
+                    }
+                    announced.insert(id);
+                }
+                tokio::time::sleep(APPROVAL_POLL).await;
+            }
+        }
+        tokio::time::sleep(APPROVAL_POLL).await;
+    }
+}
+
+/// The tool's own text comes last, where it cannot pass for ours.
+fn announcement(approval: &Approval) -> String {
+    let (id, request) = (approval.id(), &approval.request);
+    let url = request.url.split('?').next().unwrap_or_default();
+    let text = format!("caller `{}`, tool `{}`, {} {url}", request.caller, request.tool, request.method);
+    let mut shown = visible_line(text.as_bytes());
+    if let Some((end, _)) = shown.char_indices().nth(SHOWN_CHARACTERS) {
+        shown.replace_range(end.., "…");
+    }
+    format!("a request waits: read it with `strongroom status`, then `strongroom approve {id}` or `deny`: {shown}")
 }
