@@ -1,4 +1,5 @@
 use std::collections::BTreeSet;
+use std::convert::Infallible;
 use std::time::Duration;
 
 use serde_json::json;
@@ -20,7 +21,7 @@ Example:
   strongroom up &           # prints a line with `ready`
   strongroom call hello     # uses it, as do `mcp` and the owner's commands";
 
-const APPROVAL_POLL: Duration = Duration::from_secs(1);
+const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 const SHOWN_CHARACTERS: usize = 200;
 
 /// Keep an emulated stack running for this project, in step with its files
@@ -70,19 +71,28 @@ async fn announce_approvals(address: String, owner: SigningKey, broker_key: Publ
     let mut announced = BTreeSet::new();
     loop {
         if let Ok(mut client) = Client::connect(&address, &owner, vec![broker_key]).await {
-            while let Ok(status) = client.status(&deployment).await {
-                let earlier = std::mem::take(&mut announced);
-                for approval in &status.approvals {
-                    let id = approval.id();
-                    if !earlier.contains(&id) {
-                        note(announcement(approval));
-                    }
-                    announced.insert(id);
-                }
-                tokio::time::sleep(APPROVAL_POLL).await;
-            }
+            let _ = announce_while_connected(&mut client, &deployment, &mut announced).await;
         }
-        tokio::time::sleep(APPROVAL_POLL).await;
+        tokio::time::sleep(RECONNECT_PAUSE).await;
+    }
+}
+
+async fn announce_while_connected(
+    client: &mut Client,
+    deployment: &str,
+    announced: &mut BTreeSet<String>,
+) -> Result<Infallible, Failure> {
+    let mut seen = None;
+    loop {
+        seen = Some(client.watch(seen).await?.mark);
+        let (waiting, earlier) = (client.status(deployment).await?.approvals, std::mem::take(announced));
+        for approval in &waiting {
+            let id = approval.id();
+            if !earlier.contains(&id) {
+                note(announcement(approval));
+            }
+            announced.insert(id);
+        }
     }
 }
 
@@ -95,5 +105,5 @@ fn announcement(approval: &Approval) -> String {
     if let Some((end, _)) = shown.char_indices().nth(SHOWN_CHARACTERS) {
         shown.replace_range(end.., "…");
     }
-    format!("a request waits: read it with `strongroom status`, then `strongroom approve {id}` or `deny`: {shown}")
+    format!("a request waits: read it with `strongroom status`, then `strongroom approve {id}` (or `deny`): {shown}")
 }
