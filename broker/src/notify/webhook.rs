@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::error::Error;
+use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
@@ -15,10 +16,12 @@ use super::signature::{self, WebhookKey};
 use crate::clock;
 
 /// Less than a broker that is told to stop waits for its tasks.
-pub(super) const ANSWER_TIME: Duration = Duration::from_secs(8);
+const ANSWER_TIME: Duration = Duration::from_secs(8);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 const MAX_URL_BYTES: usize = 4096;
 const SLACK_HOSTS: [&str; 2] = ["hooks.slack.com", "hooks.slack-gov.com"];
+
+pub type Webhooks = Vec<Arc<Webhook>>;
 
 pub struct WebhookSettings {
     pub name: String,
