@@ -5,6 +5,8 @@ use crate::rig::{CONFIG, Site};
 #[test]
 fn a_dry_run_foresees_a_refusal_and_one_edit_of_the_broker_ends_a_running_call() {
     let site = Site::new();
+    // No renewal comes of itself.
+    site.replace("strongroom.toml", "[broker]", "[broker]\nlease = '24h'");
     site.extend("[policy]\nwaive = ['tcb_floor']");
     let (broker, _launcher) = site.deploy();
     let enclave = site.status()["enclaves"][0].take();

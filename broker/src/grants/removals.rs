@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use strongroom_attestation::Policy;
+use strongroom_protocol::deployment::as_grantee;
 use strongroom_protocol::owner::{Build, People, Workload};
 use strongroom_protocol::{Check, Failure};
 
@@ -234,7 +235,9 @@ impl Allowed {
                 let table = self.table_with(people).map_or("", String::as_str);
                 format!("the people of {}{claims}, in caller `{table}`", people.issuer)
             }
-            Leave::AgentTool { agent, tool } => format!("tool `{tool}` in [{agent}]"),
+            Leave::AgentTool { agent, tool } => {
+                format!("tool `{tool}` in [agents.{}]", agent.strip_prefix(&as_grantee("")).unwrap_or(agent))
+            }
             Leave::Scope(scope) => scope.to_string(),
             Leave::Below { floor: Floor { place, product, cpuid, part }, level } => {
                 let cpu = String::from_iter(product.iter().chain(cpuid).map(|word| format!("{word} ")));

@@ -93,7 +93,7 @@ async fn an_entry_edited_removed_or_reordered_in_the_database_is_found() {
             "UPDATE log SET sequence = sequence + 100 WHERE sequence IN (2, 3); UPDATE log SET sequence = 105 - sequence WHERE sequence > 100",
             Some(LogError::Order { expected: 2, found: 3 }),
         ),
-        ("DELETE FROM log WHERE sequence > 3", Some(LogError::Cut { end: 3, reached: 5 })),
+        ("DELETE FROM log WHERE sequence > 3", Some(LogError::Cut { end: 3, reached: 7 })),
     ] {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("db");
@@ -114,7 +114,7 @@ async fn a_backup_restores_whole_or_not_at_all() {
     let (path, copy) = (folder.path().join("db"), folder.path().join("copy"));
     let image = used_store(&path).await;
     let mut backup = Vec::new();
-    assert_eq!(store::backup(at(&path), true, &mut backup).unwrap(), 4);
+    assert_eq!(store::backup(at(&path), true, &mut backup).unwrap(), 5);
     let backup = String::from_utf8(backup).unwrap();
     let restore = |text: &str| store::restore(at(&copy), true, text.as_bytes());
 
@@ -125,7 +125,7 @@ async fn a_backup_restores_whole_or_not_at_all() {
         assert!(matches!(restore(&spoilt), Err(StoreError::Backup(_))), "{spoilt}");
     }
     assert!(matches!(store::restore(at(&copy), false, backup.as_bytes()), Err(StoreError::Kind { .. })));
-    assert_eq!(restore(&format!("\u{feff}{}\r\n", backup.replace('\n', "\r\n"))).unwrap(), 4);
+    assert_eq!(restore(&format!("\u{feff}{}\r\n", backup.replace('\n', "\r\n"))).unwrap(), 5);
     assert!(matches!(restore(&backup), Err(StoreError::NotEmpty)));
     assert_waits_for_review(&start(at(&copy)).await.unwrap(), &image).await;
 }

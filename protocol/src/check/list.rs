@@ -135,7 +135,7 @@ checks! {
         Serial = "serial", "Another push came first";
         StaleBuild = "stale_build", "The manifest has changed since the build";
         StalePush = "stale_push", "The manifest allows something that was removed after the manifest's last edit";
-        Rollback = "rollback", "The broker has no such earlier push, or today's secrets do not cover it";
+        Rollback = "rollback", "The broker has no such earlier push, or today's secrets or policy do not cover it";
         Overlap = "overlap", "Too many earlier builds are still in their overlap";
         Revocations = "revocations", "The deployment has as many revocations as it may";
         WeakSecret = "weak_secret", "A value is too short or too plain to be masked safely";
