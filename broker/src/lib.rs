@@ -32,6 +32,7 @@ mod weakness;
 
 pub use appraisal::Trust;
 pub use clock::rfc3339;
+pub use grants::as_logged;
 pub use least_policy::LeastPolicy;
 pub use roster::{Access, Owner};
 pub use server::Broker;

@@ -121,6 +121,11 @@ impl Client {
         Ok(*ask!(self, Request::Settle { id: id.into(), approve }, Settled))
     }
 
+    /// Deletes a caller's secrets and volumes, for good.
+    pub async fn forget(&mut self, deployment: &str, caller: &str) -> Result<Forgotten, Failure> {
+        Ok(ask!(self, Request::Forget { deployment: deployment.into(), caller: caller.into() }, Forgotten))
+    }
+
     pub async fn login(&mut self, login: Login) -> Result<LoggedIn, Failure> {
         Ok(ask!(self, Request::Login(Box::new(login)), LoggedIn))
     }

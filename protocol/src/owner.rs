@@ -75,6 +75,11 @@ pub enum Request {
         request: volumes::Request,
     },
     /// With `wait`, the answer is held back for a while if there is no new entry.
+    /// Deletes all that is held for one caller, as the caller itself can.
+    Forget {
+        deployment: String,
+        caller: String,
+    },
     Log {
         after: u64,
         wait: bool,
@@ -101,8 +106,18 @@ pub enum Response {
     Settled(Box<Approval>),
     LoggedIn(LoggedIn),
     Volumes(Vec<volumes::Listed>),
+    Forgotten(Forgotten),
     Log(Box<Page>),
     Audit(Box<log::Response>),
+}
+
+/// What was held for a caller.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Forgotten {
+    /// As the log spells it.
+    pub caller: String,
+    pub secrets: BTreeSet<String>,
+    pub volumes: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

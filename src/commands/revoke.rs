@@ -1,4 +1,5 @@
 use serde_json::json;
+use strongroom_broker::as_logged;
 use strongroom_protocol::admission::Subject;
 
 use crate::broker_options::{self, BrokerOptions};
@@ -43,7 +44,7 @@ pub(crate) async fn run(Args { kind, name, undo, deployment, broker }: Args, glo
     let deployment = broker_options::one_deployment(named, global, &mut client).await?;
     let subject = match kind {
         Kind::Secret => Subject::Secret(name),
-        Kind::Caller => Subject::Caller(name),
+        Kind::Caller => Subject::Caller(as_logged(&name)),
         Kind::Tool => Subject::Tool(name),
         Kind::Enclave => Subject::Enclave(name.to_ascii_lowercase()),
         Kind::Deployment => Subject::Deployment(name),

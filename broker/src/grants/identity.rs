@@ -6,6 +6,8 @@ use strongroom_protocol::PublicKey;
 use strongroom_protocol::deployment::{person, split_person};
 use strongroom_protocol::owner::Build;
 
+use super::Grants;
+
 /// OpenID Connect's 255 bytes, each of them encoded.
 const MAX_SUB_BYTES: usize = 3 * 255;
 
@@ -39,14 +41,24 @@ impl Identity {
     }
 }
 
+impl Grants {
+    /// Who last had this name, even if a push has removed it since.
+    pub(crate) fn identify(&self, caller: &str) -> Option<Identity> {
+        if let Some((table, sub)) = split_person(caller) {
+            let issuer = self.people.issuer_of(table).filter(|_| is_sub(sub))?;
+            return Some(Identity::Person { issuer: issuer.clone(), sub: sub.into() });
+        }
+        self.past().iter().find_map(|past| Identity::of(past.build.as_ref()?, caller))
+    }
+}
+
 pub(super) fn is_sub(sub: &str) -> bool {
     (1..=MAX_SUB_BYTES).contains(&sub.len())
 }
 
-/// An owner may give a person's `sub` as the issuer shows it, or encoded as the log does.
-pub(crate) fn as_logged(caller: &str) -> String {
-    match split_person(caller) {
-        Some((table, sub)) => person(table, &percent_decode_str(sub).decode_utf8_lossy()),
-        None => caller.into(),
-    }
+/// An owner may give a person's `sub` as the issuer shows it, or encoded exactly as the log does.
+pub fn as_logged(caller: &str) -> String {
+    let Some((table, sub)) = split_person(caller) else { return caller.into() };
+    let is_encoded = person(table, &percent_decode_str(sub).decode_utf8_lossy()) == caller;
+    if is_encoded { caller.into() } else { person(table, sub) }
 }

@@ -15,7 +15,7 @@ pub(crate) type Sources = BTreeMap<String, Arc<Source>>;
 pub(crate) struct Source {
     /// See [`strongroom_protocol::admission::Lease::minted`].
     pub(crate) series: u64,
-    /// What a revocation takes.
+    /// What a revocation takes, unless the secret is each caller's own.
     pub(super) fingerprint: Fingerprint,
     minted: Minted,
 }

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use strongroom_protocol::deployment::split_person;
 use strongroom_protocol::owner::{Build, People};
 
+use super::withdrawal::table_for;
+
 /// Past this, tables that no build has are forgotten. What is revoked never is.
 const REMEMBERED_TABLES: usize = 1024;
 
@@ -15,6 +17,9 @@ const REMEMBERED_TABLES: usize = 1024;
 pub(super) struct Register {
     /// What the latest push that had each table gave it.
     tables: BTreeMap<String, People>,
+    /// For each table of the newest push, the narrower ones whose people it has taken over.
+    #[serde(default)]
+    absorbed: BTreeMap<String, BTreeSet<People>>,
     /// By issuer and `sub`, each with the table that the owner named.
     persons: BTreeMap<String, BTreeMap<String, String>>,
     /// For each revocation of a table, every name and form that the table has had since.
@@ -29,13 +34,29 @@ fn bars(forms: &Forms, table: &str, people: &People) -> bool {
 }
 
 impl Register {
-    pub(super) fn note(&mut self, build: &Build) {
+    /// `before` is the tables of the push before.
+    pub(super) fn note(&mut self, before: &BTreeMap<String, People>, build: &Build) {
+        self.absorbed = self.absorbed_in(before, build);
         for (table, people) in &build.people {
             self.tables.insert(table.clone(), people.clone());
             for forms in self.barred.iter_mut().filter(|forms| bars(forms, table, people)) {
-                forms.insert((table.clone(), people.clone()));
+                let all = self.absorbed.get(table).into_iter().flatten().chain([people]);
+                forms.extend(all.map(|people| (table.clone(), people.clone())));
             }
         }
+    }
+
+    /// A push that widens a table, under any name, takes nothing from an earlier build. So a revocation must.
+    fn absorbed_in(&self, before: &BTreeMap<String, People>, build: &Build) -> BTreeMap<String, BTreeSet<People>> {
+        let long_ago = self.absorbed.iter().flat_map(|(table, forms)| forms.iter().map(move |form| (table, form)));
+        let gone = before.iter().chain(long_ago).filter(|(_, form)| build.people.values().all(|own| own != *form));
+        let mut absorbed = BTreeMap::<_, BTreeSet<_>>::new();
+        for (table, form) in gone.take(REMEMBERED_TABLES) {
+            if let Some(heir) = table_for(build, table, form) {
+                absorbed.entry(heir.clone()).or_default().insert(form.clone());
+            }
+        }
+        absorbed
     }
 
     pub(super) fn forget_unused(&mut self, is_used: impl Fn(&str) -> bool) {
@@ -48,13 +69,18 @@ impl Register {
         self.tables.keys()
     }
 
+    pub(super) fn issuer_of(&self, table: &str) -> Option<&String> {
+        self.tables.get(table).map(|people| &people.issuer)
+    }
+
     pub(super) fn count(&self) -> usize {
         self.barred.len() + self.persons.values().map(BTreeMap::len).sum::<usize>()
     }
 
-    /// What a table stands for, last and in each of these builds.
+    /// What a table stands for, last and in each of these builds, and what it has taken over.
     fn forms(&self, table: &str, standing: &[&Build]) -> Forms {
         let forms = standing.iter().filter_map(|build| build.people.get(table)).chain(self.tables.get(table));
+        let forms = forms.chain(self.absorbed.get(table).into_iter().flatten());
         forms.map(|people| (table.to_owned(), people.clone())).collect()
     }
 
@@ -80,14 +106,22 @@ impl Register {
 
     /// Lifts only what covers the name as it is now. Returns false if nothing does.
     pub(super) fn lift(&mut self, caller: &str) -> bool {
-        let (before, (table, sub)) = (self.count(), split_person(caller).unzip());
+        let (table, sub) = split_person(caller).unzip();
         let table = table.unwrap_or(caller);
         let Some(people) = self.tables.get(table) else { return false };
-        match sub {
-            Some(sub) => drop(self.persons.get_mut(&people.issuer).and_then(|subs| subs.remove(sub))),
-            None => self.barred.retain(|forms| !bars(forms, table, people)),
+        if let Some(sub) = sub {
+            return self.persons.get_mut(&people.issuer).and_then(|subs| subs.remove(sub)).is_some();
         }
-        self.count() < before
+        let was_barred = self.is_barred(table, people);
+        for forms in self.barred.iter_mut().filter(|forms| bars(forms, table, people)) {
+            // To let a part of a revoked table in again is not to let in the rest.
+            forms.retain(|(name, form)| name != table && form != people);
+            if !forms.iter().any(|(_, form)| form.include(people)) {
+                forms.clear();
+            }
+        }
+        self.barred.retain(|forms| !forms.is_empty());
+        was_barred
     }
 
     /// By this build's names.

@@ -161,7 +161,8 @@ impl Grants {
             self.caller_keys.note(name, key);
         }
         if let Some(build) = &release.build {
-            self.people.note(build);
+            let before = self.pushed_build().map(|before| before.people.clone()).unwrap_or_default();
+            self.people.note(&before, build);
         }
     }
 
@@ -174,9 +175,15 @@ impl Grants {
     }
 }
 
+/// Of the owner's own secrets.
 fn fingerprints(push: &Push) -> impl Iterator<Item = (&String, Fingerprint)> {
-    let minted = push.minted.iter().map(|(name, minted)| (name, minted::fingerprint(&push.name, name, minted)));
+    let minted = push.minted.iter().filter(|(name, _)| !is_per_caller(push.build.as_deref(), name));
+    let minted = minted.map(|(name, minted)| (name, minted::fingerprint(&push.name, name, minted)));
     push.secrets.iter().map(|(name, value)| (name, Fingerprint::from(&**value))).chain(minted)
+}
+
+pub(super) fn is_per_caller(build: Option<&Build>, secret: &str) -> bool {
+    build.is_some_and(|build| build.per_caller.contains_key(secret))
 }
 
 impl Release {
@@ -185,8 +192,11 @@ impl Release {
     }
 
     pub(super) fn values(&self) -> impl Iterator<Item = (&String, Fingerprint)> {
-        let minted = self.minted.iter().map(|(name, source)| (name, source.fingerprint));
-        let given = self.given_by_callers().map(|name| (name, Fingerprint::of_callers_values(name)));
+        let minted = self.minted.iter().filter(|(name, _)| !is_per_caller(self.build.as_deref(), name));
+        let minted = minted.map(|(name, source)| (name, source.fingerprint));
+        // Callers' logins too, or an edit of their table would lift a revocation.
+        let per_caller = self.build.iter().flat_map(|build| build.per_caller.keys());
+        let given = per_caller.map(|name| (name, Fingerprint::of_callers_values(name)));
         self.secrets.iter().map(|(name, value)| (name, Fingerprint::from(&**value))).chain(minted).chain(given)
     }
 

@@ -9,6 +9,7 @@ use zeroize::Zeroizing;
 
 use super::custody::{Held, is_same_service};
 use super::fingerprint::Fingerprint;
+use super::push::is_per_caller;
 use super::{Grants, Release, Source, minted};
 use crate::clock::rfc3339;
 
@@ -42,6 +43,7 @@ impl Grants {
             None => self.to_wait(set)?,
         };
         let fingerprint = match &new {
+            _ if is_per_caller(self.pushed_build(), name) => Fingerprint::of_callers_values(name),
             Held::Plain(value) => Fingerprint::from(&**value),
             Held::Minted(new) => minted::fingerprint(deployment, name, new),
         };

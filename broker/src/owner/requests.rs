@@ -87,6 +87,18 @@ pub(super) async fn answer(service: &Service, authority: Authority, request: Req
             count("volumes");
             volumes::answer(service, authority, deployment, request).await.map(Response::Volumes)
         }
+        Request::Forget { deployment, caller } => {
+            count("forget");
+            let (catalog, caller) = (catalog().await?, as_logged(&caller));
+            let Some(holder) = authority.over(Action::Forget, &catalog, &deployment)?.identify(&caller) else {
+                let remedy = "name a caller with a key, or one person as TABLE/SUB";
+                return Err(Failure::usage(
+                    Check::Unknown,
+                    format!("the deployment has no caller `{caller:.128}`; {remedy}"),
+                ));
+            };
+            personal::forget_for(service, authority.name, deployment, caller, holder).await.map(Response::Forgotten)
+        }
         Request::Log { after, wait } => {
             count("log");
             authority.over_the_log(&*catalog().await?)?;

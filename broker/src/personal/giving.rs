@@ -80,11 +80,15 @@ impl Errand<'_> {
     async fn keep(&self, own: Own, content: Option<Content>, minted: Vec<Event>) -> Result<(), Failure> {
         let (enclave, caller, secret) =
             (self.asker.enclave.id(), self.caller.clone(), own.secret.clone().unwrap_or_default());
+        let is_revoked = self.is_revoked();
         let changing = self.change(move |transaction| {
             let all = transaction.personal();
             let earlier = all.get(&own.key()).and_then(|earlier| earlier.content.as_ref());
             let event = match (earlier, &content) {
-                (None, None) => return Ok(Ok(Vec::new())),
+                // No enclave has a value of a revoked caller, who has no quota either.
+                (None, None) if is_revoked => return Ok(Ok(Vec::new())),
+                // An enclave may have a value that a restored store has lost, so it is told all the same.
+                (None, None) => return transaction.change_own(own).map(|()| Ok(Vec::new())),
                 (Some(Content::Value(old)), Some(Content::Value(new))) if old.expose() == new.expose() => {
                     return Ok(Ok(Vec::new()));
                 }

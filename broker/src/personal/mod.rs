@@ -1,4 +1,5 @@
-//! What is held for one caller: who may give it, get it and delete it. Only an admitted enclave asks, for its caller.
+//! What is held for one caller: who may give it, get it and delete it. An admitted enclave asks for its caller.
+//! An owner can only delete.
 
 mod errand;
 mod forgetting;
@@ -13,6 +14,7 @@ use strongroom_protocol::personal::{self, Request as Asked};
 
 use self::errand::Errand;
 pub(crate) use self::errand::place;
+pub(crate) use self::forgetting::forget_for;
 use crate::asker::Asker;
 use crate::service::Service;
 
@@ -32,10 +34,14 @@ pub(crate) async fn answer(service: &Service, asker: Asker, request: &Request) -
     }))
 }
 
-/// How many callers have a value, for each `per_caller` secret of the newest push.
+/// How many callers have a value that fits, for each `per_caller` secret of the newest push.
 pub(crate) async fn counts(service: &Service, deployment: &str) -> BTreeMap<String, usize> {
     let grants = service.store.catalog.borrow().get(deployment).cloned().unwrap_or_default();
     let Some(build) = grants.newest_build() else { return BTreeMap::new() };
     let usage = place(service, build).await.map(|store| store.personal.borrow().usage(deployment)).unwrap_or_default();
-    build.per_caller.keys().map(|name| (name.clone(), usage.callers.get(name).copied().unwrap_or(0))).collect()
+    let count = |name: &String| {
+        let table = grants.releases[0].minted.get(name).and_then(|source| source.login_key());
+        usage.callers.get(&(name.clone(), table)).copied().unwrap_or(0)
+    };
+    build.per_caller.keys().map(|name| (name.clone(), count(name))).collect()
 }

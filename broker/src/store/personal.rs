@@ -6,7 +6,7 @@ use std::sync::Arc;
 use strongroom_protocol::Digest;
 
 use super::own::HOLDER_BYTES;
-use super::{Own, StoreError, Transaction};
+use super::{Content, Own, StoreError, Transaction};
 use crate::grants::Identity;
 
 /// The table, which every broker also keeps in memory.
@@ -39,8 +39,8 @@ struct Row {
 #[derive(Clone, Default)]
 pub(crate) struct Usage {
     pub(crate) bytes: usize,
-    /// By secret.
-    pub(crate) callers: BTreeMap<String, usize>,
+    /// By secret, and for a login by the table that it was made for.
+    pub(crate) callers: BTreeMap<(String, Option<Digest>), usize>,
 }
 
 impl Personal {
@@ -84,10 +84,11 @@ impl Personal {
     }
 
     fn count(&mut self, Row { own, size, .. }: &Row, sign: isize) {
-        let Own { deployment, secret: Some(secret), content: Some(_), .. } = &**own else { return };
+        let Own { deployment, secret: Some(secret), content: Some(content), .. } = &**own else { return };
         let usage = self.usage.entry(deployment.clone()).or_default();
         usage.bytes = usage.bytes.saturating_add_signed(sign * size.cast_signed());
-        let callers = usage.callers.entry(secret.clone()).or_default();
+        let table = if let Content::Login(table, _) = content { Some(*table) } else { None };
+        let callers = usage.callers.entry((secret.clone(), table)).or_default();
         *callers = callers.saturating_add_signed(sign);
     }
 

@@ -86,6 +86,36 @@ async fn a_revoked_table_stays_so_with_other_claims_and_another_name_and_spares_
 }
 
 #[tokio::test]
+async fn a_revoked_table_takes_along_the_narrower_one_that_it_replaced() {
+    let (rig, [old, between, new]) = (Rig::start().await, [1, 2, 3].map(|version| Image::new("acme", version)));
+    let (mut owner, sales) = (rig.client().await, ("sales", people(ISSUER, &["sales"])));
+    let (staff, team) = (("staff", people(ISSUER, &["eng"])), ("team", people(ISSUER, &["eng", "ops", "hr"])));
+    rig.push(push(&old, 1, &[staff.clone(), sales.clone()])).await;
+    rig.push(push(&between, 2, &[("crew", people(ISSUER, &["eng", "ops"])), sales.clone()])).await;
+    rig.push(push(&new, 3, &[team.clone(), sales.clone()])).await;
+    assert!(rig.lease(&old).await.revoked.is_empty());
+    owner.revoke("acme", caller("team"), false).await.unwrap();
+    assert_eq!(rig.lease(&old).await.revoked, [caller("staff")].into());
+    rig.push(Push { manifest_age_ms: HOUR_MS, ..push(&old, 4, &[staff.clone(), sales]) }).await;
+    assert_eq!(rig.lease(&old).await.revoked, [caller("staff")].into());
+
+    assert!(owner.revoke("acme", caller("staff"), true).await.unwrap());
+    assert!(rig.lease(&old).await.revoked.is_empty());
+    rig.push(push(&new, 5, &[staff, team])).await;
+    assert_eq!(rig.lease(&new).await.revoked, [caller("team")].into());
+}
+
+#[tokio::test]
+async fn a_sub_with_a_percent_sign_is_revoked_as_the_issuer_shows_it() {
+    let (rig, image) = (Rig::start().await, Image::new("acme", 1));
+    rig.push(push(&image, 1, &[("staff", people(ISSUER, &["eng"]))])).await;
+    let mut owner = rig.client().await;
+    assert!(owner.revoke("acme", caller("staff/a%41"), false).await.unwrap());
+    assert!(!owner.revoke("acme", caller("staff/a%2541"), false).await.unwrap());
+    assert_eq!(denied(&rig, &image).await, [caller("staff/a%2541")]);
+}
+
+#[tokio::test]
 async fn a_push_that_narrows_a_table_takes_it_from_an_earlier_build_and_from_a_stale_manifest() {
     let (earlier, later) = (Image::new("acme", 1), Image::new("acme", 2));
     let staff = people(ISSUER, &["eng", "ops"]);

@@ -3,14 +3,16 @@
 use strongroom_broker::store::{self, Location, StorageKeys, StoreSettings};
 use strongroom_client::owner::{Push, volumes};
 use strongroom_protocol::admission::{FromBroker, FromEnclave, Lease, Subject};
+use strongroom_protocol::minting::{LoginPage, Minted, OAuthGrant, Recipe};
 use strongroom_protocol::personal::broker::{Answer, Changed, Request, Wanted};
 use strongroom_protocol::personal::{MAX_VALUE_BYTES, Request as Asked};
 use strongroom_protocol::sealed::broker as sealed;
 use strongroom_protocol::{Secret, wire};
 
-use crate::guest::{Enclave, Image};
+use crate::guest::{Enclave, Image, build_of};
 use crate::people::{self, ISSUER, caller, open, people};
 use crate::rig::{self, Rig, storage_key};
+use crate::setting::oauth;
 use crate::volumes::edit;
 
 fn push(image: &Image, serial: u64) -> Push {
@@ -112,6 +114,47 @@ async fn a_revocation_withholds_a_value_and_leaves_its_caller_the_right_to_delet
     assert_eq!(set(&mut enclave, "staff/bob", "of-bob").await.unwrap_err(), "lease");
 }
 
+/// Nobody asks for a token, so the broker dials nothing.
+#[tokio::test]
+async fn other_scopes_log_callers_out_and_lift_no_revocation() {
+    let (rig, image) = (Rig::start().await, Image::new("acme", 1));
+    let with_login = |serial, scope| {
+        let Recipe::OAuth(mut table) = oauth("https://login.test/token", scope) else { unreachable!() };
+        table.grant = OAuthGrant::Refresh;
+        let mut push = push(&image, serial);
+        let page = LoginPage { url: None, params: [].into(), redirect_url: None, issuer: None };
+        build_of(&mut push).per_caller.insert("calendar".into(), Some(page));
+        push.minted.insert("calendar".into(), Minted { recipe: Recipe::OAuth(table), credentials: [].into() });
+        push
+    };
+    let (mut owner, calendar) = (rig.client().await, Subject::Secret("calendar".into()));
+    rig.push(with_login(1, "write")).await;
+    let (mut enclave, _) = rig.admit(&image).await;
+    set(&mut enclave, "staff/ada", "refresh-token").await.unwrap();
+    rig.cut_off(enclave).await;
+    assert_eq!(owner.status("acme").await.unwrap().per_caller["calendar"], 1);
+
+    owner.revoke("acme", calendar.clone(), false).await.unwrap();
+    assert_eq!(owner.push(with_login(2, "read")).await.unwrap().revoked, [calendar.clone()].into());
+    assert_eq!(owner.status("acme").await.unwrap().per_caller["calendar"], 0);
+    assert_eq!(set(&mut rig.admit(&image).await.0, "staff/ada", "another").await.unwrap_err(), "revoked");
+    assert!(owner.revoke("acme", calendar, true).await.unwrap());
+    set(&mut rig.admit(&image).await.0, "staff/ada", "another").await.unwrap();
+}
+
+/// An enclave may have a value that a restored store lacks.
+#[tokio::test]
+async fn enclaves_hear_of_the_removal_of_a_value_that_the_store_does_not_have() {
+    let (rig, image) = (Rig::start().await, Image::new("acme", 1));
+    rig.push(push(&image, 1)).await;
+    let ((mut asking, _), (mut other, _)) = (rig.admit(&image).await, rig.admit(&image).await);
+    other.send(FromEnclave::FollowCallers(None)).await;
+    assert_eq!(news(&mut other).await.0, []);
+    unset(&mut asking, "guests/bob").await;
+    assert_eq!(news(&mut other).await.0, [("guests/bob".into(), Changed::Unset("calendar".into()))]);
+    assert!(rig.logged("caller_secret_deleted").await.is_empty());
+}
+
 #[tokio::test]
 async fn every_enclave_hears_of_a_change_even_if_it_was_cut_off_meanwhile() {
     let (rig, image) = (Rig::start().await, Image::new("acme", 1));
@@ -154,6 +197,26 @@ async fn forgetting_takes_a_persons_secrets_and_volumes_under_each_name_and_nobo
     let (mut later, _) = rig.admit(&image).await;
     assert_ne!(open(&mut later, "staff/ada", 1).await.unwrap().1.key.expose(), keys[0].expose());
     assert_eq!(rig.logged("caller_forgotten").await[0]["volumes"][0], "notes");
+}
+
+#[tokio::test]
+async fn an_owner_deletes_what_is_held_for_a_person_whose_table_is_gone() {
+    let (rig, image) = (Rig::start().await, Image::new("acme", 1));
+    rig.push(push(&image, 1)).await;
+    let ((mut enclave, _), mut owner) = (rig.admit(&image).await, rig.client().await);
+    for name in ["guests/auth0%7Cada", "staff/auth0%7Cada"] {
+        set(&mut enclave, name, name).await.unwrap();
+    }
+    rig.cut_off(enclave).await;
+    rig.push(people::push(&Image::new("acme", 2), 2, &[("staff", people(ISSUER, &["staff"]))])).await;
+    for slip in ["guests", "guest/ada", "guests/"] {
+        assert_eq!(owner.forget("acme", slip).await.unwrap_err().check.name(), "unknown");
+    }
+    assert_eq!(owner.forget("acme", "guests/auth0|ada").await.unwrap().secrets, ["calendar".into()].into());
+    assert!(owner.forget("acme", "guests/auth0|ada").await.unwrap().secrets.is_empty());
+    assert_eq!(value(&mut rig.admit(&image).await.0, "staff/auth0%7Cada").await, "staff/auth0%7Cada");
+    let entry = &rig.logged("caller_forgotten").await[0];
+    assert!(entry["owner"] == "alice" && entry["caller"] == "guests/auth0%7Cada", "{entry}");
 }
 
 #[tokio::test]

@@ -93,6 +93,7 @@ pub(crate) fn rows(image: &Image, waiting: &str) -> Vec<Row> {
         (volume(volumes::Request::Accept { which: which(), version: None, root: None }), admin, Some("unknown")),
         (volume(volumes::Request::AcceptAll), admin, None),
         (volume(volumes::Request::HandOver(which())), admin, Some("unknown")),
+        (Request::Forget { deployment: deployment(), caller: "agent".into() }, admin, None),
         (Request::Log { after: 0, wait: false }, WholeLog(&[Audit]), None),
         (audit(log::Request::Excerpt { filter: filter(), after: 0, so_far: None, wait: false }), ItsLog, None),
         (audit(log::Request::Latest { filter: filter(), before: None, limit: 10 }), ItsLog, None),

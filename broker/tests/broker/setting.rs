@@ -159,7 +159,7 @@ async fn a_value_or_a_name_out_of_bounds_is_refused() {
     assert_eq!(check(client.push(Push { keep_secrets: true, ..image.push(2, "smuggled") }).await), "push");
 }
 
-fn oauth(url: &str, scope: &str) -> Recipe {
+pub(crate) fn oauth(url: &str, scope: &str) -> Recipe {
     Recipe::OAuth(OAuth {
         endpoint: Endpoint { url: url.into(), ca: Vec::new(), dial: None },
         grant: OAuthGrant::ClientCredentials,

@@ -53,6 +53,8 @@ pub enum Action {
     ListVolumes,
     /// Exporting, deleting, accepting and handing over.
     HandleVolumes,
+    /// Deleting a caller's secrets and volumes.
+    Forget,
     ReadLog,
 }
 
@@ -74,7 +76,7 @@ impl Action {
             Self::Settle => &[Role::Approve],
             Self::RevokeSecret => &[Role::Secrets, Role::Revoke, Role::Admin],
             Self::Revoke => &[Role::Revoke, Role::Admin],
-            Self::Undo | Self::Resume | Self::HandleVolumes => &[Role::Admin],
+            Self::Undo | Self::Resume | Self::HandleVolumes | Self::Forget => &[Role::Admin],
             Self::ListVolumes => &[Role::Audit, Role::Admin],
             Self::ReadLog => &[Role::Audit],
         }
@@ -97,6 +99,7 @@ impl fmt::Display for Action {
             Self::Resume => "resume",
             Self::ListVolumes => "list volumes",
             Self::HandleVolumes => "export or change a volume",
+            Self::Forget => "delete a caller's data",
             Self::ReadLog => "read the log",
         })
     }
