@@ -16,10 +16,14 @@ fn page(name: &str) -> String {
     fs::read_to_string(repository().join(name)).unwrap()
 }
 
-/// Runs a page's shell blocks as one script. Its namespaces give it the usual ports, and end what it leaves running.
 fn run_commands_of(name: &str) -> Option<String> {
+    run_commands_of_all(&[name])
+}
+
+/// Runs these pages' shell blocks as one script. Its namespaces give it the usual ports, and end what it leaves running.
+fn run_commands_of_all(names: &[&str]) -> Option<String> {
     ["jq", "ip", "curl"].into_iter().all(installed).then_some(())?;
-    let text = page(name);
+    let text = String::from_iter(names.iter().map(|name| page(name)));
     let blocks = text.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
     // `scripts/test` runs the checkout's scripts.
     let script: String = blocks.filter(|block| !block.starts_with("scripts/")).collect();
@@ -49,6 +53,30 @@ fn the_guide_to_testing_runs() {
     assert!(run_commands_of("docs/guides/test-in-ci.md").is_none_or(|output| output.matches("true\n").count() > 12));
 }
 
+fn rehearse(runbook: &str) -> Option<String> {
+    run_commands_of_all(&["docs/runbooks/README.md", &format!("docs/runbooks/{runbook}.md")])
+}
+
+#[test]
+fn the_runbook_for_an_upgrade_runs() {
+    assert!(rehearse("upgrade").is_none_or(|output| output.contains("changes in what is granted")));
+}
+
+#[test]
+fn the_runbook_for_a_leaked_secret_runs() {
+    assert!(rehearse("leaked-secret").is_none_or(|output| output.contains(r#""caller":"agent","tool":"report""#)));
+}
+
+#[test]
+fn the_runbook_for_a_bulletin_runs() {
+    assert!(rehearse("amd-bulletin").is_none_or(|output| output.matches("by check `tcb_floor`").count() >= 2));
+}
+
+#[test]
+fn the_runbook_for_a_restore_runs() {
+    assert!(rehearse("restore").is_none_or(|output| output.contains("The log is whole")));
+}
+
 #[test]
 fn the_reference_lists_every_command() {
     let (help, reference) = (Project::empty().run(&["--help"]).ok(), page("docs/commands.md"));
@@ -63,7 +91,7 @@ fn the_reference_lists_every_command() {
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
     let folders =
-        ["", "docs", "docs/guides", "examples"].map(|folder| fs::read_dir(repository().join(folder)).unwrap());
+        ["", "docs", "docs/guides", "docs/runbooks", "examples"].map(|folder| fs::read_dir(repository().join(folder)).unwrap());
     let pages = folders.into_iter().flatten().map(|entry| entry.unwrap().path());
     let anchor = |heading: &str| {
         let kept = heading.trim_start_matches('#').trim().chars().filter(|c| c.is_alphanumeric() || " -_".contains(*c));
