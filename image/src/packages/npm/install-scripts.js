@@ -43,7 +43,7 @@ for (const { name, version, folder, event, command } of scripts) {
   const { status, stderr } = spawnSync("sh", ["-c", command], { cwd, env, maxBuffer: 1 << 28, stdio: ["ignore", "ignore", "pipe"] });
   if (status !== 0) {
     // A build says what went wrong last, and node-gyp then adds lines that are the same for every failure.
-    const isBuild = /^gyp /m.test(stderr);
+    const isBuild = /^gyp /m.test(String(stderr));
     const text = String(stderr).replace(/^gyp (info|ERR! (System|command|cwd|node|not ok|stack +at )).*$/gm, "").trim().replace(/\s+/g, " ");
     const said = isBuild ? text.slice(-600) : text.slice(0, 300);
     console.error(`the ${event} script of ${name} failed in its sandbox, which has no network: ${said}`);
