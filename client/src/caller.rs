@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use strongroom_protocol::front_door::claimed_subject;
 use strongroom_protocol::labels::Labels;
 use strongroom_protocol::{Failure, Secret, SigningKey};
 
@@ -50,6 +51,14 @@ impl Caller {
         let mut labels = self.labels.lock().expect("no panic holds the labels");
         *labels |= more;
         *labels
+    }
+
+    /// The same in every process of this caller, and in the SDKs.
+    pub(crate) fn identity(&self) -> String {
+        match &self.id_tokens {
+            Some(newest) => newest().ok().and_then(|token| claimed_subject(token.expose())).unwrap_or_default(),
+            None => self.key.public().to_string(),
+        }
     }
 
     pub(crate) fn id_token(&self) -> Result<Option<Secret>, Failure> {

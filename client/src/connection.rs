@@ -8,7 +8,7 @@ use strongroom_protocol::{Digest, PublicKey};
 #[serde(deny_unknown_fields)]
 pub struct Connection {
     pub version: u32,
-    /// Launchers, as `host:port`, tried in order.
+    /// Launchers, as `host:port`. Their order does not count.
     pub addresses: Vec<String>,
     pub broker_keys: Vec<PublicKey>,
     /// The deployment's name.

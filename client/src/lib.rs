@@ -2,7 +2,8 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | Call an enclave's tools | [`Client`], with the [`Connection`] file that `push` wrote |
+//! | Call tools at all the enclaves of the [`Connection`] file that `push` wrote | [`Fleet`] |
+//! | Keep one connection to one of them | [`Client`] |
 //! | Call as a person, or carry labels from one connection to the next | [`Caller`] |
 //! | Send HTTP requests to an agent | [`FrontDoor`] |
 //! | Believe a build's reference values, and not the broker | [`Pin`] |
@@ -23,6 +24,8 @@ mod bundle;
 mod caller;
 mod connection;
 #[cfg(feature = "verifier")]
+mod fleet;
+#[cfg(feature = "verifier")]
 mod front_door;
 #[cfg(feature = "verifier")]
 mod link;
@@ -30,6 +33,8 @@ mod link;
 mod pin;
 #[cfg(feature = "verifier")]
 mod reach;
+#[cfg(feature = "verifier")]
+mod roster;
 mod token;
 
 pub use bundle::Bundle;
@@ -37,7 +42,9 @@ pub use bundle::Bundle;
 pub use caller::Caller;
 pub use connection::Connection;
 #[cfg(feature = "verifier")]
-pub use front_door::{AnsweredBy, FrontDoor};
+pub use fleet::Fleet;
+#[cfg(feature = "verifier")]
+pub use front_door::{AnsweredBy, FrontDoor, Unfinished};
 #[cfg(feature = "verifier")]
 pub use link::{Answer, Client, Question};
 #[cfg(feature = "verifier")]

@@ -15,7 +15,14 @@ broker:
 
   # Required: each owner's public key, such as  alice: { key: "ed25519:…", deployments: [acme] }
   # In place of `deployments`, which limits an owner to them, `alsoOwns` shares deployments that others first pushed.
+  # In place of both, `roles` gives only some rights, such as  roles: { push: [acme], audit: ["*"] }
   owners: {}
+  # The tables [policy] and [waivers] of broker.toml, as TOML. They hold for every deployment.
+  leastPolicy: ""
+  # Told of requests that wait for approval. `url` and `keys` name entries of keys.secret, such as
+  #   oncall: { url: oncall.url, keys: [oncall.key], deployments: [acme] }
+  # Let them through with `tokenServicesTo`.
+  webhooks: {}
 
   keys:
     # Required: a Secret that you make. The chart never handles a private key.
@@ -95,6 +102,10 @@ launcherDefaults:
   # other variables, or the name of a `claim` that all of this launcher's pods can write at once.
   lastingVolumes: {}
   replicas: 2
+  # Extra pods during an update. With 0, for a cluster with no SNP node to spare, one pod at a time is missing instead.
+  surge: 1
+  # How long calls in flight may go on in a pod that is stopped. Make it longer than your tools' and agents' time limits.
+  drainSeconds: 60
   # HOST:PORT. Empty, this release's broker, or without one the build's [broker] urls.
   brokers: []
 

@@ -12,6 +12,6 @@ mod volumes;
 
 pub use guest::Boot;
 pub use relay::Relay;
-pub use supervisor::{Event, Signer, Supervisor};
+pub use supervisor::{Drain, Event, Signer, Supervisor};
 pub use sys::die_with_parent;
 pub use volumes::{Place, Storage};

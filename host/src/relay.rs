@@ -138,16 +138,21 @@ async fn send_file(
 
 async fn connect(mut guest: impl AsyncRead + AsyncWrite + Unpin, peer: Result<TcpStream, String>) -> io::Result<()> {
     let peer = reply(&mut guest, peer).await?;
-    join(guest, peer).await
+    join(guest, peer, ()).await
 }
 
-/// Copies bytes both ways until both have ended.
-pub(crate) async fn join(guest: impl AsyncRead + AsyncWrite + Unpin, mut peer: TcpStream) -> io::Result<()> {
+/// Copies bytes both ways until both have ended. `owing` is dropped once all of the guest's have been passed on.
+pub(crate) async fn join(
+    guest: impl AsyncRead + AsyncWrite + Unpin,
+    mut peer: TcpStream,
+    owing: impl Sized,
+) -> io::Result<()> {
     peer.set_nodelay(true)?;
     let ((mut from_guest, to_guest), (from_peer, to_peer)) = (tokio::io::split(guest), peer.split());
     // A server may answer and close while it is still written to. The guest must get that answer, and no reset.
     let outward = async {
         let passed = pass(&mut from_guest, to_peer).await;
+        drop(owing);
         tokio::io::copy(&mut from_guest, &mut tokio::io::sink()).await.and(passed)
     };
     let (outward, inward) = tokio::join!(outward, pass(from_peer, to_guest));

@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 use strongroom_protocol::link::Mismatch;
-use strongroom_protocol::relay::{CALLER_PORT, EMULATOR_PORT, GuestStatus, HOST_PORT, MAX_MESSAGE_BYTES};
+use strongroom_protocol::relay::{CALLER_PORT, EMULATOR_PORT, GuestStatus, HOST_PORT, MAX_MESSAGE_BYTES, StopOrder};
 use strongroom_protocol::wire::{self, WireError};
 use strongroom_protocol::{Check, Failure, FailureKind};
 use tokio::io::{AsyncWriteExt, WriteHalf};
@@ -16,6 +16,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use crate::guest::{Boot, Guest, Link};
 use crate::qemu::Stream;
@@ -25,6 +26,12 @@ use crate::relay::{self, Relay};
 const MISSED_HEARTBEATS: u32 = 12;
 /// Longer than a guest waits for its broker.
 const STOP_TIME: Duration = Duration::from_secs(20);
+/// After a drain it also waits for its lasting volumes.
+const FINISH_TIME: Duration = Duration::from_secs(30);
+/// Enough for a broker that answers to take the last receipts.
+const HURRIED_STOP_TIME: Duration = Duration::from_secs(3);
+/// For callers to read what a guest wrote just before it stopped.
+const FLUSH_TIME: Duration = Duration::from_secs(2);
 const LAST_WORDS_TIME: Duration = Duration::from_millis(100);
 const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
 const LAST_BACK_OFF: Duration = Duration::from_secs(30);
@@ -51,6 +58,16 @@ pub struct Supervisor {
     pub relay: Arc<Relay>,
     pub signer: Option<Signer>,
     pub callers: TcpListener,
+    pub drain: Drain,
+}
+
+/// How a stop treats the calls in flight. The default ends them at once.
+#[derive(Default)]
+pub struct Drain {
+    /// How long they may go on.
+    pub time: Duration,
+    /// Cuts the stop short.
+    pub hurry: CancellationToken,
 }
 
 impl Supervisor {
@@ -110,22 +127,27 @@ impl Supervisor {
         let mut from_callers = JoinSet::new();
         let mut statuses: BoxStream<Result<GuestStatus, WireError>> = futures_util::stream::pending().boxed();
         let mut lifeline: Option<WriteHalf<Stream>> = None;
-        let (mut latest, mut deadline, mut is_stopping) = (None, Instant::now() + silence_limit, false);
+        let (mut latest, mut since, mut patience) = (None, Instant::now(), silence_limit);
+        let (mut ordered, mut is_hurried, owed) = (None, false, TaskTracker::new());
         let (mut link_is_open, mut has_served) = (true, false);
         let stopped = || match stop.is_cancelled() {
             true => Ok(()),
             false => Err(Failure::unavailable(Check::Enclave, "the enclave was stopped, and not by its launcher")),
         };
         let failure = loop {
+            let mut order = None;
             tokio::select! {
                 biased;
                 Some(status) = statuses.next() => match status {
                     Ok(GuestStatus::Failed(failure)) => return Err(failure),
-                    Ok(GuestStatus::Stopped) => return stopped(),
+                    Ok(GuestStatus::Stopped) => {
+                        self.flush(&owed, ordered).await;
+                        return stopped();
+                    }
                     Err(_) => {}
-                    Ok(_) if is_stopping => {}
+                    Ok(_) if ordered.is_some() => {}
                     Ok(status) => {
-                        deadline = Instant::now() + silence_limit;
+                        since = Instant::now();
                         has_served |= matches!(status, GuestStatus::Ready { .. });
                         if latest.replace(status.clone()).as_ref() != Some(&status) {
                             on_status(status);
@@ -133,18 +155,25 @@ impl Supervisor {
                     }
                 },
                 failure = guest.ended() => match last_words(&mut statuses).await {
-                    Some(said) => return said.and_then(|()| stopped()),
+                    Some(said) => {
+                        self.flush(&owed, ordered).await;
+                        return said.and_then(|()| stopped());
+                    }
                     None => break failure,
                 },
-                () = stop.cancelled(), if !is_stopping => {
-                    let Some(lifeline) = &mut lifeline else { return Ok(()) };
-                    // vhost-device-vsock takes a half-close for a whole one, and the guest could not answer.
-                    let _ = lifeline.write_u8(0).await;
-                    (deadline, is_stopping) = (Instant::now() + STOP_TIME, true);
+                () = stop.cancelled(), if ordered.is_none() => order = Some(match self.drain.time {
+                    Duration::ZERO => (StopOrder::Now, STOP_TIME),
+                    time => (StopOrder::Drain, time),
+                }),
+                () = self.drain.hurry.cancelled(), if ordered.is_some() && !is_hurried => {
+                    (order, is_hurried) = (Some((StopOrder::Now, HURRIED_STOP_TIME)), true);
                 }
-                () = sleep_until(deadline) => {
-                    let waited = if is_stopping { STOP_TIME } else { silence_limit };
-                    break Failure::unavailable(Check::Enclave, format!("the enclave has been silent for {waited:?}"));
+                () = sleep_until(since + patience) => {
+                    if ordered != Some(StopOrder::Drain) {
+                        let what = if ordered.is_some() { "has not stopped in" } else { "has been silent for" };
+                        break Failure::unavailable(Check::Enclave, format!("the enclave {what} {patience:?}"));
+                    }
+                    order = Some((StopOrder::Finish, FINISH_TIME));
                 }
                 Some(served) = from_guest.join_next() => match served {
                     Ok(Ok(Some(stream))) => {
@@ -164,12 +193,19 @@ impl Supervisor {
                 },
                 accepted = self.callers.accept() => match accepted {
                     Ok((caller, _)) if from_callers.len() < MAX_CALLERS => {
-                        let link = link.clone();
-                        from_callers.spawn(async move { relay::join(link.connect(CALLER_PORT).await?, caller).await });
+                        let (link, owing) = (link.clone(), owed.token());
+                        let join = async move { relay::join(link.connect(CALLER_PORT).await?, caller, owing).await };
+                        from_callers.spawn(join);
                     }
                     Ok(_) => {}
                     Err(_) => sleep(ACCEPT_PAUSE).await,
                 },
+            }
+            if let Some((order, time)) = order {
+                let Some(lifeline) = &mut lifeline else { return Ok(()) };
+                // vhost-device-vsock takes a half-close for a whole one, and the guest could not answer.
+                let _ = lifeline.write_u8(order as u8).await;
+                (ordered, since, patience) = (Some(order), Instant::now(), time);
             }
         };
         match stop.is_cancelled() {
@@ -179,6 +215,14 @@ impl Supervisor {
                 format!("{failure}, so receipts may be lost; `strongroom audit verify` shows what the log has"),
             )),
             true => Ok(()),
+        }
+    }
+
+    /// After a drain, waits for the relay to pass on the guest's last results.
+    async fn flush(&self, owed: &TaskTracker, ordered: Option<StopOrder>) {
+        if matches!(ordered, Some(StopOrder::Drain | StopOrder::Finish)) {
+            owed.close();
+            let _ = timeout(FLUSH_TIME, self.drain.hurry.run_until_cancelled(owed.wait())).await;
         }
     }
 }

@@ -52,6 +52,13 @@ pub enum FromCaller {
         tool: String,
         input: String,
     },
+    /// A call that the caller could make at another enclave, so this one may [decline](Declined) it.
+    Offer {
+        id: u64,
+        tool: String,
+        input: String,
+        placement: Placement,
+    },
     Cancel {
         id: u64,
     },
@@ -109,6 +116,69 @@ pub enum ToCaller {
         server: String,
         news: News,
     },
+    /// Sent at each change, and before `Tools` if it is not [`Outlook::Serving`].
+    Outlook(Outlook),
+}
+
+/// How long an enclave will go on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Outlook {
+    #[default]
+    Serving,
+    /// A newer push has replaced its build.
+    Retiring,
+    /// It takes no calls, as it drains or has lost its lease.
+    Declining,
+    /// It is about to close this connection, so nothing more may be sent on it.
+    Closing,
+}
+
+/// Why a caller with several enclaves has chosen this one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Placement {
+    /// It is this enclave's turn.
+    Spread,
+    /// The caller keeps its sessions and volumes here.
+    Home,
+}
+
+impl Placement {
+    pub const ALL: [Self; 2] = [Self::Spread, Self::Home];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Spread => "spread",
+            Self::Home => "home",
+        }
+    }
+}
+
+/// Why an enclave did not take a call that another might. Such a call has not run, and never will there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Declined {
+    Stopping,
+    /// It has no lease.
+    Unready,
+    /// Its build's overlap may end before the call does. This and those below answer only a call with a [`Placement`].
+    Retiring,
+    /// Its build does not give the caller that tool.
+    Missing,
+    /// The call uses a session or a volume, and this is not the caller's home.
+    Stateful,
+}
+
+impl Declined {
+    pub const ALL: [Self; 5] = [Self::Stopping, Self::Unready, Self::Retiring, Self::Missing, Self::Stateful];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Stopping => "stopping",
+            Self::Unready => "unready",
+            Self::Retiring => "retiring",
+            Self::Missing => "missing",
+            Self::Stateful => "stateful",
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -203,6 +273,8 @@ pub struct CallResult {
     pub failure: Option<Failure>,
     /// Absent only when the call was turned away before it took a place in the enclave.
     pub receipt: Option<CallReceipt>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub declined: Option<Declined>,
 }
 
 impl From<Failure> for CallResult {

@@ -26,7 +26,10 @@ pub mod header {
     pub const CALLER: &str = "strongroom-caller";
     pub const CHECK: &str = "strongroom-check";
     pub const CONVERSATION: &str = "strongroom-conversation";
+    pub const DECLINED: &str = "strongroom-declined";
+    pub const PLACEMENT: &str = "strongroom-placement";
     pub const LABELS: &str = "strongroom-labels";
+    pub const LABELS_AT_MOST: &str = "strongroom-labels-at-most";
     pub const RECEIPT: &str = "strongroom-receipt";
 }
 
@@ -52,6 +55,16 @@ pub struct SignIn {
 struct Header {
     alg: String,
     typ: String,
+}
+
+/// The `sub` that a person's token claims. Nothing is verified.
+pub fn claimed_subject(token: &[u8]) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Claims {
+        sub: String,
+    }
+
+    decode_part(str::from_utf8(token).ok()?.split('.').nth(1)?).map(|Claims { sub }| sub)
 }
 
 /// The bearer token of a caller that has a key. It is good for one enclave only.

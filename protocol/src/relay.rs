@@ -43,8 +43,26 @@ pub enum GuestRequest {
     Upstream(String),
     /// One [`crate::sealed::host::Request`].
     Storage,
-    /// The guest sends [`GuestStatus`] messages for as long as it runs. The host sends a byte, or closes this, to stop it.
+    /// The guest sends [`GuestStatus`] messages for as long as it runs. The host sends [`StopOrder`]s.
     Status,
+}
+
+/// One byte. Any other byte, and the end of the connection, mean [`Self::Now`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum StopOrder {
+    /// End the calls, and hand over their receipts.
+    Now = 0,
+    /// Decline new calls. Go on as for `Finish` once the others have ended and their callers have the results.
+    Drain = 1,
+    /// End the calls, commit the lasting volumes, and hand over the receipts.
+    Finish = 2,
+}
+
+impl From<u8> for StopOrder {
+    fn from(byte: u8) -> Self {
+        [Self::Drain, Self::Finish].into_iter().find(|order| *order as u8 == byte).unwrap_or(Self::Now)
+    }
 }
 
 pub type HostReply = Result<(), String>;

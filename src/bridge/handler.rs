@@ -33,6 +33,7 @@ impl Bridge {
             Ok(connected) => connected,
             Err(failure) => return Ok(results::failed(&failure).into()),
         };
+        let catalog = self.link().catalog_with(&request.name, catalog).await;
         let Some((name, tool)) = catalog.tool(&request.name) else {
             return Err(ErrorData::invalid_params(unknown_name("tool", &request.name, catalog.tools.keys()), None));
         };

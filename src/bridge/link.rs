@@ -1,14 +1,15 @@
-//! The bridge's connection to the enclave, which is made and verified again when it has broken.
+//! The bridge's connections to its enclaves, and what they offer.
 
 use std::ops::Deref;
-use std::sync::{Arc, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
-use strongroom_client::{Client, Connection};
+use strongroom_client::{Client, Fleet};
 use strongroom_project::stack::Visit;
 use strongroom_protocol::Failure;
 use strongroom_protocol::call::News;
 use strongroom_protocol::deployment::Role;
-use tokio::sync::{Mutex, broadcast};
+use tokio::sync::broadcast;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::catalog::Catalog;
 use super::directory::Directory;
@@ -19,47 +20,39 @@ use crate::destination::Route;
 
 const QUEUED_EVENTS: usize = 256;
 
-type Connected = (Arc<Client>, Arc<Catalog>);
-
 pub(crate) struct Link {
     route: Arc<Route>,
-    /// Locked while connecting, so that calls that come together share one connection.
-    current: Mutex<Current>,
-    latest: std::sync::Mutex<Arc<Catalog>>,
+    pub(super) fleet: Arc<Fleet>,
+    /// With the connection that it came by.
+    latest: Mutex<(Weak<Client>, Arc<Catalog>)>,
     events: broadcast::Sender<Event>,
-    directory: std::sync::Mutex<Directory>,
+    directory: Mutex<Directory>,
     pub(super) subscriptions: Arc<Subscriptions>,
     pub(super) parked: Arc<Parked>,
+    _upkeep: AbortOnDropHandle<()>,
 }
 
 /// What happens outside any request.
 #[derive(Clone)]
 pub(super) enum Event {
-    /// A new connection has reached another deployment.
+    /// Another build speaks for the fleet.
     ToolsChanged,
     PromptsChanged,
     /// With the server's name.
     News(String, News),
 }
 
-#[derive(Default)]
-struct Current {
-    connected: Option<Connected>,
-    /// Where `up` last sent us, if it is the stack in use.
-    visited: Option<Connection>,
-}
-
-/// The client, for one request. While that lasts, `up` keeps its enclave through any edit.
+/// The fleet, for one request. While that lasts, `up` keeps its enclave through any edit.
 pub(super) struct Lent {
-    client: Arc<Client>,
+    fleet: Arc<Fleet>,
     _visit: Option<Visit>,
 }
 
 impl Deref for Lent {
-    type Target = Client;
+    type Target = Fleet;
 
-    fn deref(&self) -> &Client {
-        &self.client
+    fn deref(&self) -> &Fleet {
+        &self.fleet
     }
 }
 
@@ -71,20 +64,29 @@ impl Link {
         Ok(link)
     }
 
-    /// A link to the same enclave, with a connection of its own.
+    /// A link to the same enclaves, with connections of its own.
     pub(super) fn another(&self) -> Self {
         Self::new(self.route.clone(), self.latest())
     }
 
     fn new(route: Arc<Route>, latest: Arc<Catalog>) -> Self {
-        let (current, directory, subscriptions, parked) = Default::default();
-        let (latest, events) = (latest.into(), broadcast::Sender::new(QUEUED_EVENTS));
-        Self { route, current, latest, events, directory, subscriptions, parked }
+        let (directory, subscriptions, parked): (_, Arc<Subscriptions>, _) = Default::default();
+        let (fleet, events) = (Arc::new(route.fleet()), broadcast::Sender::new(QUEUED_EVENTS));
+        let (mut heard, told) = (fleet.news(), events.clone());
+        let pass_news_on = async move {
+            while let Some((server, news)) = news::next(&mut heard).await {
+                let _ = told.send(Event::News(server, news));
+            }
+        };
+        let upkeep = futures_util::future::join(pass_news_on, subscriptions.clone().maintain(fleet.clone()));
+        let _upkeep = AbortOnDropHandle::new(tokio::spawn(async { _ = upkeep.await }));
+        let latest = (Weak::new(), latest).into();
+        Self { route, fleet, latest, events, directory, subscriptions, parked, _upkeep }
     }
 
     /// What the last connection offered.
     pub(super) fn latest(&self) -> Arc<Catalog> {
-        locked(&self.latest).clone()
+        locked(&self.latest).1.clone()
     }
 
     pub(super) fn events(&self) -> broadcast::Receiver<Event> {
@@ -95,57 +97,38 @@ impl Link {
         locked(&self.directory)
     }
 
-    /// The connection that there is, usable or not.
-    pub(super) async fn current(&self) -> Option<Arc<Client>> {
-        self.current.lock().await.connected.as_ref().map(|(client, _)| client.clone())
-    }
-
     pub(super) async fn connected(&self) -> Result<(Lent, Arc<Catalog>), Failure> {
-        let Current { connected, visited } = &mut *self.current.lock().await;
         let visit = self.route.visit().await?;
-        let now = visit.as_ref().map(|visit| visit.connection.clone());
-        if *visited != now {
-            (*connected, *visited) = (None, now);
-        }
-        let (client, catalog) = self.reuse_or_connect(connected, visit.as_ref()).await?;
-        Ok((Lent { client, _visit: visit }, catalog))
+        self.fleet.follow(self.route.newest(visit.as_ref()));
+        let catalog = self.adopt(&self.fleet.client().await?);
+        self.subscriptions.review();
+        Ok((Lent { fleet: self.fleet.clone(), _visit: visit }, catalog))
     }
 
-    async fn reuse_or_connect(
-        &self,
-        current: &mut Option<Connected>,
-        visit: Option<&Visit>,
-    ) -> Result<Connected, Failure> {
-        if let Some((client, _)) = &*current
-            && !client.becomes_usable().await
-        {
-            *current = None;
+    /// During an upgrade, a build that does not speak for the fleet may have the tool.
+    pub(super) async fn catalog_with(&self, tool: &str, usual: Arc<Catalog>) -> Arc<Catalog> {
+        if usual.tool(tool).is_some() {
+            return usual;
         }
-        if let Some(connected) = &*current {
-            return Ok(connected.clone());
-        }
-        Ok(current.insert(self.adopt(self.route.connect(visit).await?)).clone())
+        let mut others = self.fleet.clients().await.into_iter().map(|client| Catalog::of(&client));
+        others.find(|catalog| catalog.tool(tool).is_some()).map_or(usual, Arc::new)
     }
 
-    fn adopt(&self, client: Client) -> Connected {
-        let (catalog, client) = (Arc::new(Catalog::of(&client)), Arc::new(client));
-        let before = std::mem::replace(&mut *locked(&self.latest), catalog.clone());
-        let has_same_resources = before.templates == catalog.templates
-            && before.servers_with(Role::List) == catalog.servers_with(Role::List);
+    fn adopt(&self, client: &Arc<Client>) -> Arc<Catalog> {
+        let (source, latest) = &mut *locked(&self.latest);
+        if source.as_ptr() == Arc::as_ptr(client) {
+            return latest.clone();
+        }
+        *source = Arc::downgrade(client);
+        let before = std::mem::replace(latest, Catalog::of(client).into());
+        let has_same_resources =
+            before.templates == latest.templates && before.servers_with(Role::List) == latest.servers_with(Role::List);
         let changes = [
-            (before.tools != catalog.tools).then_some(Event::ToolsChanged),
-            (before.prompts != catalog.prompts).then_some(Event::PromptsChanged),
+            (before.tools != latest.tools).then_some(Event::ToolsChanged),
+            (before.prompts != latest.prompts).then_some(Event::PromptsChanged),
             (!has_same_resources).then(|| Event::News(String::new(), News::ResourcesChanged)),
         ];
         changes.into_iter().flatten().for_each(|change| _ = self.events.send(change));
-        let (mut heard, events) = (client.news(), self.events.clone());
-        // It ends with the connection.
-        tokio::spawn(async move {
-            while let Some((server, news)) = news::next(&mut heard).await {
-                let _ = events.send(Event::News(server, news));
-            }
-        });
-        tokio::spawn(self.subscriptions.clone().renew(client.clone()));
-        (client, catalog)
+        latest.clone()
     }
 }

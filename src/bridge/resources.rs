@@ -8,7 +8,7 @@ use rmcp::ErrorData;
 use rmcp::model::{ReadResourceRequestParams, ReadResourceResponse, ReadResourceResult, Resource, ResourceContents};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use strongroom_client::Client;
+use strongroom_client::Fleet;
 use strongroom_protocol::deployment::Role;
 use strongroom_protocol::{Check, Failure};
 use tokio::time::timeout;
@@ -32,7 +32,7 @@ impl Bridge {
         Ok(self.list_all(&client, &catalog).await)
     }
 
-    async fn list_all(&self, client: &Client, catalog: &Catalog) -> Vec<Resource> {
+    async fn list_all(&self, client: &Fleet, catalog: &Catalog) -> Vec<Resource> {
         let listing = stream::iter(catalog.servers_with(Role::List)).map(|server| list(client, server));
         let mut lists = Vec::new();
         for (mut server, mut listed) in listing.buffered(SERVERS_AT_ONCE).collect::<Vec<_>>().await {
@@ -53,7 +53,7 @@ impl Bridge {
         self.link().directory().note_lists(lists)
     }
 
-    pub(super) async fn locate(&self, uri: &str, client: &Client, catalog: &Catalog) -> Result<Address, ErrorData> {
+    pub(super) async fn locate(&self, uri: &str, client: &Fleet, catalog: &Catalog) -> Result<Address, ErrorData> {
         if let Some(address) = Address::qualified(uri).filter(|address| catalog.has(&address.server, Role::Read)) {
             return Ok(address);
         }
@@ -112,12 +112,12 @@ pub(super) fn one_of(mut servers: BTreeSet<String>, uri: &str) -> Result<Address
     }
 }
 
-async fn list(client: &Client, server: String) -> (String, Result<Vec<Resource>, Failure>) {
+async fn list(client: &Fleet, server: String) -> (String, Result<Vec<Resource>, Failure>) {
     let listed = timeout(LISTING_TIME, pages(client, &server)).await;
     (server, listed.unwrap_or_else(|_| Err(Failure::tool(Check::Server, "the server did not list them in time"))))
 }
 
-async fn pages(client: &Client, server: &str) -> Result<Vec<Resource>, Failure> {
+async fn pages(client: &Fleet, server: &str) -> Result<Vec<Resource>, Failure> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Page {

@@ -7,9 +7,11 @@ use std::time::Duration;
 use rmcp::ErrorData;
 use rmcp::service::SubscriptionContext;
 use serde_json::{Value, json};
-use strongroom_client::Client;
+use strongroom_client::{Answer, Client, Fleet};
+use strongroom_protocol::Failure;
 use strongroom_protocol::call::News;
 use strongroom_protocol::deployment::Role;
+use tokio::sync::Notify;
 
 use super::directory::Address;
 use super::link::{Event, Link};
@@ -19,6 +21,9 @@ pub(super) const MAX_FOR_A_STREAM: usize = 256;
 /// How long one server's subscriptions may hold up calls to any.
 const STARTING_TIME: Duration = Duration::from_secs(5);
 
+/// How soon subscriptions follow the caller to a new home, if no request comes first.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
+
 /// A server's name, and a URI.
 type Key = (String, String);
 
@@ -26,7 +31,9 @@ type Key = (String, String);
 pub(super) struct Subscriptions {
     followers: Mutex<BTreeMap<Key, usize>>,
     /// Held while the enclave is told, so that the end of one subscription cannot overtake the start of the next.
-    telling: tokio::sync::Mutex<()>,
+    /// It holds the connection that has them all.
+    telling: tokio::sync::Mutex<Weak<Client>>,
+    review: Notify,
     /// Read-locked while a stream's subscriptions are made. The agent has been told by then that they stand.
     starting: tokio::sync::RwLock<()>,
 }
@@ -59,8 +66,9 @@ impl Drop for Subscription {
                 let mut followers = locked(&link.subscriptions.followers);
                 followers.get(&key) == Some(&0) && followers.remove(&key).is_some()
             };
-            if is_last && let Some(client) = link.current().await {
-                let _ = tell(&client, Role::Unsubscribe, &key).await;
+            if is_last && let Some(client) = link.fleet.home() {
+                let (name, input) = request(Role::Unsubscribe, &key);
+                let _ = client.call(&name, input, None).await;
             }
         });
     }
@@ -72,25 +80,47 @@ impl Subscriptions {
         let _ = tokio::time::timeout(STARTING_TIME, self.starting.write()).await;
     }
 
-    /// Tells a new connection of them all.
-    pub(super) async fn renew(self: Arc<Self>, client: Arc<Client>) {
-        let _turn = self.telling.lock().await;
-        let keys = Vec::from_iter(locked(&self.followers).keys().cloned());
-        for key in keys {
-            if let Err(error) = tell(&client, Role::Subscribe, &key).await {
-                tracing::warn!(
-                    server = key.0,
-                    "a subscription was lost: {}",
-                    strongroom_local::printable(&error.message)
-                );
+    pub(super) fn review(&self) {
+        self.review.notify_one();
+    }
+
+    /// Makes them all again whenever the caller's home has a new connection.
+    pub(super) async fn maintain(self: Arc<Self>, fleet: Arc<Fleet>) {
+        loop {
+            let _ = tokio::time::timeout(REVIEW_INTERVAL, self.review.notified()).await;
+            let mut told = self.telling.lock().await;
+            if told.strong_count() == 0 || !told.ptr_eq(&home_of(&fleet)) {
+                *told = self.renew(&fleet).await.unwrap_or_default();
             }
         }
     }
+
+    /// Gives the connection that has the first. If another has the rest, the next review finds that.
+    async fn renew(&self, fleet: &Fleet) -> Option<Weak<Client>> {
+        let (keys, mut home) = (Vec::from_iter(locked(&self.followers).keys().cloned()), None);
+        for key in keys {
+            let answer = subscribe(fleet, &key).await.ok().filter(|answer| answer.result.declined.is_none())?;
+            home.get_or_insert_with(|| home_of(fleet));
+            if let Err(error) = results::of_request::<Value>(&answer) {
+                let why = strongroom_local::printable(&error.message);
+                tracing::warn!(server = key.0, "a subscription was lost: {why}");
+            }
+        }
+        home
+    }
 }
 
-async fn tell(client: &Client, role: Role, (server, uri): &Key) -> Result<Value, ErrorData> {
-    let called = client.call(&role.name(server, ""), json!({ "uri": uri }).to_string(), None).await;
-    results::of_request(&called.map_err(|failure| results::as_error(&failure))?)
+fn home_of(fleet: &Fleet) -> Weak<Client> {
+    fleet.home().as_ref().map(Arc::downgrade).unwrap_or_default()
+}
+
+fn request(role: Role, (server, uri): &Key) -> (String, String) {
+    (role.name(server, ""), json!({ "uri": uri }).to_string())
+}
+
+async fn subscribe(fleet: &Fleet, key: &Key) -> Result<Answer, Failure> {
+    let (name, input) = request(Role::Subscribe, key);
+    fleet.call(&name, input, None).await
 }
 
 impl Bridge {
@@ -101,10 +131,15 @@ impl Bridge {
         if !catalog.has(&address.server, Role::Subscribe) {
             return Ok(None);
         }
-        let _turn = link.subscriptions.telling.lock().await;
+        let mut told = link.subscriptions.telling.lock().await;
+        let is_first = locked(&link.subscriptions.followers).is_empty();
         let subscription = Subscription { link: Arc::downgrade(link), address };
         *locked(&link.subscriptions.followers).entry(subscription.key()).or_default() += 1;
-        tell(&client, Role::Subscribe, &subscription.key()).await?;
+        let answer = subscribe(&client, &subscription.key()).await.map_err(|failure| results::as_error(&failure))?;
+        results::of_request::<Value>(&answer)?;
+        if is_first {
+            *told = home_of(&client);
+        }
         Ok(Some(subscription))
     }
 

@@ -43,11 +43,9 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
     let project = args.destination.project(global)?;
     project.iter().try_for_each(|project| check_known(project, &args.tool))?;
     let destination = args.destination.reach(project.as_ref()).await?;
-    let called = async {
-        let client = destination.connect().await?;
-        Ok::<_, Failure>((client.call(&args.tool, input, None).await?, client.mode()))
-    };
-    let called = called.await;
+    let fleet = destination.fleet();
+    let called = fleet.call(&args.tool, input, None).await.map(|answer| (answer, fleet.mode()));
+    drop(fleet);
     let notes = destination.notes();
     let lost = destination.close().await.err();
     // A gap in the record comes first, but the call's own failure is still shown.

@@ -4,8 +4,9 @@ mod id_token;
 mod pinning;
 
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
-use strongroom_client::{Caller, Client, Connection};
+use strongroom_client::{Caller, Client, Connection, Fleet};
 use strongroom_emulator::Fault;
 use strongroom_local::{files, note};
 use strongroom_project::project::{Project, Role};
@@ -31,7 +32,7 @@ pub(crate) struct Options {
     connect: Option<PathBuf>,
     /// The caller's private key [default: the local caller's, which has every tool]
     #[arg(long, value_name = "FILE")]
-    key: Option<PathBuf>,
+    pub(crate) key: Option<PathBuf>,
     /// Call as the person whose token is in this file, which `sign-in` writes; it is read again when it changes
     #[arg(long, value_name = "FILE")]
     id_token: Option<PathBuf>,
@@ -107,6 +108,10 @@ impl Destination {
         Client::connect_as(&self.connection, &self.caller).await
     }
 
+    pub(crate) fn fleet(&self) -> Fleet {
+        Fleet::new(self.connection.clone(), self.caller.clone())
+    }
+
     /// Whether the enclave ends with this command.
     pub(crate) fn is_for_this_command(&self) -> bool {
         self.stack.is_some()
@@ -131,9 +136,10 @@ impl Destination {
         drop(visit);
         // A pipe can be read only once.
         let file = options.connect.filter(|path| path.is_file());
+        let latest = (connection.clone(), false).into();
         let stop = signals::stop_requested()?;
         let served = tokio::select! {
-            served = serve(Route { connection, caller, file, up }) => served,
+            served = serve(Route { connection, latest, caller, file, up }) => served,
             ended = watch(stack.as_mut()) => ended,
             () = stop.cancelled() => Ok(()),
         };
@@ -173,6 +179,8 @@ pub(crate) fn note_emulation(mode: Mode, notes: Vec<String>) {
 /// The way to an enclave, for connecting again and again. All that goes by it is one conversation.
 pub(crate) struct Route {
     connection: Connection,
+    /// The last that could be read, and whether the file was unreadable at the last look.
+    latest: Mutex<(Connection, bool)>,
     pub(crate) caller: Caller,
     file: Option<PathBuf>,
     up: Option<PathBuf>,
@@ -190,16 +198,24 @@ impl Route {
     }
 
     /// Follows a visit, or a connection file that `push` has rewritten, but never into another mode.
-    pub(crate) fn newest(&self, visit: Option<&Visit>) -> Result<Connection, Failure> {
+    pub(crate) fn newest(&self, visit: Option<&Visit>) -> Connection {
+        let (latest, was_unreadable) = &mut *self.latest.lock().expect("no panic holds a route");
         let newer = match (visit, &self.file) {
-            (Some(visit), _) => Some(visit.connection.clone()),
-            (None, Some(path)) => Some(files::read_versioned(path, Connection::VERSION)?),
-            (None, None) => None,
+            (Some(visit), _) => Ok(visit.connection.clone()),
+            (None, Some(path)) => files::read_versioned(path, Connection::VERSION),
+            (None, None) => Ok(self.connection.clone()),
         };
-        Ok(newer.filter(|newer| newer.mode == self.connection.mode).unwrap_or_else(|| self.connection.clone()))
+        match (std::mem::replace(was_unreadable, newer.is_err()), newer) {
+            (_, Ok(newer)) if newer.mode == self.connection.mode => *latest = newer,
+            // Someone may be copying a new one into its place.
+            (false, Err(failure)) => note(format_args!("warning: going on with the last connection file: {failure}")),
+            _ => {}
+        }
+        latest.clone()
     }
 
-    pub(crate) async fn connect(&self, visit: Option<&Visit>) -> Result<Client, Failure> {
-        Client::connect_as(&self.newest(visit)?, &self.caller).await
+    /// With connections of its own. Have it follow [`Self::newest`].
+    pub(crate) fn fleet(&self) -> Fleet {
+        Fleet::new(self.connection.clone(), self.caller.clone())
     }
 }

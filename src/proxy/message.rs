@@ -7,7 +7,7 @@ use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use serde_json::json;
 use strongroom_protocol::front_door::header;
-use strongroom_protocol::{Check, Failure, FailureKind, PublicKey};
+use strongroom_protocol::{Check, Failure, FailureKind};
 
 use super::paths;
 
@@ -33,7 +33,7 @@ pub(super) fn for_next_hop(headers: &mut HeaderMap) {
     }
 }
 
-pub(super) fn for_client(headers: &mut HeaderMap, agent: &str, enclave: PublicKey) {
+pub(super) fn for_client(headers: &mut HeaderMap, agent: &str) {
     for_next_hop(headers);
     let mut rewrite = |name: &'static str, outward: &dyn Fn(&str) -> Option<String>| {
         let value =
@@ -41,7 +41,7 @@ pub(super) fn for_client(headers: &mut HeaderMap, agent: &str, enclave: PublicKe
         value.map(|value| headers.insert(name, value));
     };
     rewrite(LOCATION.as_str(), &|inner| paths::location(agent, inner));
-    rewrite(header::RECEIPT, &|inner| Some(paths::receipt(inner, enclave)));
+    rewrite(header::RECEIPT, &|inner| Some(paths::receipt(inner)));
     // It took a place in the enclave, so the agent may have acted on it.
     if headers.contains_key(header::CHECK) && headers.contains_key(header::RECEIPT) {
         headers.insert(SHOULD_RETRY, HeaderValue::from_static("false"));
@@ -53,11 +53,12 @@ pub(super) fn error(failure: &Failure) -> http::Result<Response<Body>> {
     let response = Response::builder().header(header::CHECK, failure.check.name()).header(SHOULD_RETRY, "false");
     let response = match (failure.check, failure.kind) {
         (Check::Bearer, _) => response.status(StatusCode::UNAUTHORIZED).header(WWW_AUTHENTICATE, "Bearer"),
+        (Check::RequestSize, _) => response.status(StatusCode::PAYLOAD_TOO_LARGE),
         (Check::NoReceipt, _) => response.status(StatusCode::NOT_FOUND),
         (Check::Request, FailureKind::Usage) => response.status(StatusCode::BAD_REQUEST),
         (_, FailureKind::Refused) => response.status(StatusCode::FORBIDDEN),
         (_, FailureKind::Tool) => response.status(StatusCode::BAD_GATEWAY),
-        // A connection file or a project that cannot be read is no fault of this request.
+        // A project that cannot be read is no fault of this request.
         (_, FailureKind::Usage | FailureKind::Unavailable) => response.status(StatusCode::SERVICE_UNAVAILABLE),
     };
     let body = Full::from(json!({ "error": failure }).to_string()).map_err(|never| match never {});

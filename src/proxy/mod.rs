@@ -9,13 +9,13 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use http::header::UPGRADE;
-use http::{Request, Response, StatusCode, Version};
+use http::{Request, Response, Version};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use serde::Deserialize;
-use strongroom_client::{AnsweredBy, FrontDoor};
+use strongroom_client::{FrontDoor, Unfinished};
 use strongroom_image::unknown_name;
 use strongroom_project::stack::Visit;
 use strongroom_protocol::{Check, Failure, deployment};
@@ -36,7 +36,7 @@ impl Proxy {
     /// Asks the enclave at once, so that nothing is served unless it verifies and this caller may use the agent.
     pub(crate) async fn open(route: Route, agent: String, token: Token, address: SocketAddr) -> Result<Self, Failure> {
         let visit = route.visit().await?;
-        let door = FrontDoor::new(route.newest(visit.as_ref())?, route.caller.clone());
+        let door = FrontDoor::new(route.newest(visit.as_ref()), route.caller.clone());
         let agents = agents_at(&door).await?;
         if !agents.contains(&agent) {
             let message = format!("{}; `agents` under [callers] grants one", unknown_name("agent", &agent, agents));
@@ -54,24 +54,18 @@ impl Proxy {
         if !self.token.is_carried_by(&request) {
             return Err(Failure::refused(Check::Bearer, "send the proxy's token as `Authorization: Bearer`"));
         }
-        let inner = paths::inward(&self.agent, request.uri())?;
-        *request.uri_mut() = inner.target.try_into().map_err(|error| Failure::usage(Check::Request, error))?;
+        let target = paths::inward(&self.agent, request.uri())?;
+        *request.uri_mut() = target.try_into().map_err(|error| Failure::usage(Check::Request, error))?;
         *request.version_mut() = Version::HTTP_11;
         message::for_next_hop(request.headers_mut());
         let near = request.headers().contains_key(UPGRADE).then(|| hyper::upgrade::on(&mut request));
 
         let mut visit = self.route.visit().await?;
-        let door = self.door_for(visit.as_ref())?;
+        let door = self.door_for(visit.as_ref());
         let mut response = door.send(request).await?;
-        let AnsweredBy(enclave) = *response.extensions().get().expect("each response says so");
-        if inner.enclave.is_some_and(|wanted| wanted != enclave.id()) {
-            let message =
-                "the enclave that had this receipt has been replaced; fetch a receipt soon after its response";
-            return Err(Failure::usage(Check::NoReceipt, message));
-        }
-        message::for_client(response.headers_mut(), &self.agent, enclave);
-        if let Some(near) = near.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
-            tokio::spawn(join(near, hyper::upgrade::on(&mut response), door, visit.take()));
+        message::for_client(response.headers_mut(), &self.agent);
+        if let Some((near, socket)) = near.zip(response.extensions_mut().remove::<Unfinished>()) {
+            tokio::spawn(join(near, hyper::upgrade::on(&mut response), socket, visit.take()));
         }
         // While the body lasts, `up` keeps this enclave through any edit.
         let keeps_visit = move |error| {
@@ -81,21 +75,21 @@ impl Proxy {
         Ok(response.map(|body| body.map_err(keeps_visit).boxed_unsync()))
     }
 
-    fn door_for(&self, visit: Option<&Visit>) -> Result<FrontDoor, Failure> {
-        let newest = self.route.newest(visit)?;
+    fn door_for(&self, visit: Option<&Visit>) -> FrontDoor {
+        let newest = self.route.newest(visit);
         let mut door = self.door.lock().expect("no panic holds the front door");
         if *door.expected() != newest {
             *door = door.moved_to(newest);
         }
-        Ok(door.clone())
+        door.clone()
     }
 }
 
-async fn join(near: OnUpgrade, far: OnUpgrade, door: FrontDoor, _visit: Option<Visit>) {
+async fn join(near: OnUpgrade, far: OnUpgrade, socket: Unfinished, _visit: Option<Visit>) {
     if let Ok((near, far)) = tokio::try_join!(near, far) {
         let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(near), &mut TokioIo::new(far)).await;
     }
-    door.catch_up().await;
+    socket.finish().await;
 }
 
 async fn agents_at(door: &FrontDoor) -> Result<Vec<String>, Failure> {

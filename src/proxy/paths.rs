@@ -1,36 +1,24 @@
 //! Between the proxy's paths, where the agent is at the root, and the front door's.
 
 use http::Uri;
-use strongroom_protocol::{Check, Failure, PublicKey};
+use strongroom_protocol::{Check, Failure};
 
 /// What is under this is the proxy's own, and never reaches the agent.
 const RESERVED: &str = "/.strongroom";
 const RECEIPTS: &str = "/receipts/";
-const OF_ENCLAVE: &str = "enclave=";
 
-/// Where a request goes.
-#[derive(Debug, PartialEq, Eq)]
-pub(super) struct Inner {
-    pub(super) target: String,
-    /// For a receipt, the id of the enclave that has it. Each boot numbers its receipts from 1.
-    pub(super) enclave: Option<String>,
-}
-
-pub(super) fn inward(agent: &str, uri: &Uri) -> Result<Inner, Failure> {
+/// Gives the front door's path and query.
+pub(super) fn inward(agent: &str, uri: &Uri) -> Result<String, Failure> {
     let target = uri.path_and_query().map(|target| target.as_str());
     let Some(target) = target.filter(|target| target.starts_with('/') && uri.authority().is_none()) else {
         return Err(Failure::usage(Check::Request, "this is the agent's own address, and not a forward proxy"));
     };
-    let to = |target| Ok(Inner { target, enclave: None });
     let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
     match uri.path().strip_prefix(RESERVED).filter(|rest| rest.is_empty() || rest.starts_with('/')) {
-        None => to(format!("/agents/{agent}{target}")),
-        Some("/mcp" | "/mcp/") => to("/mcp".into()),
-        Some("/sandbox") => to(format!("/sandboxes/{agent}")),
-        Some(path) if path.strip_prefix(RECEIPTS).is_some_and(is_number) => {
-            let enclave = uri.query().and_then(|query| query.strip_prefix(OF_ENCLAVE)).map(String::from);
-            Ok(Inner { target: path.into(), enclave })
-        }
+        None => Ok(format!("/agents/{agent}{target}")),
+        Some("/mcp" | "/mcp/") => Ok("/mcp".into()),
+        Some("/sandbox") => Ok(format!("/sandboxes/{agent}")),
+        Some(path) if path.strip_prefix(RECEIPTS).is_some_and(is_number) => Ok(target[RESERVED.len()..].into()),
         Some(_) => Err(Failure::usage(
             Check::Request,
             format!("under {RESERVED}/ there are only `mcp`, `sandbox` and `receipts/NUMBER`"),
@@ -38,8 +26,8 @@ pub(super) fn inward(agent: &str, uri: &Uri) -> Result<Inner, Failure> {
     }
 }
 
-pub(super) fn receipt(inner: &str, enclave: PublicKey) -> String {
-    format!("{RESERVED}{inner}?{OF_ENCLAVE}{}", enclave.id())
+pub(super) fn receipt(inner: &str) -> String {
+    format!("{RESERVED}{inner}")
 }
 
 /// `None` for a redirect that does not lead to this agent.
@@ -62,12 +50,12 @@ mod tests {
     use super::*;
 
     fn target(outer: &str) -> Option<String> {
-        inward("a", &outer.parse().ok()?).ok().map(|inner| inner.target)
+        inward("a", &outer.parse().ok()?).ok()
     }
 
     #[test]
     fn only_three_paths_lead_past_the_agent() {
-        assert_eq!(target("/.strongroom/receipts/12?enclave=e").unwrap(), "/receipts/12");
+        assert_eq!(target("/.strongroom/receipts/12?enclave=e").unwrap(), "/receipts/12?enclave=e");
         assert_eq!(target("/.strongroom/mcp").unwrap(), "/mcp");
         assert_eq!(target("/.strongroom/sandbox").unwrap(), "/sandboxes/a");
         assert_eq!(target("/.strongroomy?b=%2F").unwrap(), "/agents/a/.strongroomy?b=%2F");

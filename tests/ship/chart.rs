@@ -70,11 +70,14 @@ fn the_chart_passes_a_strict_dry_run_and_a_broker_starts_from_its_configuration(
     postgres.ask("CREATE ROLE strongroom LOGIN PASSWORD 'open sesame'");
     postgres.ask("CREATE DATABASE strongroom OWNER strongroom");
     let owner = project.run_json("keygen owner").succeeded().json()["key"].take();
+    let ci = project.run_json("keygen ci").succeeded().json()["key"].take();
+    let roles = json!({ "push": ["acme"], "audit": ["*"] });
     project.run_json("broker init --owner owner.pub").succeeded();
 
     let mut values = json!({ "broker": {
         "image": "registry.example/strongroom",
-        "owners": { "alice": { "key": owner, "alsoOwns": ["shop"] } },
+        "owners": { "alice": { "key": owner, "alsoOwns": ["shop"] }, "ci": { "key": ci, "roles": roles } },
+        "leastPolicy": "[waivers]\nforbidden = ['debug']",
         "keys": { "secret": "keys" },
         "postgres": {
             "host": ip,
@@ -93,6 +96,8 @@ fn the_chart_passes_a_strict_dry_run_and_a_broker_starts_from_its_configuration(
     });
     values["launchers"]["acme"]["lastingVolumes"] = json!({ "s3": "s3://acme/volumes", "secret": "s3" });
     values["launchers"]["shop"]["lastingVolumes"] = json!({ "claim": "lasting" });
+    values["launchers"]["shop"]["surge"] = 0.into();
+    values["launchers"]["shop"]["drainSeconds"] = 600.into();
     let rendered = cluster.render(&values).ok();
     let objects = cluster.dry_run(&rendered).succeeded().json()["items"].take();
     let of_kind =
@@ -105,6 +110,12 @@ fn the_chart_passes_a_strict_dry_run_and_a_broker_starts_from_its_configuration(
         (&json!("s3://acme/volumes"), &json!("s3"))
     );
     assert_eq!(shop["args"][7], shop["volumeMounts"][1]["mountPath"]);
+    for (index, drain, surge) in [(1, 60, 1), (2, 600, 0)] {
+        let spec = &of_kind("Deployment")[index]["spec"];
+        assert_eq!(spec["strategy"]["rollingUpdate"], json!({ "maxSurge": surge, "maxUnavailable": 1 - surge }));
+        assert_eq!(spec["template"]["spec"]["containers"][0]["args"][9], format!("{drain}s"));
+        assert_eq!(spec["template"]["spec"]["terminationGracePeriodSeconds"], drain + 40);
+    }
     assert!(!cluster.render_with(&values, "--is-upgrade").ok().contains("kind: Job"));
     assert!(
         cluster.dry_run(&rendered.replace("readOnlyRootFilesystem", "readonlyRoot")).stderr.contains("unknown field")

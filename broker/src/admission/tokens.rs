@@ -91,11 +91,11 @@ impl Tokens {
         token: &Token,
     ) -> Result<Option<admission::Token>, StoreError> {
         if token.usable_ms > clock::now_ms() && self.logged.get(&order.secret) != Some(&token.id) {
-            let (Order { deployment, secret, source, .. }, serial) = (order.clone(), holding.serial);
+            let (Order { deployment, secret, source, .. }, edition) = (order.clone(), holding.edition);
             let event = Event::TokenRelease { enclave: enclave.id(), secret, token: token.id.clone() };
             let logged = service.store.write(move |transaction| {
                 let Some(grants) = transaction.catalog().get(&deployment).cloned() else { return Ok(false) };
-                let is_current = grants.serial == serial && !grants.restored;
+                let is_current = grants.edition() == edition && !grants.restored;
                 let is_revoked = grants.barring(&deployment, enclave).is_some() || grants.withholds(&source);
                 if !is_current || is_revoked {
                     return Ok(false);

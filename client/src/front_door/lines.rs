@@ -1,13 +1,17 @@
-//! Checked connections to a front door, kept for the next request.
+//! Checked connections to the front door at one address, kept for the next request.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use strongroom_protocol::Failure;
+use http::Request;
+use http::header::HOST;
+use strongroom_protocol::front_door::WELL_KNOWN;
+use strongroom_protocol::{Failure, PublicKey};
 
-use super::checked::{Checked, Sender, Unchecked};
-use crate::reach::{first_of, now};
-use crate::{Caller, Connection};
+use super::checked::{Body, Checked, Sender, Unchecked};
+use super::tls;
+use crate::reach::{now, unreachable};
+use crate::roster::{Target, Way, locked};
 
 const MAX_IDLE: usize = 32;
 /// Half of the enclave's own limit, so that it does not close a connection just as a request leaves.
@@ -19,22 +23,60 @@ pub(super) struct Line {
     pub(super) enclave: Arc<Checked>,
 }
 
+#[derive(Default)]
 pub(super) struct Lines {
-    pub(super) expected: Connection,
-    pub(super) caller: Caller,
-    /// Locked during a check, so that requests that come together share one.
-    newest: tokio::sync::Mutex<Option<Arc<Checked>>>,
+    /// Held during a check, so that requests that come together share one.
+    checking: tokio::sync::Mutex<()>,
+    newest: Mutex<Option<Arc<Checked>>>,
     /// Each with the time since when.
     idle: Mutex<Vec<(Line, u64)>>,
 }
 
+impl Line {
+    async fn takes_requests(&mut self) -> bool {
+        let request = Request::head(WELL_KNOWN).header(HOST, tls::HOST).body(Body::default());
+        let request = request.expect("the request is well formed");
+        self.sender.ready().await.is_ok()
+            && self.sender.send_request(request).await.is_ok_and(|response| response.status().is_success())
+    }
+}
+
+impl Way for Lines {
+    type Line = Line;
+
+    async fn open(&self, Target { address, expected, caller, must_answer }: Target<'_>) -> Result<Line, Failure> {
+        if let Some(mut line) = self.take_idle()
+            && (!must_answer || line.takes_requests().await)
+        {
+            return Ok(line);
+        }
+        // The enclave soon closes a connection that shows no token, so none is opened while a check is under way.
+        drop(self.checking.lock().await);
+        let mut peer = Unchecked::connect(address).await?;
+        let turn = self.checking.lock().await;
+        let known = locked(&self.newest).clone().filter(|known| known.key() == peer.key && known.is_current());
+        let Some(enclave) = known else {
+            let enclave = Arc::new(peer.check(expected, caller).await?);
+            *locked(&self.newest) = Some(enclave.clone());
+            return Ok(Line { sender: peer.sender, enclave });
+        };
+        drop(turn);
+        let mut line = Line { sender: peer.sender, enclave };
+        if must_answer && !line.takes_requests().await {
+            return Err(unreachable(address, "it is stopping, or has no lease"));
+        }
+        Ok(line)
+    }
+}
+
 impl Lines {
-    pub(super) fn new(expected: Connection, caller: Caller) -> Self {
-        Self { expected, caller, newest: None.into(), idle: Mutex::default() }
+    /// Of the enclave that was last checked here.
+    pub(super) fn key(&self) -> Option<PublicKey> {
+        locked(&self.newest).as_ref().map(|enclave| enclave.key())
     }
 
-    pub(super) fn take_idle(&self) -> Option<Line> {
-        let (mut idle, now) = (self.idle(), now());
+    fn take_idle(&self) -> Option<Line> {
+        let (mut idle, now) = (locked(&self.idle), now());
         idle.retain(|(line, since)| {
             line.sender.is_ready() && line.enclave.is_current() && now.abs_diff(*since) < IDLE_TIME.as_secs()
         });
@@ -42,30 +84,14 @@ impl Lines {
     }
 
     pub(super) fn keep(&self, line: Line) {
-        let mut idle = self.idle();
+        let mut idle = locked(&self.idle);
         if idle.len() == MAX_IDLE {
             idle.remove(0);
         }
         idle.push((line, now()));
     }
 
-    pub(super) async fn connect(&self) -> Result<Line, Failure> {
-        first_of(&self.expected.addresses, self.caller.pin.is_some(), |address| self.connect_to(address)).await
-    }
-
-    async fn connect_to(&self, address: &str) -> Result<Line, Failure> {
-        // The enclave soon closes a connection that shows no token, so none is opened while a check is under way.
-        drop(self.newest.lock().await);
-        let mut peer = Unchecked::connect(address).await?;
-        let mut newest = self.newest.lock().await;
-        let enclave = match newest.clone().filter(|known| known.key() == peer.key && known.is_current()) {
-            Some(known) => known,
-            None => newest.insert(peer.check(&self.expected, &self.caller).await?.into()).clone(),
-        };
-        Ok(Line { sender: peer.sender, enclave })
-    }
-
-    fn idle(&self) -> MutexGuard<'_, Vec<(Line, u64)>> {
-        self.idle.lock().expect("no panic holds the idle connections")
+    pub(super) fn close_idle(&self) {
+        locked(&self.idle).clear();
     }
 }

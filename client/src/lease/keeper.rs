@@ -24,6 +24,8 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 const MIN_ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(3);
+/// While a lease is held, calls that write are waiting for the broker's log.
+const LAST_LEASED_RETRY: Duration = Duration::from_secs(1);
 /// The pause between tries shrinks to this as a lease runs out.
 const URGENT_RETRY: Duration = Duration::from_millis(100);
 /// After a refusal, for the broker to take the last reports.
@@ -84,7 +86,7 @@ fn not_connected(error: io::Error) -> Ended {
 
 /// Backing off must not cost a lease that a broker is back in time to renew.
 fn pause(retry: Duration, time_left: Option<Duration>) -> Duration {
-    time_left.map_or(retry, |left| retry.min(URGENT_RETRY.max(left / 20)))
+    time_left.map_or(retry, |left| retry.min((left / 20).clamp(URGENT_RETRY, LAST_LEASED_RETRY)))
 }
 
 impl<'a, H: Holder> Keeper<'a, H> {
@@ -311,7 +313,7 @@ mod tests {
             let tries = std::iter::successors(Some(lease), |left| left.checked_sub(pause(LAST_RETRY, Some(*left))));
             assert!(tries.filter(|left| *left < Duration::from_secs(1)).count() >= 8, "{lease:?}");
         }
-        assert_eq!(pause(LAST_RETRY, Some(Duration::from_secs(150))), LAST_RETRY);
+        assert_eq!(pause(LAST_RETRY, Some(Duration::from_secs(150))), LAST_LEASED_RETRY);
         assert_eq!(pause(LAST_RETRY, None), LAST_RETRY);
     }
 }

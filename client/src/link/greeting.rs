@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use strongroom_attestation::Timestamp;
-use strongroom_protocol::call::{Credentials, FromCaller, MAX_TO_CALLER_BYTES, ServerListing, ToCaller, ToolListing};
+use strongroom_protocol::call::{
+    Credentials, FromCaller, MAX_TO_CALLER_BYTES, Outlook, ServerListing, ToCaller, ToolListing,
+};
 use strongroom_protocol::evidence::Binding;
 use strongroom_protocol::link::Mismatch;
 use strongroom_protocol::tls::{self, Channel, Peer, Purpose};
@@ -38,6 +40,7 @@ pub(super) struct Greeted {
     pub(super) trust: Trust,
     pub(super) credentials: Arc<Credentials>,
     pub(super) told: Told,
+    pub(super) outlook: Outlook,
     pub(super) tools: BTreeMap<String, ToolListing>,
     pub(super) servers: BTreeMap<String, ServerListing>,
 }
@@ -96,11 +99,12 @@ impl<'a> Greeting<'a> {
         };
         let (told, hello) = Told::hello(caller, &trust)?;
         self.send(&hello).await?;
-        let mut servers = BTreeMap::new();
+        let (mut servers, mut outlook) = Default::default();
         let tools = loop {
             match self.receive(MAX_TO_CALLER_BYTES).await? {
                 ToCaller::Tools(tools) => break tools,
                 ToCaller::Servers(listed) => servers = listed,
+                ToCaller::Outlook(now) => outlook = now,
                 ToCaller::Labels(labels) => _ = caller.add_labels(labels),
                 ToCaller::Refused(failure) => return Err(failure),
                 ToCaller::Credentials(renewed) => {
@@ -111,7 +115,7 @@ impl<'a> Greeting<'a> {
                 _ => return Err(unreachable(self.address, "it did not list its tools")),
             }
         };
-        Ok(Greeted { channel: self.channel, trust, credentials: self.credentials, told, tools, servers })
+        Ok(Greeted { channel: self.channel, trust, credentials: self.credentials, told, outlook, tools, servers })
     }
 
     async fn send(&mut self, message: &FromCaller) -> Result<(), Failure> {

@@ -14,7 +14,9 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use strongroom_protocol::boot::Mode;
-use strongroom_protocol::call::{FromCaller, MAX_INPUT_BYTES, News, Notice, ServerListing, ToolListing};
+use strongroom_protocol::call::{
+    FromCaller, MAX_INPUT_BYTES, News, Notice, Outlook, Placement, ServerListing, ToolListing,
+};
 use strongroom_protocol::deployment::Deployment;
 use strongroom_protocol::listing::offered_name;
 use strongroom_protocol::token::Appraisal;
@@ -27,10 +29,12 @@ pub(crate) use self::greeting::Greeting;
 use self::greeting::{Greeted, WAKING_TIME};
 pub use self::question::Question;
 pub use self::state::Answer;
+pub(crate) use self::state::QUEUED_NEWS;
 use self::state::{Shared, State, Waiting};
 pub(crate) use self::trust::Trust;
 use self::trust::is_only_expired;
-use crate::reach::{first_of, now};
+use crate::reach::now;
+use crate::roster::{Errand, Roster, Target, Way};
 use crate::{Caller, Connection};
 
 const WAKING_POLL: Duration = Duration::from_millis(20);
@@ -45,6 +49,53 @@ pub struct Client {
     _traffic: AbortOnDropHandle<()>,
 }
 
+#[derive(Clone)]
+pub(crate) struct Call<'a> {
+    tool: &'a str,
+    input: String,
+    notices: Option<mpsc::Sender<Notice>>,
+    questions: Option<mpsc::Sender<Question>>,
+}
+
+impl<'a> Call<'a> {
+    pub(crate) fn new(
+        tool: &'a str,
+        input: String,
+        notices: Option<mpsc::Sender<Notice>>,
+        questions: Option<mpsc::Sender<Question>>,
+    ) -> Result<Self, Failure> {
+        if input.len() > MAX_INPUT_BYTES {
+            let message = format!("the input is larger than the limit of {MAX_INPUT_BYTES} bytes");
+            return Err(Failure::usage(Check::Input, message));
+        }
+        Ok(Self { tool, input, notices, questions })
+    }
+}
+
+pub(crate) enum Undelivered {
+    Unsent(Failure),
+    MayHaveRun(Failure),
+}
+
+/// A new connection each time.
+#[derive(Default)]
+struct Afresh;
+
+impl Way for Afresh {
+    type Line = Client;
+
+    async fn open(&self, target: Target<'_>) -> Result<Client, Failure> {
+        let client = Client::connect_to(target).await?;
+        if client.outlook() >= Outlook::Declining {
+            return Err(Failure::unavailable(
+                Check::Stopping,
+                format!("the enclave at {} is stopping", target.address),
+            ));
+        }
+        Ok(client)
+    }
+}
+
 impl Client {
     /// As [`Self::connect_as`], for a new conversation of the caller with this key.
     pub async fn connect(expected: &Connection, key: &SigningKey) -> Result<Self, Failure> {
@@ -52,12 +103,18 @@ impl Client {
         Self::connect_as(expected, &Caller::with_key(key)).await
     }
 
-    /// Tries each address in turn. If none serves, a refusal is reported before an outage.
+    /// Connects to the caller's home, or if that does not serve to another of the addresses. If none serves, a refusal
+    /// is reported before an outage. To use them all, take a [`crate::Fleet`].
     pub async fn connect_as(expected: &Connection, caller: &Caller) -> Result<Self, Failure> {
-        let greet = |address| async move { Greeting::begin(address, caller).await?.finish(expected, caller).await };
-        let Greeted { channel, trust, credentials, told, tools, servers } =
-            first_of(&expected.addresses, caller.pin.is_some(), greet).await?;
-        let shared = Shared::new(expected.clone(), caller.clone(), channel.peer, State::new(trust, credentials));
+        let roster = Roster::<Afresh>::new(expected.clone(), caller.clone());
+        Ok(roster.search(Errand::AtHome).next().await?.line)
+    }
+
+    pub(crate) async fn connect_to(Target { address, expected, caller, .. }: Target<'_>) -> Result<Self, Failure> {
+        let Greeted { channel, trust, credentials, told, outlook, tools, servers } =
+            Greeting::begin(address, caller).await?.finish(expected, caller).await?;
+        let state = State::new(trust, credentials, outlook);
+        let shared = Shared::new(expected.clone(), caller.clone(), channel.peer, state);
         let (shared, (outgoing, queued)) = (Arc::new(shared), mpsc::unbounded_channel());
         let traffic = tokio::spawn(traffic::carry(shared.clone(), channel.stream, told, outgoing.clone(), queued));
         Ok(Self { tools, servers, shared, outgoing, _traffic: AbortOnDropHandle::new(traffic) })
@@ -93,6 +150,27 @@ impl Client {
         timeout(WAKING_TIME, waking).await.unwrap_or(false)
     }
 
+    pub(crate) fn is_usable(&self) -> bool {
+        self.shared.state().check_usable().is_ok()
+    }
+
+    pub(crate) fn outlook(&self) -> Outlook {
+        self.shared.state().outlook
+    }
+
+    /// Waits until the enclave is heard from, or the connection ends.
+    pub(crate) async fn answers(&self) -> bool {
+        let moved = self.shared.moved.notified();
+        if self.is_usable() && self.outgoing.send(FromCaller::Ping).is_ok() {
+            moved.await;
+        }
+        self.is_usable()
+    }
+
+    pub(crate) fn pass_news_to(&self, listeners: &broadcast::Sender<(String, News)>) {
+        self.shared.fleets_news.get_or_init(|| listeners.clone());
+    }
+
     /// Servers' news from now on, each with the server's name.
     pub fn news(&self) -> broadcast::Receiver<(String, News)> {
         self.shared.news.subscribe()
@@ -117,20 +195,25 @@ impl Client {
         notices: Option<mpsc::Sender<Notice>>,
         questions: Option<mpsc::Sender<Question>>,
     ) -> Result<Answer, Failure> {
-        if input.len() > MAX_INPUT_BYTES {
-            let message = format!("the input is larger than the limit of {MAX_INPUT_BYTES} bytes");
-            return Err(Failure::usage(Check::Input, message));
-        }
-        let (answer, answered) = oneshot::channel();
-        let id = self.begin(|state, id| {
+        let delivered = self.deliver(Call::new(tool, input, notices, questions)?, None).await;
+        delivered.map_err(|(Undelivered::Unsent(failure) | Undelivered::MayHaveRun(failure))| failure)
+    }
+
+    pub(crate) async fn deliver(&self, call: Call<'_>, placement: Option<Placement>) -> Result<Answer, Undelivered> {
+        let (Call { tool, input, notices, questions }, (answer, answered)) = (call, oneshot::channel());
+        let begun = self.begin(|state, id| {
             state.waiting.insert(id, Waiting { answer, notices, questions, asked: HashMap::new() });
-            FromCaller::Call { id, tool: self.own_name(tool).into(), input }
-        })?;
-        let _cancels = CancelIfUnanswered(self, id);
+            let tool = self.own_name(tool).into();
+            match placement {
+                Some(placement) => FromCaller::Offer { id, tool, input, placement },
+                None => FromCaller::Call { id, tool, input },
+            }
+        });
+        let _cancels = CancelIfUnanswered(self, begun.map_err(Undelivered::Unsent)?);
         answered.await.map_err(|_| {
             // Whatever broke the connection, this call was not refused.
-            let Failure { message, .. } = self.shared.state().why_ended();
-            Failure::unavailable(Check::Connection, message + "; the call may have run, and was not sent again")
+            let message = self.shared.state().why_ended().message + "; the call may have run, and was not sent again";
+            Undelivered::MayHaveRun(Failure::unavailable(Check::Connection, message))
         })
     }
 

@@ -2,11 +2,11 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
-use strongroom_protocol::call::{CallResult, Credentials, FromCaller, News, Notice, ToCaller};
-use strongroom_protocol::{Blob, Failure, PublicKey, personal};
-use tokio::sync::{broadcast, mpsc, oneshot};
+use strongroom_protocol::call::{CallResult, Credentials, FromCaller, News, Notice, Outlook, ToCaller};
+use strongroom_protocol::{Blob, Check, Failure, PublicKey, personal};
+use tokio::sync::{Notify, broadcast, mpsc, oneshot};
 use tokio_util::sync::DropGuard;
 
 use super::Question;
@@ -14,7 +14,7 @@ use super::trust::Trust;
 use crate::reach::{lost, now};
 use crate::{Bundle, Caller, Connection};
 
-const QUEUED_NEWS: usize = 256;
+pub(crate) const QUEUED_NEWS: usize = 256;
 
 /// A call that the enclave answered, whether it succeeded or not.
 pub struct Answer {
@@ -38,11 +38,15 @@ pub(super) struct Shared {
     state: Mutex<State>,
     /// When the link last moved, by the clock that goes on while this machine sleeps.
     pub(super) moved_at: AtomicU64,
+    /// Woken then, and when it ends.
+    pub(super) moved: Notify,
     pub(super) news: broadcast::Sender<(String, News)>,
+    pub(super) fleets_news: OnceLock<broadcast::Sender<(String, News)>>,
 }
 
 pub(super) struct State {
     pub(super) trust: Trust,
+    pub(super) outlook: Outlook,
     credentials: Arc<Credentials>,
     last_id: u64,
     pub(super) waiting: HashMap<u64, Waiting>,
@@ -60,12 +64,15 @@ pub(super) struct Waiting {
 }
 
 impl State {
-    pub(super) fn new(trust: Trust, credentials: Arc<Credentials>) -> Self {
+    pub(super) fn new(trust: Trust, credentials: Arc<Credentials>, outlook: Outlook) -> Self {
         let (waiting, asking, describing) = Default::default();
-        Self { trust, credentials, last_id: 0, waiting, asking, describing, broken: None }
+        Self { trust, outlook, credentials, last_id: 0, waiting, asking, describing, broken: None }
     }
 
     pub(super) fn check_usable(&self) -> Result<(), Failure> {
+        if self.outlook == Outlook::Closing {
+            return Err(Failure::unavailable(Check::Stopping, "the enclave is stopping, so nothing was sent to it"));
+        }
         self.broken.clone().map_or_else(|| self.trust.check_current(), Err)
     }
 
@@ -89,7 +96,16 @@ impl State {
 impl Shared {
     pub(super) fn new(expected: Connection, caller: Caller, peer: PublicKey, state: State) -> Self {
         let (moved_at, news) = (now().into(), broadcast::Sender::new(QUEUED_NEWS));
-        Self { expected, caller, peer, state: state.into(), moved_at, news }
+        Self {
+            expected,
+            caller,
+            peer,
+            state: state.into(),
+            moved_at,
+            moved: Notify::new(),
+            news,
+            fleets_news: OnceLock::new(),
+        }
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -135,7 +151,12 @@ impl Shared {
             ToCaller::Withdrawn { id, question } => {
                 state.waiting.get_mut(&id).map(|waiting| waiting.asked.remove(&question));
             }
-            ToCaller::News { server, news } => _ = self.news.send((server, news)),
+            ToCaller::News { server, news } => {
+                for listeners in self.fleets_news.get().into_iter().chain([&self.news]) {
+                    let _ = listeners.send((server.clone(), news.clone()));
+                }
+            }
+            ToCaller::Outlook(outlook) => state.outlook = outlook,
             ToCaller::Refused(failure) => return Err(failure),
             ToCaller::Personal { id, answer } => _ = state.asking.remove(&id).map(|asked| asked.send(answer)),
             ToCaller::Deployment(bytes) => _ = state.describing.pop_front().map(|asked| asked.send(bytes)),

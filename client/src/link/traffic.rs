@@ -33,8 +33,13 @@ pub(super) async fn carry(
     let moved = || {
         has_moved.store(true, Ordering::Relaxed);
         shared.moved_at.store(now(), Ordering::Relaxed);
+        shared.moved.notify_waiters();
     };
-    let mut reader = InspectReader::new(reader, |_| moved());
+    let mut reader = InspectReader::new(reader, |bytes| {
+        if !bytes.is_empty() {
+            moved();
+        }
+    });
     let mut writer = InspectWriter::new(writer, |bytes| {
         if bytes.len() >= LARGE_WRITE_BYTES {
             moved();
@@ -73,4 +78,5 @@ pub(super) async fn carry(
     };
     let failure = tokio::select! { failure = read => failure, failure = write => failure, failure = watch => failure };
     shared.state().end(failure);
+    shared.moved.notify_waiters();
 }

@@ -49,6 +49,16 @@ keys = [{{ range .keys.federation }}{{ printf "keys/%s" . | toJson }}, {{ end }}
 enclaves = {{ int .limits.enclaves }}
 unproven_connections = {{ int .limits.unprovenConnections }}
 attestation_time = {{ toJson .limits.attestationTime }}
+{{- range $name, $webhook := .webhooks }}
+
+[webhooks.{{ toJson $name }}]
+url_file = {{ printf "keys/%s" $webhook.url | toJson }}
+keys = [{{ range $webhook.keys }}{{ printf "keys/%s" . | toJson }}, {{ end }}]
+{{- if hasKey $webhook "deployments" }}
+deployments = {{ toJson $webhook.deployments }}
+{{- end }}
+include = {{ toJson ($webhook.include | default list) }}
+{{- end }}
 {{- range $name, $owner := .owners }}
 
 [owners.{{ toJson $name }}]
@@ -56,10 +66,17 @@ key = {{ toJson $owner.key }}
 {{- if hasKey $owner "deployments" }}
 deployments = {{ toJson $owner.deployments }}
 {{- end }}
+{{- if hasKey $owner "roles" }}
+roles = { {{ range $index, $role := keys $owner.roles | sortAlpha }}{{ if $index }}, {{ end }}{{ toJson $role }} = {{ get $owner.roles $role | toJson }}{{ end }} }
+{{- end }}
 {{- with $owner.alsoOwns }}
 also_owns = {{ toJson . }}
 {{- end }}
 {{- else }}
 {{- fail "broker.owners is empty, so nobody could push or revoke; add an owner's public key" }}
+{{- end }}
+{{- with .leastPolicy }}
+
+{{ . }}
 {{- end }}
 {{- end -}}

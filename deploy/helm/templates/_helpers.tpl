@@ -72,6 +72,8 @@ lifecycle:
 {{/* The volume with the broker's configuration, keys and password. `values` are the broker's. */}}
 {{- define "strongroom.brokerConfiguration" -}}
 {{- $broker := .values -}}
+{{- $entries := concat (list $broker.keys.signing) $broker.keys.storage (empty $broker.issuer | ternary (list) $broker.keys.federation) -}}
+{{- range $broker.webhooks }}{{ $entries = concat $entries (list .url) .keys }}{{ end -}}
 - name: configuration
   projected:
     defaultMode: {{ 0440 }}
@@ -80,7 +82,7 @@ lifecycle:
       - secret:
           name: {{ required "broker.keys.secret is required: the Secret with the broker's keys" $broker.keys.secret | quote }}
           items:
-            {{- range concat (list $broker.keys.signing) $broker.keys.storage (empty $broker.issuer | ternary (list) $broker.keys.federation) | uniq }}
+            {{- range uniq $entries }}
             - { key: {{ quote . }}, path: {{ printf "keys/%s" . | quote }} }
             {{- end }}
       - secret:

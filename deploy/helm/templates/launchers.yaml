@@ -22,8 +22,10 @@ kind: Deployment
 {{ include "strongroom.metadata" $this }}
 spec:
   replicas: {{ int $launcher.replicas }}
+  # An old pod is stopped only once a new one's enclave has been admitted, and has stayed so.
+  minReadySeconds: 5
   strategy:
-    rollingUpdate: { maxSurge: 1, maxUnavailable: 0 }
+    rollingUpdate: { maxSurge: {{ int $launcher.surge }}, maxUnavailable: {{ eq (int $launcher.surge) 0 | ternary 1 0 }} }
   selector:
     matchLabels:
       {{- include "strongroom.selector" $this | nindent 6 }}
@@ -34,6 +36,8 @@ spec:
       annotations: {{ toJson $launcher.podAnnotations }}
     spec:
       {{- include "strongroom.pod" $this | nindent 6 }}
+      # 5 s before the signal, the drain, and then up to 32 s for lasting volumes and receipts.
+      terminationGracePeriodSeconds: {{ add $launcher.drainSeconds 40 }}
       securityContext:
         supplementalGroups: {{ toJson $launcher.groups }}
         {{- if $lasting.claim }}
@@ -55,6 +59,8 @@ spec:
             - --volumes
             - {{ $lasting.s3 | default "/strongroom/volumes" | quote }}
             {{- end }}
+            - --drain
+            - {{ int $launcher.drainSeconds }}s
             {{- range $brokers }}
             - --broker
             - {{ quote . }}
@@ -105,9 +111,9 @@ kind: Service
 {{ include "strongroom.metadata" (merge (dict "annotations" $launcher.service.annotations) $this) }}
 spec:
   type: {{ $launcher.service.type }}
-  {{- if $lasting }}
+  # A client takes one address for one enclave, which has its sessions and volumes.
   sessionAffinity: ClientIP
-  {{- end }}
+  sessionAffinityConfig: { clientIP: { timeoutSeconds: 86400 } }
   selector:
     {{- include "strongroom.selector" $this | nindent 4 }}
   ports:

@@ -17,7 +17,7 @@ use crate::lease::Dependant;
 use crate::services::Services;
 
 /// How long a request that may write waits for a broker.
-const RECORDING_TIME: Duration = Duration::from_secs(10);
+const RECORDING_TIME: Duration = Duration::from_secs(20);
 /// Keeps a receipt small however many calls a caller may make at once.
 const MAX_SHARERS_LISTED: usize = 64;
 /// A tool chooses the paths and names that are recorded, so each is cut to this.

@@ -12,6 +12,7 @@ use strongroom_protocol::receipt::{self, Activity, Receipt, SALT_BYTES, salted_d
 use strongroom_protocol::{Check, Digest, Failure, FailureKind, random};
 use strongroom_sandbox::Limit;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::asking;
 use crate::broker::Ticket;
@@ -56,6 +57,7 @@ pub(crate) struct Place<'a> {
     ticket: Ticket<'a>,
     started: (Instant, u64),
     pub(crate) salt: [u8; SALT_BYTES],
+    _running: TaskTrackerToken,
 }
 
 impl<'a> Place<'a> {
@@ -63,7 +65,8 @@ impl<'a> Place<'a> {
         let ticket = services.outbox.begin_call(|| services.lease.check_held());
         let ticket = ticket.inspect_err(|failure| services.outbox.count_refusal(&session.caller, failure))?;
         let tool = recorded_name(tool).into();
-        Ok(Self { services, session, tool, ticket, started: (Instant::now(), services.clock.now_ms()), salt: random() })
+        let (started, _running) = ((Instant::now(), services.clock.now_ms()), services.drain.calls.token());
+        Ok(Self { services, session, tool, ticket, started, salt: random(), _running })
     }
 
     pub(crate) fn number(&self) -> u64 {
@@ -91,7 +94,7 @@ impl<'a> Place<'a> {
 
     /// `digests` are of the input and the output, each after the salt.
     pub(crate) fn seal(self, digests: [Digest; 2], failure: Option<&Failure>, activity: Activity) -> CallReceipt {
-        let Self { services, session, tool, ticket, started: (started, started_ms), salt } = self;
+        let Self { services, session, tool, ticket, started: (started, started_ms), salt, _running } = self;
         let ([input, output], call) = (digests, ticket.number);
         let receipt = Receipt {
             version: receipt::VERSION,

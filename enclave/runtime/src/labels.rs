@@ -2,10 +2,19 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
+use strongroom_protocol::deployment::Deployment;
 use strongroom_protocol::labels::Labels;
 
 /// Held while labels spread, so that nobody who has added one goes on before it has reached everything.
 static SPREADING: Mutex<()> = Mutex::new(());
+
+/// All that a conversation could take on here. A client that loses an agent's response halfway assumes these.
+pub(crate) fn at_most(deployment: &Deployment) -> Labels {
+    let programs = deployment.programs.values().map(|program| program.labels);
+    let upstreams = deployment.upstreams.values().map(|upstream| upstream.labels);
+    let volumes = deployment.volumes.values().map(|volume| volume.labels);
+    programs.chain(upstreams).chain(volumes).fold(Labels::NONE, |all, more| all | more).carried()
+}
 
 /// A conversation, a call, a sandbox or a volume.
 #[derive(Default)]
@@ -15,12 +24,15 @@ pub(crate) struct Carrier(Mutex<State>);
 struct State {
     labels: Labels,
     /// Where its data can go.
-    flows: Vec<Weak<Arc<Carrier>>>,
+    flows: Vec<Weak<Target>>,
 }
+
+/// Counted apart from the carrier, so that a flow can end while that lives.
+struct Target(Arc<Carrier>);
 
 /// Labels pass from one carrier to another for as long as this is kept.
 pub(crate) struct Flow {
-    _target: Arc<Arc<Carrier>>,
+    _target: Arc<Target>,
 }
 
 impl Carrier {
@@ -47,13 +59,13 @@ impl Carrier {
             let mut state = carrier.state();
             if state.labels | labels != state.labels {
                 state.labels |= labels;
-                next.extend(state.flows.iter().filter_map(Weak::upgrade).map(|target| (*target).clone()));
+                next.extend(state.flows.iter().filter_map(Weak::upgrade).map(|target| target.0.clone()));
             }
         }
     }
 
     pub(crate) fn flow_into(&self, target: &Arc<Self>) -> Flow {
-        let flow = Arc::new(target.clone());
+        let flow = Arc::new(Target(target.clone()));
         let labels = {
             let mut state = self.state();
             state.flows.retain(|flow| flow.strong_count() > 0);

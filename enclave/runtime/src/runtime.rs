@@ -11,13 +11,14 @@ use rustix::process::{DumpableBehavior, Resource, Rlimit};
 use strongroom_gateway::{Gateway, Stream, Uplink};
 use strongroom_protocol::boot::{BootSettings, Mode};
 use strongroom_protocol::deployment::{self, Deployment, Root};
-use strongroom_protocol::relay::{GuestRequest, GuestStatus};
+use strongroom_protocol::relay::{GuestRequest, GuestStatus, StopOrder};
 use strongroom_protocol::{Blob, Check, Digest, Failure, wire};
 use strongroom_sandbox::{Blueprint, Network, Spawner};
 use tokio::io::AsyncReadExt;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use crate::agents::Agents;
 use crate::broker::Outbox;
@@ -34,6 +35,8 @@ use crate::{callers, link, pool};
 
 /// How long a stopping enclave waits for a broker to store its last receipts.
 const HAND_OVER_TIME: Duration = Duration::from_secs(10);
+/// How long it waits before that for its lasting volumes to be committed.
+const COMMIT_TIME: Duration = Duration::from_secs(10);
 /// How long it waits for anything else.
 const FAREWELL: Duration = Duration::from_secs(2);
 const NO_CGROUPS: &str =
@@ -44,14 +47,15 @@ pub async fn run(settings: BootSettings, machine: Arc<dyn Machine>) -> Result<()
     let host = machine.request(&GuestRequest::Status).await.map_err(host_failed)?;
     let (mut from_host, mut to_host) = tokio::io::split(host);
     let (status, statuses) = watch::channel(GuestStatus::Starting);
+    let orders = Orders::default();
     let stop = async {
         tokio::select! {
-            _ = from_host.read_u8() => {}
+            () = orders.follow(&mut from_host) => {}
             () = machine.terminated() => {}
         }
     };
     let result = tokio::select! {
-        result = boot_and_serve(settings, machine.clone(), &status, stop) => result,
+        result = boot_and_serve(settings, machine.clone(), &status, &orders, stop) => result,
         never = report(&mut to_host, statuses) => never,
     };
     let last_word = result.clone().map_or_else(GuestStatus::Failed, |()| GuestStatus::Stopped);
@@ -61,6 +65,41 @@ pub async fn run(settings: BootSettings, machine: Arc<dyn Machine>) -> Result<()
         tokio::time::sleep(FAREWELL).await;
     }
     result
+}
+
+/// What the host has asked for, short of an immediate stop.
+#[derive(Default)]
+struct Orders {
+    drain: CancellationToken,
+    finish: CancellationToken,
+}
+
+impl Orders {
+    /// Returns when the guest is to stop now.
+    async fn follow(&self, host: &mut tokio::io::ReadHalf<Stream>) {
+        loop {
+            match host.read_u8().await.map_or(StopOrder::Now, StopOrder::from) {
+                StopOrder::Now => return,
+                StopOrder::Drain => {}
+                StopOrder::Finish => self.finish.cancel(),
+            }
+            self.drain.cancel();
+        }
+    }
+
+    /// Returns when an orderly stop has only the receipts left to hand over.
+    async fn carry_out(&self, Dispatcher { services, volumes, .. }: &Dispatcher) {
+        self.drain.cancelled().await;
+        services.drain.begun.cancel();
+        self.finish.run_until_cancelled(services.drain.run()).await;
+        services.drain.closing.cancel();
+        services.lease.stop_calls();
+        let commit = async {
+            services.drain.calls.wait().await;
+            volumes.commit_all().await;
+        };
+        let _ = timeout(COMMIT_TIME, commit).await;
+    }
 }
 
 fn host_failed(cause: impl ToString) -> Failure {
@@ -79,12 +118,14 @@ async fn boot_and_serve(
     settings: BootSettings,
     machine: Arc<dyn Machine>,
     status: &watch::Sender<GuestStatus>,
+    orders: &Orders,
     stop: impl Future<Output = ()>,
 ) -> Result<(), Failure> {
     tokio::pin!(stop);
     let booted = tokio::select! {
         booted = boot(settings, machine) => booted?,
         () = &mut stop => return Ok(()),
+        () = orders.drain.cancelled() => return Ok(()),
     };
     let Booted { reception, gateway, spawner } = &booted;
     let Reception { dispatcher, agents, services, roster, .. } = &**reception;
@@ -101,6 +142,7 @@ async fn boot_and_serve(
         let ended = tokio::select! {
             () = &mut serving => Ok(()),
             () = &mut stop => Ok(()),
+            () = orders.carry_out(dispatcher) => Ok(()),
             failure = spawner.exited() => Err(failure),
         };
         services.lease.close();

@@ -6,6 +6,7 @@ use strongroom_protocol::deployment::Deployment;
 
 use crate::broker::{Approvals, Outbox, VolumeLink};
 use crate::clock::Clock;
+use crate::drain::Drain;
 use crate::lease::Leasehold;
 use crate::machine::Machine;
 
@@ -21,6 +22,7 @@ pub(crate) struct Services {
     pub(crate) outbox: Outbox,
     pub(crate) approvals: Approvals,
     pub(crate) volumes: VolumeLink,
+    pub(crate) drain: Drain,
 }
 
 impl Services {
@@ -36,6 +38,7 @@ impl Services {
             outbox: Outbox::default(),
             approvals: Approvals::default(),
             volumes: VolumeLink::default(),
+            drain: Drain::new(),
         }
     }
 }

@@ -65,5 +65,5 @@ pub async fn pipe(peer: &str) -> io::Result<()> {
             emulator
         }
     };
-    crate::relay::join(host, TcpStream::from_std(guest)?).await
+    crate::relay::join(host, TcpStream::from_std(guest)?, ()).await
 }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use rustix::process::{Resource, Rlimit};
 use strongroom_emulator::{Emulator, Fault};
-use strongroom_host::{Boot, Place, Relay, Signer, Storage, Supervisor};
+use strongroom_host::{Boot, Drain, Place, Relay, Signer, Storage, Supervisor};
 use strongroom_local::files;
 use strongroom_protocol::boot::{Mode, Platform, Reference, files as names};
 use strongroom_protocol::deployment::{Deployment, Keeping};
@@ -96,7 +96,7 @@ impl Launch {
                 format!("cannot listen on {listen}: {error}; choose another address with --listen"),
             )
         })?;
-        Ok(Supervisor { boot, relay: relay.into(), signer: emulator.map(signer), callers })
+        Ok(Supervisor { boot, relay: relay.into(), signer: emulator.map(signer), callers, drain: Drain::default() })
     }
 }
 

@@ -17,6 +17,7 @@ from strongroom import Connection
 
 BROKER = Ed25519PrivateKey.generate()
 GREETING = b"GET /.well-known/strongroom HTTP/1.1\r\n"
+PROBE = b"HEAD /.well-known/strongroom HTTP/1.1\r\n"
 NO_CONTENT = b"HTTP/1.1 204 No Content\r\n\r\n"
 
 
@@ -79,20 +80,27 @@ class Peer(socketserver.ThreadingTCPServer):
     @property
     def requests(self):
         """All that it was sent, but for greetings that say nothing of the caller."""
-        bare = GREETING + f"Host: {self.address}\r\nAccept-Encoding: identity\r\n\r\n".encode()
-        return [head for head in self.heads if head != bare]
+        bare = f"Host: {self.address}\r\nAccept-Encoding: identity\r\n\r\n".encode()
+        return [head for head in self.heads if head not in (GREETING + bare, PROBE + bare)]
 
     def finish_request(self, request, _):
         try:
             with self.context.wrap_socket(request, server_side=True) as stream:
                 if head := stream.recv(1 << 16):
                     self.heads.append(head)
-                    stream.sendall(self._introduction() if head.startswith(GREETING) else self._closing(self.answer))
+                    stream.sendall(self._answer_to(head))
                     stream.shutdown(socket.SHUT_WR)
                     while stream.recv(1 << 16):
                         pass
         except OSError:
             pass
+
+    def _answer_to(self, head):
+        if head.startswith(GREETING):
+            return self._introduction()
+        if head.startswith(PROBE):
+            return self._closing(b"HTTP/1.1 200 OK\r\n\r\n")
+        return self._closing(self.answer(head) if callable(self.answer) else self.answer)
 
     def _introduction(self):
         body = json.dumps(self.greeting()).encode()

@@ -1,6 +1,8 @@
 """Trust rule 7, against peers whose tokens the tests sign. Each test runs with the plain and the async client."""
 
 import contextlib
+import hashlib
+import json
 import socket
 import time
 
@@ -143,12 +145,13 @@ def test_nor_does_openais_library_repeat_it(peer, enclave, answer):
     assert len(peer.requests) == 1
 
 
-def test_addresses_are_tried_in_order(peer, tmp_path, closed_address, post):
-    with Peer(tmp_path) as false, Peer(tmp_path) as last:
+def test_only_an_address_that_passes_gets_requests(peer, tmp_path, closed_address, post):
+    with Peer(tmp_path) as false:
         false.greeting = peer.greeting
-        with Enclave(connection(closed_address, false.address, peer.address, last.address), id_token=ID_TOKEN) as some:
-            post(some)
-        assert (len(false.heads), false.requests, len(peer.requests), last.heads) == (1, [], 1, [])
+        with Enclave(connection(closed_address, false.address, peer.address), id_token=ID_TOKEN) as some:
+            for _ in range(3):
+                post(some, "/tools/a")
+        assert (bool(false.heads), false.requests, len(peer.requests)) == (True, [], 3)
         with Enclave(connection(closed_address, false.address), id_token=ID_TOKEN) as none, fails("token_key"):
             post(none)
 
@@ -204,3 +207,72 @@ def test_labels_reach_the_next_enclave(peer, enclave, post):
     assert "strongroom-labels: private,untrusted\r\n" in second
     assert "strongroom-labels" not in first + third
     assert [enclave.conversation.name.lower() in head for head in (first, second, third)] == [True, True, False]
+
+
+@pytest.fixture
+def fleet(tmp_path, monkeypatch):
+    """Three peers, in the order of Ada's homes, and her client. No peer is passed over for being slow."""
+    monkeypatch.setattr("strongroom._search.PATIENCE_SECONDS", 60)
+    with Peer(tmp_path) as a, Peer(tmp_path) as b, Peer(tmp_path) as c:
+        ada = f"e30.{peers.encode(json.dumps({'sub': 'ada'}).encode())}.c2ln"
+        with Enclave(connection(a.address, b.address, c.address), id_token=ada) as enclave:
+            yield sorted([a, b, c], key=lambda it: hashlib.sha256(f"ada\n{it.address}".encode()).digest()), enclave
+
+
+def declining(why, when=b""):
+    declined = f"HTTP/1.1 503 No\r\nStrongroom-Declined: {why}\r\nContent-Length: 2\r\n\r\n{{}}".encode()
+    return lambda head: declined if when in head else peers.NO_CONTENT
+
+
+def counts(members):
+    return [len(member.requests) for member in members]
+
+
+def test_calls_take_turns_and_agents_stay_at_home(fleet, post):
+    members, enclave = fleet
+    for url in ["/tools/a", "/agents/a/"] * 6:
+        post(enclave, url)
+    assert [sum(b"/agents/" in head for head in member.requests) for member in members] == [6, 0, 0]
+    assert min(counts(members)) >= 2
+
+
+def test_a_stateful_tool_goes_home_and_is_remembered(fleet, post):
+    members, enclave = fleet
+    for member in members:
+        member.answer = declining("stateful", b"Placement: spread")
+    assert [post(enclave, "/tools/a").status_code for _ in range(3)] == [204] * 3
+    assert (sum(counts(members)), sum(b"Placement: home" in head for head in members[0].requests)) == (4, 3)
+
+
+def test_a_declined_request_moves_with_its_body_and_the_last_resort_must_take_it(fleet, post):
+    members, enclave = fleet
+    members[0].answer = declining("stopping")
+    members[1].answer = declining("missing", b"Placement")
+    members[2].answer = declining("retiring", b"Placement")
+    assert (post(enclave).status_code, counts(members)) == (204, [1, 1, 2])
+    assert b"Content-Length: 10\r\n" in members[2].requests[-1]
+    for member in members:
+        member.answer = declining("unready")
+    assert (post(enclave).status_code, counts(members)) == (503, [2, 2, 3])
+
+
+def test_a_receipt_is_fetched_where_it_was_promised(fleet, post):
+    members, enclave = fleet
+    members[0].answer = b"HTTP/1.1 204 No Content\r\nStrongroom-Receipt: /receipts/7\r\n\r\n"
+    post(enclave)
+    members[0].answer = declining("stopping", b"/agents/")
+    post(enclave)
+    post(enclave, "/receipts/7")
+    assert counts(members) == [3, 1, 0]
+
+
+@pytest.mark.parametrize(("told", "labels"), [("Strongroom-Labels: private", "private"), ("A: b", "private,untrusted")])
+def test_labels_are_asked_for_before_a_call_leaves_an_open_response_behind(fleet, told, labels):
+    (home, *others), enclave = fleet
+    streaming = b"HTTP/1.1 200 OK\r\nStrongroom-Labels-At-Most: private,untrusted\r\nContent-Length: 1\r\n\r\n."
+    answers = {b"GET ": streaming, b"HEAD": f"HTTP/1.1 200 OK\r\n{told}\r\n\r\n".encode(), b"POST": peers.NO_CONTENT}
+    home.answer = lambda head: answers[head[:4]]
+    with enclave.http_client() as client, client.stream("GET", "/agents/a/"):
+        for _ in range(3):
+            client.post("/tools/a")
+    assert all(f"Labels: {labels}\r\n".encode() in other.requests[0] for other in others)

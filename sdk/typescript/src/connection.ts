@@ -15,7 +15,7 @@ export type Mode = (typeof MODES)[number];
 /** The connection file that `push` writes: where an enclave is, and how to know it. It holds no secret. */
 export interface Connection {
   readonly version: number;
-  /** Launchers, as `host:port`, tried in order. */
+  /** Launchers, as `host:port`. Their order does not count. */
   readonly addresses: readonly string[];
   readonly broker_keys: readonly string[];
   /** The deployment's name. */

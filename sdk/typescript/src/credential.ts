@@ -1,7 +1,9 @@
 /** Who calls. The key or the token lives in a closure, so printing a client cannot show it. */
 
 import { createPrivateKey, createPublicKey, KeyObject, sign } from "node:crypto";
+import * as v from "valibot";
 
+import { fromBase64, fromJson } from "./encoding.js";
 import { usage } from "./error.js";
 import { publicKeyText } from "./keys.js";
 import { nowSeconds, type TrustedEnclave } from "./token.js";
@@ -28,6 +30,13 @@ export function credentialOf({ key, idToken }: Partial<Identity> = {}): Credenti
   if (typeof idToken === "function") return async () => wellFormed(await idToken());
   const token = wellFormed(idToken);
   return () => token;
+}
+
+/** A person's `sub`, or a caller's public key. It is the same in every client of this caller. */
+export function identityIn(bearer: string): string {
+  const claims = fromJson(fromBase64(bearer.split(".")[1] ?? "", "base64url"));
+  if (v.is(v.object({ sub: v.string() }), claims)) return claims.sub;
+  return v.is(v.object({ iss: v.string() }), claims) ? claims.iss : "";
 }
 
 function keyCredential(key: KeyObject): Credential {

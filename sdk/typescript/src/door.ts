@@ -1,75 +1,116 @@
-import type { Connection } from "./connection.js";
-import type { Credential } from "./credential.js";
+import type { Connection, ConnectionSource } from "./connection.js";
+import { identityIn, type Credential } from "./credential.js";
 import { unavailable, usage } from "./error.js";
-import { findEnclave } from "./greeting.js";
-import { Pool } from "./pool.js";
-import type { TrustedEnclave } from "./token.js";
+import { Fleet } from "./fleet.js";
+import type { Route } from "./member.js";
+import { Search, type Found } from "./search.js";
 
-/** A restart and an expiry may each cost one. */
-const ATTEMPTS = 3;
-
-/** A checked enclave, and the connections that are pinned to it. */
-export interface Route {
-  enclave: TrustedEnclave;
-  pool: Pool;
-}
+const MAX_RECEIPTS = 4096;
 
 /** An attempt failed before a byte of it left, so it may be made again. No other error is ever retried. */
 export class Unsent extends Error {}
 
-/** Keeps one checked enclave, and checks again when its token expires or it no longer answers with its key. */
+/** The enclave says that the request has not run, so another may be asked. */
+export class Declined<T> {
+  readonly why: string;
+  /** What the caller gets if no other takes it. */
+  readonly settle: () => T;
+
+  constructor(why: string, settle: () => T) {
+    this.why = why;
+    this.settle = settle;
+  }
+}
+
+export type Send<T> = (found: Found, bearer: string) => Promise<T | Declined<T>>;
+
+/** Takes each request to a checked enclave. It is the only way to the caller's token. */
 export class Door {
-  readonly expected: Connection;
+  readonly #fleet: Fleet;
   readonly #credential: Credential;
-  #route: Route | undefined;
-  #pool: Pool | undefined;
-  #finding: Promise<Route> | undefined;
+  /** Each enclave numbers its receipts from 1, so one must be fetched where it was promised. */
+  readonly #receipts = new Map<string, Route>();
   #isClosed = false;
 
-  constructor(expected: Connection, credential: Credential) {
-    this.expected = expected;
+  constructor(source: ConnectionSource, credential: Credential) {
+    this.#fleet = new Fleet(source);
     this.#credential = credential;
   }
 
-  async route(): Promise<Route> {
-    this.#checkOpen();
-    if (this.#route?.enclave.isCurrent()) return this.#route;
-    return (this.#finding ??= this.#find().finally(() => (this.#finding = undefined)));
+  get expected(): Connection {
+    return this.#fleet.expected;
   }
 
-  /** The only way to the caller's token. */
-  async attempt<T>(send: (route: Route, bearer: string) => Promise<T>, signal?: AbortSignal): Promise<T> {
-    for (let attempts = 1; ; attempts++) {
-      const route = await unlessAborted(() => this.route(), signal);
-      const bearer = await unlessAborted(async () => this.#credential(route.enclave), signal);
+  /** Any checked enclave. */
+  async route(): Promise<Route> {
+    return (await this.#next(this.#search("/caller"))).route;
+  }
+
+  async attempt<T>(path: string, send: Send<T>, signal?: AbortSignal): Promise<T> {
+    this.#checkOpen();
+    const holder = this.#receipts.get(path);
+    if (holder) return this.attemptAt(holder, send, signal);
+    const search = this.#search(path);
+    let declined: Declined<T> | undefined;
+    for (;;) {
+      let found;
       try {
-        return await send(route, bearer);
+        found = await unlessAborted(() => this.#next(search), signal);
       } catch (error) {
-        if (!(error instanceof Unsent)) throw error;
-        this.doubt(route);
-        if (attempts === ATTEMPTS) throw error.cause;
+        if (declined && !signal?.aborted) return declined.settle();
+        throw error;
+      }
+      const outcome = await this.#offer(found, send, signal);
+      if (outcome instanceof Unsent) search.unsent(found.route, outcome.cause);
+      else if (outcome instanceof Declined) search.declined(found.route, (declined = outcome).why);
+      else {
+        search.taken(found.route);
+        return outcome;
       }
     }
   }
 
-  /** The next request checks afresh, from the first address. */
-  doubt(route: Route): void {
-    if (this.#route === route) this.#route = undefined;
+  /** For what only the enclave of an earlier response knows. */
+  async attemptAt<T>(earlier: Route, send: Send<T>, signal?: AbortSignal): Promise<T> {
+    const renew = () => earlier.member.route(this.expected);
+    const route = earlier.enclave.isCurrent() ? earlier : await unlessAborted(renew, signal);
+    if (route.enclave.key !== earlier.enclave.key) {
+      throw usage("the enclave has been replaced; fetch a receipt soon after its response", "no_receipt");
+    }
+    const outcome = await this.#offer({ route, placement: undefined }, send, signal);
+    if (outcome instanceof Unsent) throw outcome.cause;
+    return outcome instanceof Declined ? outcome.settle() : outcome;
+  }
+
+  noteReceipt(path: string | string[] | null | undefined, route: Route): void {
+    if (typeof path !== "string") return;
+    this.#receipts.delete(path);
+    const [oldest] = this.#receipts.set(path, route).keys();
+    if (oldest && this.#receipts.size > MAX_RECEIPTS) this.#receipts.delete(oldest);
   }
 
   close(): void {
     this.#isClosed = true;
-    this.#pool?.retire();
+    for (const member of this.#fleet.members) member.retire();
   }
 
-  async #find(): Promise<Route> {
-    const found = await findEnclave(this.expected);
+  #search(path: string): Search {
+    return new Search(this.#fleet, path, async (enclave) => identityIn(await this.#credential(enclave)));
+  }
+
+  async #next(search: Search): Promise<Found> {
     this.#checkOpen();
-    if (this.#pool?.key !== found.enclave.key || this.#pool.address !== found.address) {
-      this.#pool?.retire();
-      this.#pool = new Pool(found);
+    return search.next().finally(() => this.#checkOpen());
+  }
+
+  async #offer<T>(found: Found, send: Send<T>, signal?: AbortSignal): Promise<T | Declined<T> | Unsent> {
+    const bearer = await unlessAborted(async () => this.#credential(found.route.enclave), signal);
+    try {
+      return await send(found, bearer);
+    } catch (error) {
+      if (error instanceof Unsent) return error;
+      throw error;
     }
-    return (this.#route = { enclave: found.enclave, pool: this.#pool });
   }
 
   #checkOpen(): void {

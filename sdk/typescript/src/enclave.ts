@@ -1,7 +1,7 @@
 import * as v from "valibot";
 
 import { errorIn, MAX_SMALL_BYTES, readAnswer, readUpTo } from "./answers.js";
-import { readConnection, type ConnectionSource } from "./connection.js";
+import type { ConnectionSource } from "./connection.js";
 import { Conversation } from "./conversation.js";
 import { credentialOf, type Identity } from "./credential.js";
 import { Door } from "./door.js";
@@ -17,7 +17,7 @@ import { openWebSocket, type AgentSocket, type WebSocketOptions } from "./websoc
 
 /** A tool's 64 MiB of output in base64, with its diagnostics and its receipt. */
 const MAX_ANSWER_BYTES = 128 << 20;
-const RECEIPT_PATH = /^\/receipts\/\d{1,20}$/;
+const RECEIPT_PATH = /^\/receipts\/\d{1,20}(\?enclave=[0-9a-f]{1,64})?$/;
 
 const Tool = v.looseObject({
   name: v.string(),
@@ -47,7 +47,7 @@ export class Enclave {
   /** @internal */
   constructor(door: Door, options: Partial<EnclaveOptions>);
   constructor(source: ConnectionSource | Door, options: Partial<EnclaveOptions> = {}) {
-    this.#door = source instanceof Door ? source : new Door(readConnection(source), credentialOf(options));
+    this.#door = source instanceof Door ? source : new Door(source, credentialOf(options));
     this.conversation = options.conversation ?? new Conversation();
     if (!(this.conversation instanceof Conversation)) throw usage("`conversation` takes `new Conversation(name)`");
     this.fetch = pinnedFetch(this.#door, this.conversation);

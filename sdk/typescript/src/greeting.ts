@@ -7,30 +7,19 @@ import * as v from "valibot";
 import { errorIn, MAX_SMALL_BYTES, readUpTo } from "./answers.js";
 import type { Connection } from "./connection.js";
 import { fromJson } from "./encoding.js";
-import { describe, KINDS, refused, StrongroomError, unavailable, usage } from "./error.js";
+import { describe, refused, StrongroomError, unavailable } from "./error.js";
 import { CONNECT_MS, handshake } from "./tls.js";
 import { TrustedEnclave } from "./token.js";
 
 const VERSION = 1;
-const PATH = "/.well-known/strongroom";
+export const WELL_KNOWN = "/.well-known/strongroom";
 
-export interface Found {
-  address: string;
-  enclave: TrustedEnclave;
-}
-
-/** Tries each address in turn. If none serves, a refusal is reported before an outage. */
-export async function findEnclave(expected: Connection): Promise<Found> {
-  const failures: StrongroomError[] = [];
-  for (const address of expected.addresses) {
-    try {
-      return { address, enclave: await greet(address, expected) };
-    } catch (cause) {
-      failures.push(cause instanceof StrongroomError ? cause : unreachable(address, cause));
-    }
+export async function findEnclave(address: string, expected: Connection, signal: AbortSignal): Promise<TrustedEnclave> {
+  try {
+    return await greet(address, expected, signal);
+  } catch (cause) {
+    throw cause instanceof StrongroomError ? cause : unreachable(address, cause);
   }
-  failures.sort((one, other) => KINDS.indexOf(one.kind) - KINDS.indexOf(other.kind));
-  throw failures[0] ?? usage("the connection file has no address; give `push` the launcher's", "input");
 }
 
 export function unreachable(address: string, cause: unknown): StrongroomError {
@@ -38,11 +27,11 @@ export function unreachable(address: string, cause: unknown): StrongroomError {
   return unavailable("connection", message, cause);
 }
 
-async function greet(address: string, expected: Connection): Promise<TrustedEnclave> {
-  const { socket, key } = await handshake(address);
+async function greet(address: string, expected: Connection, signal: AbortSignal): Promise<TrustedEnclave> {
+  const { socket, key } = await handshake(address, signal);
   const timer = setTimeout(() => socket.destroy(new Error("it does not answer")), CONNECT_MS);
   try {
-    const request = get({ createConnection: () => socket, path: PATH, headers: { host: address } });
+    const request = get({ createConnection: () => socket, path: WELL_KNOWN, headers: { host: address }, signal });
     request.on("error", () => socket.destroy());
     const [response] = (await once(request, "response")) as [IncomingMessage];
     const body = await readUpTo(response, MAX_SMALL_BYTES);

@@ -10,7 +10,7 @@ export const ORIGIN = `https://${HOST}`;
 /** These are not the user's to set. With `expect`, Node would write the head before the last look at the token. */
 const DROPPED = [
   ...["connection", "keep-alive", "upgrade", "te", "trailer", "transfer-encoding", "content-length", "expect"],
-  ...["proxy-authorization", "strongroom-labels"],
+  ...["proxy-authorization", "strongroom-labels", "strongroom-placement"],
 ];
 
 /** Takes a path, or a URL under {@link ORIGIN}. */
@@ -29,11 +29,17 @@ export function segment(name: string): string {
   throw usage("a name must be text, and neither empty nor `.` nor `..`");
 }
 
-export function headersFor(given: Headers, bearer: string, conversation: Conversation): Record<string, string> {
+export function headersFor(
+  given: Headers,
+  bearer: string,
+  conversation: Conversation,
+  placement: string | undefined,
+): Record<string, string> {
   conversation.learnFromHeader(given.get("strongroom-labels"));
   return {
     ...Object.fromEntries([...given].filter(([name]) => !DROPPED.includes(name))),
     ...conversation.headers(),
+    ...(placement && { "strongroom-placement": placement }),
     host: HOST,
     authorization: `Bearer ${bearer}`,
     // A receipt signs the bytes that the agent wrote, so they are handed on as they are.

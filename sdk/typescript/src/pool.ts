@@ -2,8 +2,9 @@ import { Agent } from "node:http";
 import type { Duplex } from "node:stream";
 
 import { refused } from "./error.js";
-import { unreachable, type Found } from "./greeting.js";
+import { unreachable } from "./greeting.js";
 import { handshake } from "./tls.js";
+import type { TrustedEnclave } from "./token.js";
 
 /** Half of what the enclave allows, so that a request does not meet a connection that is being closed. */
 const IDLE_MS = 60_000;
@@ -14,7 +15,7 @@ export class Pool extends Agent {
   readonly address: string;
   readonly key: string;
 
-  constructor({ address, enclave }: Found) {
+  constructor(address: string, enclave: TrustedEnclave) {
     super({ keepAlive: true, timeout: IDLE_MS, maxFreeSockets: MAX_IDLE_CONNECTIONS });
     this.address = address;
     this.key = enclave.key;

@@ -15,16 +15,19 @@ export interface Peer {
   key: string | undefined;
 }
 
-export function handshake(address: string): Promise<Peer> {
+export function handshake(address: string, signal?: AbortSignal): Promise<Peer> {
   return new Promise((resolve, reject) => {
     const place = splitAddress(address);
     if (!place) throw usage(`${address} is not written as host:port`, "input");
     // No session is offered, so every handshake proves the key afresh.
     const socket = connect({ ...place, minVersion: "TLSv1.3", ALPNProtocols: ["http/1.1"], rejectUnauthorized: false });
     const timer = setTimeout(() => socket.destroy(new Error("it does not answer")), CONNECT_MS);
+    const abort = () => socket.destroy();
+    signal?.addEventListener("abort", abort);
     socket.on("error", reject);
     socket.once("close", () => {
       clearTimeout(timer);
+      signal?.removeEventListener("abort", abort);
       reject(new Error("it closed the connection"));
     });
     socket.once("secureConnect", () => {

@@ -4,10 +4,12 @@ import { WebSocket } from "ws";
 
 import { errorIn, MAX_SMALL_BYTES, readUpTo } from "./answers.js";
 import type { Conversation } from "./conversation.js";
-import { Unsent, unsentIfExpired, type Door, type Route } from "./door.js";
+import { Declined, unlessAborted, Unsent, unsentIfExpired, type Door, type Send } from "./door.js";
 import { describe, StrongroomError, usage } from "./error.js";
-import { catchUpOnLabels, lost } from "./fetch.js";
+import { lost } from "./exchange.js";
+import type { Route } from "./member.js";
 import { enclaveUrl, headersFor } from "./outgoing.js";
+import { Unfinished } from "./unfinished.js";
 
 const MAX_MESSAGE_BYTES = 64 << 20;
 
@@ -29,13 +31,14 @@ export async function openWebSocket(
 ): Promise<AgentSocket> {
   const url = enclaveUrl(given);
   const extra = new Headers(headers);
-  return door.attempt(async (route, bearer) => {
+  const send: Send<AgentSocket> = async ({ route, placement }, bearer) => {
+    await unlessAborted(() => Unfinished.gatherFor(route, conversation), signal);
     const connection = await dial(route);
     let socket;
     try {
       socket = new WebSocket(url, protocols, {
         createConnection: () => connection as never,
-        headers: headersFor(extra, bearer, conversation),
+        headers: headersFor(extra, bearer, conversation, placement),
         followRedirects: false,
         perMessageDeflate: false,
         maxPayload: MAX_MESSAGE_BYTES,
@@ -44,17 +47,23 @@ export async function openWebSocket(
       connection.destroy();
       throw usage(`cannot open that WebSocket: ${describe(cause)}`);
     }
+    socket.once("upgrade", (head) => {
+      door.noteReceipt(head.headers["strongroom-receipt"], route);
+      const unfinished = Unfinished.of(door, conversation, route, head);
+      socket.once("close", () => void unfinished?.finish());
+    });
     const abort = () => socket.terminate();
     signal?.addEventListener("abort", abort);
     if (signal?.aborted) abort();
     try {
-      return (await opened(socket, conversation)).once("close", () => void catchUpOnLabels(door, conversation));
+      return await opened(socket, conversation);
     } catch (error) {
       throw signal?.aborted ? signal.reason : error;
     } finally {
       signal?.removeEventListener("abort", abort);
     }
-  }, signal);
+  };
+  return door.attempt(url.pathname, send, signal);
 }
 
 async function dial(route: Route): Promise<Duplex> {
@@ -67,7 +76,7 @@ async function dial(route: Route): Promise<Duplex> {
   throw expired;
 }
 
-function opened(socket: WebSocket, conversation: Conversation): Promise<AgentSocket> {
+function opened(socket: WebSocket, conversation: Conversation): Promise<AgentSocket | Declined<AgentSocket>> {
   return new Promise((resolve, reject) => {
     const headers = new Headers();
     const fail = (cause: Error) => reject(lost(cause));
@@ -78,8 +87,15 @@ function opened(socket: WebSocket, conversation: Conversation): Promise<AgentSoc
     });
     socket.once("unexpected-response", (_request, response) => {
       conversation.learnFromHeader(response.headers["strongroom-labels"]);
+      const why = response.headers["strongroom-declined"];
+      const refuse = (error: StrongroomError) => {
+        const settle = () => {
+          throw error;
+        };
+        return why ? resolve(new Declined(String(why), settle)) : reject(error);
+      };
       void refusalIn(response)
-        .then(reject, fail)
+        .then(refuse, fail)
         .finally(() => socket.terminate());
     });
     socket.once("open", () => {

@@ -72,6 +72,7 @@ test("the labels that a stream gains after its head are known when it ends, howe
   for (const [end, read] of endings) {
     const fresh = client.newConversation();
     door.answer = ({ url, headers }, response) => {
+      response.setHeader("strongroom-labels-at-most", "private,untrusted");
       if (url !== "/caller") return response.write("begun", () => end(response));
       const isOurs = headers["strongroom-conversation"] === fresh.conversation.name;
       response.setHeader("strongroom-labels", isOurs ? "private" : "").end();

@@ -46,29 +46,16 @@ test("a greeting that is no token is refused, and a stranger's words stay text",
   door.assertOnlyGreeted();
 });
 
-test("addresses are tried in order, and a refusal is reported before an outage", async (context) => {
-  const [down, foreign, first, second] = await Promise.all([1, 2, 3, 4].map(() => StandIn.start(context)));
+test("only an address that passes gets requests, and a refusal is reported before an outage", async (context) => {
+  const [down, foreign, good] = await Promise.all([1, 2, 3].map(() => StandIn.start(context)));
   down.stop();
   foreign.token = () => tokenFor(foreign.key, { admitted: { name: "other" } });
-  await post(clientOf(down, foreign, first, second));
-  assert.deepEqual([first.requests.length, second.greetings], [1, 0]);
+  await post(clientOf(down, foreign, good));
+  assert.equal(good.requests.length, 1);
   await assert.rejects(post(clientOf(down, foreign)), { check: "token_deployment" });
   await assert.rejects(post(clientOf(down)), { kind: "unavailable", check: "connection" });
   await assert.rejects(post(clientOf()), { kind: "usage", check: "input" });
   foreign.assertOnlyGreeted();
-});
-
-test("the next address serves once the first has gone, or has lost its lease", async (context) => {
-  const [first, second, third] = await Promise.all([1, 2, 3].map(() => StandIn.start(context)));
-  const client = clientOf(first, second, third);
-  await client.check();
-  first.stop();
-  await post(client);
-  second.greet = (response) => response.writeHead(503, { "strongroom-check": "lease" }).end();
-  second.answer = (_, response) => second.greet(response);
-  assert.equal((await post(client)).status, 503);
-  assert.equal((await post(client)).status, 200);
-  assert.deepEqual([first, second, third].map(({ requests }) => requests.length), [0, 2, 1]);
 });
 
 test("requests share one check until the token expires", async (context) => {

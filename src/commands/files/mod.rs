@@ -96,7 +96,7 @@ pub(crate) async fn run(Args { action }: Args, global: &Global) -> CommandResult
         if is_passing && destination.is_for_this_command() {
             explain_passing(&place.volume, writes)?;
         }
-        let mut transfer = Transfer::new(destination.connect().await?);
+        let mut transfer = Transfer::new(destination.fleet());
         let outcome = match (&action, source) {
             (Action::Put { file, to, .. }, Some(source)) => put(&mut transfer, source, file, to).await,
             (Action::Get { from, file, .. }, _) => get(&mut transfer, from, file, global.json).await,

@@ -6,7 +6,7 @@ use std::io::{self, Read, Write};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
-use strongroom_client::{Bundle, Client};
+use strongroom_client::{Bundle, Fleet};
 use strongroom_local::note;
 use strongroom_protocol::boot::Mode;
 use strongroom_protocol::deployment::file_tools::{DELETE, GET, LIST, MAX_LISTED, META, PUT};
@@ -22,19 +22,19 @@ const RATE_PAUSE: std::time::Duration = std::time::Duration::from_millis(250);
 const MAX_PAUSES: usize = 20;
 
 pub(super) struct Transfer {
-    client: Client,
+    fleet: Fleet,
     masked: BTreeMap<String, u64>,
     /// Of the last call.
     receipt: Option<Bundle>,
 }
 
 impl Transfer {
-    pub(super) fn new(client: Client) -> Self {
-        Self { client, masked: BTreeMap::new(), receipt: None }
+    pub(super) fn new(fleet: Fleet) -> Self {
+        Self { fleet, masked: BTreeMap::new(), receipt: None }
     }
 
     pub(super) fn mode(&self) -> Mode {
-        self.client.mode()
+        self.fleet.mode()
     }
 
     pub(super) fn account_for(self, outcome: Outcome) -> Outcome {
@@ -43,7 +43,7 @@ impl Transfer {
     }
 
     async fn call(&mut self, tool: &str, place: &Place, mut input: Value) -> Result<Value, Failure> {
-        if !self.client.tools.contains_key(tool) {
+        if !self.fleet.client().await?.tools.contains_key(tool) {
             let verb = if [PUT, DELETE].contains(&tool) { "write to" } else { "read" };
             let message = format!(
                 "this caller can {verb} no volume; it needs a tool that mounts one, and see the volume's `files`"
@@ -51,14 +51,14 @@ impl Transfer {
             return Err(Failure::refused(Check::Volume, message));
         }
         (input["volume"], input["path"]) = (place.volume.as_str().into(), place.path().into());
-        let mut answer = self.client.call(tool, input.to_string(), None).await?;
+        let mut answer = self.fleet.call(tool, input.to_string(), None).await?;
         for _ in 0..MAX_PAUSES {
             // Such a call was turned away before it ran.
             if answer.result.failure.as_ref().is_none_or(|failure| failure.check != Check::Rate) {
                 break;
             }
             tokio::time::sleep(RATE_PAUSE).await;
-            answer = self.client.call(tool, input.to_string(), None).await?;
+            answer = self.fleet.call(tool, input.to_string(), None).await?;
         }
         self.receipt = answer.receipt();
         for (secret, count) in answer.result.masked {

@@ -71,7 +71,7 @@ impl Endpoint {
                 let _ = stream.set_nodelay(true);
                 let this = self.clone();
                 let answer = move |request| this.clone().route(request).map(|it| it.unwrap_or_else(web::refusal));
-                connections.spawn(web::serve(Box::new(stream), answer));
+                connections.spawn(web::serve(Box::new(stream), answer, std::future::pending()));
             }
         })
     }

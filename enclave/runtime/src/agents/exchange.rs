@@ -28,6 +28,9 @@ const CLOSING_TIME: Duration = Duration::from_secs(2);
 /// A sandbox's connections break a moment before it is known why.
 const ENDING_TIME: Duration = Duration::from_millis(200);
 
+/// OpenAI's libraries close a stream when they have read this, without waiting for its end.
+const LAST_EVENT: &[u8] = b"data: [DONE]";
+
 /// One direction's salted digest.
 pub(super) struct Tally {
     digest: Context,
@@ -105,6 +108,7 @@ impl Exchange {
             return Err(Failure::refused(Check::Agent, message));
         }
         heads::for_agent(&mut head, &process.authority(), &call.actor.caller, is_masked);
+        let asked = head.uri.clone();
         let asking = connection.sender.send_request(Request::from_parts(head, Full::new(body)));
         let answered = tokio::select! {
             answered = asking => answered,
@@ -117,7 +121,7 @@ impl Exchange {
         let upgraded = hyper::upgrade::on(&mut response);
         let (mut head, body) = response.into_parts();
         call.record().activity.status = Some(head.status.as_u16());
-        heads::for_caller(&mut head, &process.authority(), &call.tool);
+        heads::for_caller(&mut head, &process.authority(), &call.tool, asked.path());
         if is_masked {
             mask(call, &mut head.headers)?;
         }
@@ -149,11 +153,18 @@ impl Exchange {
         self.respond(Response::from_parts(head, StreamBody::new(frames).boxed_unsync()));
         self.last = Last::Chunk(chunks.clone(), Bytes::new());
         let mut scrubber = is_masked.then(|| StreamScrubber::new(call.actor.keyring.scrubber.clone()));
+        let mut tail = Vec::new();
         loop {
+            let abandoned = async {
+                chunks.closed().await;
+                if tail.trim_ascii_end().ends_with(LAST_EVENT) {
+                    tokio::time::sleep(CLOSING_TIME).await;
+                }
+            };
             let frame = tokio::select! {
                 biased;
                 frame = body.frame() => frame.transpose(),
-                () = chunks.closed() => return Err(gone()),
+                () = abandoned => return Err(gone()),
             };
             let (mut data, is_last) = match frame {
                 Ok(Some(frame)) => (frame.into_data().unwrap_or_default(), body.is_end_stream()),
@@ -172,6 +183,8 @@ impl Exchange {
             }
             let room = chunks.reserve().await.map_err(|_| gone())?;
             self.output.add(&data, call)?;
+            tail.extend_from_slice(&data[data.len().saturating_sub(2 * LAST_EVENT.len())..]);
+            tail.drain(..tail.len().saturating_sub(2 * LAST_EVENT.len()));
             room.send(Ok(data));
         }
     }

@@ -57,7 +57,7 @@ impl Agents {
     ) -> Reply {
         let (mut head, body) = request.into_parts();
         let body = web::read_body(body, MAX_INPUT_BYTES, Some(&asker.known.share)).await?;
-        let admitted = asker.known.admit(&self.dispatcher.services, "", body.len())?;
+        let admitted = asker.known.admit(&self.dispatcher.services, &name, body.len())?;
         head.uri = target;
         let (respond, response) = oneshot::channel();
         // A task of its own, so that a request whose caller has gone still leaves its receipt.
@@ -82,9 +82,12 @@ impl Agents {
         if is_kept {
             self.receipts.expect(&session.caller, number);
         }
+        let enclave = self.dispatcher.services.key.public().id();
+        let at_most = crate::labels::at_most(&self.dispatcher.services.deployment);
         let own_headers = move || {
-            let receipt = is_kept.then(|| (header::RECEIPT, format!("/receipts/{number}")));
-            let all = receipt.into_iter().chain([(header::LABELS, labels.labels().to_string())]);
+            let at_most = (is_kept && !at_most.is_empty()).then(|| (header::LABELS_AT_MOST, at_most.to_string()));
+            let receipt = is_kept.then(|| (header::RECEIPT, format!("/receipts/{number}?enclave={enclave}")));
+            let all = receipt.into_iter().chain(at_most).chain([(header::LABELS, labels.labels().to_string())]);
             HeaderMap::from_iter(all.filter_map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?))))
         };
         let line = format!("{} {}\n", request.method(), request.uri());

@@ -14,6 +14,8 @@ use tokio::time::timeout;
 /// Long enough for a broker to restart.
 const ANSWER_TIME: Duration = Duration::from_secs(30);
 
+type Answerer = oneshot::Sender<Result<Answer, Failure>>;
+
 pub(crate) struct PersonalLink {
     state: Mutex<State>,
     places: Semaphore,
@@ -25,7 +27,7 @@ struct State {
     last_id: u64,
     /// The newest that has been sent on the present connection.
     sent_id: u64,
-    waiting: BTreeMap<u64, (Arc<Request>, oneshot::Sender<Result<Answer, Failure>>)>,
+    waiting: BTreeMap<u64, (Arc<Request>, Answerer)>,
     /// The mark of the newest change that a broker has told of.
     heard: Option<u64>,
     /// The present connection's broker knows that.

@@ -13,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::time::timeout;
 
-use crate::lease::Standing;
+use crate::lease::{Standing, stopping};
 use crate::reception::Reception;
 use crate::roster::Identity;
 
@@ -44,6 +44,9 @@ pub(super) async fn greet(reception: &Reception, mut channel: Channel<Stream>) -
             Some(token) => reception.roster.person_with(&String::from_utf8_lossy(token.expose())).await?,
             None => reception.roster.holder_of(channel.peer)?,
         };
+        if reception.services.drain.closing.is_cancelled() {
+            return Err(stopping());
+        }
         let count = |failure: &Failure| reception.services.outbox.count_refusal(&identity.known().name, failure);
         let place = identity.known().quota.connect().inspect_err(count)?;
         Ok((identity, labels, place))

@@ -34,7 +34,7 @@ enum Arrival {
 
 /// Returns when no more connections can come.
 pub(crate) async fn serve(reception: Arc<Reception>) {
-    let services = &reception.services;
+    let (services, connections) = (&reception.services, &reception.services.drain.connections);
     let server = tls::Server::new(Purpose::Call, &services.key);
     let door = FrontDoor::new(reception.clone());
     let (mut handshakes, mut oldest_first) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
@@ -52,9 +52,9 @@ pub(crate) async fn serve(reception: Arc<Reception>) {
                 oldest_first.push_back(handshakes.spawn(shaking));
             }
             Some(shaken) = handshakes.join_next() => match shaken {
-                Ok(Ok(Arrival::Caller(greeted))) => _ = tokio::spawn(link::converse(reception.clone(), greeted)),
-                Ok(Ok(Arrival::Exporter(channel))) => _ = tokio::spawn(export::serve(services.clone(), channel)),
-                Ok(Ok(Arrival::Https(stream))) => _ = tokio::spawn(door.clone().serve(stream)),
+                Ok(Ok(Arrival::Caller(greeted))) => _ = connections.spawn(link::converse(reception.clone(), greeted)),
+                Ok(Ok(Arrival::Exporter(channel))) => _ = connections.spawn(export::serve(services.clone(), channel)),
+                Ok(Ok(Arrival::Https(stream))) => _ = connections.spawn(door.clone().serve(stream)),
                 Ok(Ok(Arrival::Refused) | Err(_)) | Err(_) => {}
             },
         }

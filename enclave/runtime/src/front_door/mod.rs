@@ -7,17 +7,19 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use http::{HeaderValue, Method, Request, header};
+use http::{HeaderValue, Method, Request, StatusCode, header};
 use hyper::body::Incoming;
 use rcgen::{CertificateParams, DnType, KeyPair};
 use rustls::ServerConfig;
 use strongroom_gateway::Stream;
-use strongroom_protocol::call::Credentials;
+use strongroom_protocol::call::{Credentials, Declined};
 use strongroom_protocol::front_door::{Introduction, SignIn, VERSION, WELL_KNOWN};
 use strongroom_protocol::{Check, Failure, tls};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
+use crate::drain::LINGER;
+use crate::lease::stopping;
 use crate::reception::Reception;
 use crate::roster::Known;
 use crate::web::{self, Reply};
@@ -62,10 +64,15 @@ impl FrontDoor {
                 std::future::pending().await
             }
         };
+        let answer = |request| connection.answer(request).map(|it| it.unwrap_or_else(web::refusal));
+        let drain = &connection.door.reception.services.drain;
         tokio::select! {
-            () = web::serve(stream, |request| connection.answer(request).map(|it| it.unwrap_or_else(web::refusal))) => {}
+            () = web::serve(stream, answer, drain.closed.cancelled()) => {}
             () = turned_out => {}
         }
+        // Its client may be about to open the next, so a drain goes on counting it for a moment.
+        let (counted, closed) = (drain.connections.token(), drain.closed.clone());
+        tokio::spawn(async move { (tokio::time::timeout(LINGER, closed.cancelled()).await, counted) });
     }
 
     fn let_in(&self) -> CancellationToken {
@@ -96,10 +103,20 @@ impl FrontDoor {
 impl Connection {
     async fn answer(&self, request: Request<Incoming>) -> Reply {
         let reception = &self.door.reception;
-        let credentials = reception.credentials().map_err(|it| Failure::unavailable(it.check, it.message))?;
+        let credentials = match reception.credentials() {
+            Ok(credentials) => credentials,
+            Err(failure) if failure.check == Check::Stopping => return Ok(web::declined(Declined::Stopping, failure)),
+            Err(failure) => return Ok(web::declined(Declined::Unready, failure)),
+        };
         if request.uri().path() == WELL_KNOWN {
-            let introduction = (request.method() == Method::GET).then(|| self.door.introduce((*credentials).clone()));
-            return Ok(web::json(&introduction.ok_or_else(|| web::no_such_method("GET"))?, ()));
+            return match *request.method() {
+                _ if reception.services.drain.closing.is_cancelled() => {
+                    Ok(web::declined(Declined::Stopping, stopping()))
+                }
+                Method::GET => Ok(web::json(&self.door.introduce((*credentials).clone()), ())),
+                Method::HEAD => Ok(web::empty(StatusCode::OK)),
+                _ => Err(web::no_such_method("GET and HEAD")),
+            };
         }
         let identity = reception.roster.bearer_of(bearer(request.headers().get(header::AUTHORIZATION))?).await?;
         routes::serve(reception, self.bind(identity.known())?, credentials, request).await

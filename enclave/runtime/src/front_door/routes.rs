@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use http::{HeaderMap, Method, Request, StatusCode};
+use http::{HeaderMap, Method, Request, StatusCode, Uri};
 use hyper::body::Incoming;
 use serde_json::json;
-use strongroom_protocol::call::Credentials;
+use strongroom_protocol::call::{Credentials, MAX_INPUT_BYTES, Placement};
 use strongroom_protocol::deployment::{Deployment, Kind, Lifetime, Role};
-use strongroom_protocol::front_door::header::{CONVERSATION, LABELS};
+use strongroom_protocol::front_door::header::{CONVERSATION, LABELS, PLACEMENT};
 use strongroom_protocol::labels::Labels;
 use strongroom_protocol::personal::{self, Answer};
 use strongroom_protocol::{Check, Failure, Secret};
@@ -17,9 +17,10 @@ use crate::agents::{Asker, Upward};
 use crate::budget::Share;
 use crate::conversation::Conversation;
 use crate::labels::Carrier;
+use crate::placement::{Decline, Needs};
 use crate::reception::Reception;
 use crate::roster::Known;
-use crate::web::tools::{Called, Requester, Running};
+use crate::web::tools::{Called, Requester, Running, own_name};
 use crate::web::{self, Reply};
 
 const MAX_NAME_BYTES: usize = 64;
@@ -43,16 +44,18 @@ pub(super) async fn serve(
 ) -> Reply {
     let (conversation, labels) = (conversation_in(request.headers())?, labels_in(request.headers())?);
     let visit = Visit { reception, known, credentials, conversation, labels };
-    if let Some((name, target)) = web::agent_in(request.uri()) {
+    let decline = visit.decline(request.uri(), placement_in(request.headers())?);
+    if let Some((name, target)) = web::agent_in(request.uri()).filter(|_| decline.is_none()) {
         return reception.agents.ask(visit.asker(), name, target, request).await;
     }
     let path = request.uri().path().to_owned();
     // Held, so that its labels can be read afterwards whatever else begins meanwhile.
     let carrier = visit.carrier();
-    let reply = match web::name_in(&path, "/tools/") {
-        Some(tool) => web::tools::serve(&visit, tool, request).await,
-        None if path == "/mcp" => web::mcp::serve(&visit, request).await,
-        None => visit.own(&path, request).await,
+    let reply = match (decline, web::name_in(&path, "/tools/")) {
+        (Some(decline), _) => visit.turn_away(decline, request).await,
+        (None, Some(tool)) => web::tools::serve(&visit, tool, request).await,
+        (None, None) if path == "/mcp" => web::mcp::serve(&visit, request).await,
+        (None, None) => visit.own(&path, request).await,
     };
     let mut response = reply.unwrap_or_else(web::refusal);
     response.headers_mut().insert(LABELS, carrier.labels().to_string().parse().expect("labels fit a header"));
@@ -76,7 +79,32 @@ fn labels_in(headers: &HeaderMap) -> Result<Labels, Failure> {
     })
 }
 
+fn placement_in(headers: &HeaderMap) -> Result<Option<Placement>, Failure> {
+    let Some(name) = headers.get(PLACEMENT) else { return Ok(None) };
+    let known = Placement::ALL.into_iter().find(|placement| name == placement.name());
+    known.map(Some).ok_or_else(|| Failure::usage(Check::Request, "a request's placement is `spread` or `home`"))
+}
+
 impl Visit<'_> {
+    /// Only calls are declined. A caller can still ask a draining enclave for its receipts and labels.
+    fn decline(&self, uri: &Uri, placement: Option<Placement>) -> Option<Decline> {
+        let (deployment, caller) = (self.deployment(), &self.known.name);
+        let tool = web::name_in(uri.path(), "/tools/").map(|tool| own_name(self.tools(), tool));
+        let needs = match tool.or_else(|| web::agent_in(uri).map(|(agent, _)| agent)) {
+            Some(name) => Needs::of_granted(deployment, caller, &name),
+            None if uri.path() == "/mcp" => Some(Needs::of_any(deployment, caller)),
+            None => return None,
+        };
+        Decline::of(&self.reception.services, self.known, needs, placement)
+    }
+
+    async fn turn_away(&self, decline: Decline, request: Request<Incoming>) -> Reply {
+        // A client that is cut off while it writes could not tell that nothing has run.
+        web::read_body(request.into_body(), MAX_INPUT_BYTES, Some(&self.known.share)).await?;
+        decline.wait().await;
+        Ok(web::declined(decline.why, decline.failure))
+    }
+
     fn carrier(&self) -> Arc<Carrier> {
         let carrier = self.known.labels_of(&self.conversation);
         carrier.take_on(self.labels);
@@ -95,8 +123,9 @@ impl Visit<'_> {
         let (group, name) = path.get(1..).map(|path| path.split_once('/').unwrap_or((path, ""))).unwrap_or_default();
         let change = match (group, name.is_empty(), request.method().clone()) {
             ("caller", true, Method::GET) => return self.describe().await,
+            ("caller", true, Method::HEAD) => return Ok(web::empty(StatusCode::OK)),
             ("caller", true, Method::DELETE) => personal::Request::Forget,
-            ("caller", true, _) => return Err(web::no_such_method("GET and DELETE")),
+            ("caller", true, _) => return Err(web::no_such_method("GET, HEAD and DELETE")),
             ("secrets", false, Method::PUT) => {
                 let value = web::read_body(request.into_body(), personal::MAX_VALUE_BYTES, None).await?;
                 personal::Request::Set { secret: name.into(), value: Secret::new(value) }
@@ -104,6 +133,12 @@ impl Visit<'_> {
             ("secrets", false, Method::DELETE) => personal::Request::Unset { secret: name.into() },
             ("secrets", false, _) => return Err(web::no_such_method("PUT and DELETE")),
             ("receipts", false, Method::GET) => {
+                // Each boot numbers its receipts from 1.
+                let wanted = request.uri().query().and_then(|query| query.strip_prefix("enclave="));
+                if wanted.is_some_and(|wanted| wanted != reception.services.key.public().id()) {
+                    let message = "another enclave had this receipt; fetch one soon after its response, from the same";
+                    return Err(Failure::usage(Check::NoReceipt, message));
+                }
                 let receipt = reception.agents.receipts.fetch(&known.name, name).await?;
                 return Ok(web::json(&receipt, ()));
             }

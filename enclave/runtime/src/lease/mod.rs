@@ -14,6 +14,7 @@ use strongroom_gateway::{Keyring, LeasedSecret, Secrets};
 use strongroom_protocol::admission::Subject;
 use strongroom_protocol::call::Credentials;
 use strongroom_protocol::deployment::{Deployment, table_of};
+use strongroom_protocol::token::Claims;
 use strongroom_protocol::{Check, Failure, Secret};
 use tokio::sync::{Notify, broadcast, watch};
 
@@ -67,6 +68,8 @@ struct State {
 
 struct Held {
     term: Term,
+    /// When the build's overlap ends, by the broker's clock.
+    retires_ms: Option<u64>,
     calls: Allowance,
     requests: Allowance,
     /// A `per_caller` one is blank here.
@@ -121,7 +124,7 @@ fn expired() -> Failure {
     )
 }
 
-fn stopping() -> Failure {
+pub(crate) fn stopping() -> Failure {
     Failure::unavailable(Check::Stopping, "the enclave is stopping")
 }
 
@@ -202,6 +205,10 @@ impl Leasehold {
         self.state().is_closed
     }
 
+    pub(crate) fn retires_ms(&self) -> Option<u64> {
+        self.state().held().ok()?.retires_ms
+    }
+
     pub(crate) fn epoch(&self) -> Epoch {
         self.state().epoch
     }
@@ -217,6 +224,7 @@ impl Leasehold {
 
     pub(crate) fn grant(&self, grant: Grant) {
         let Grant { lease, term, proof, missed_revocations } = grant;
+        let claims = Claims::signed_by(&lease.token, &self.deployment.broker_keys);
         let mut state = self.state();
         if state.is_closed {
             return;
@@ -251,6 +259,7 @@ impl Leasehold {
             |name: &String| (name.clone(), before.get(name).cloned().unwrap_or_else(|| LeasedSecret::minted().into()));
         let mut held = Held {
             term,
+            retires_ms: claims.ok().and_then(|claims| claims.retires).map(|seconds| seconds.saturating_mul(1000)),
             calls: Allowance { spent: 0, granted: lease.max_calls },
             requests: Allowance { spent: 0, granted: lease.max_requests },
             secrets: lease
@@ -284,6 +293,12 @@ impl Leasehold {
         drop(state);
         running.iter().for_each(|call| call.abort(failure.clone()));
         self.standing.send_replace(Some(Err(failure)));
+    }
+
+    /// The lease stands, so what they have written to lasting volumes is still committed.
+    pub(crate) fn stop_calls(&self) {
+        let running = Vec::from_iter(self.state().calls.values().filter_map(Weak::upgrade));
+        running.iter().for_each(|call| call.abort(stopping()));
     }
 
     /// Ends the lease for good.

@@ -7,10 +7,14 @@ use std::time::{Duration, Instant};
 use strongroom_protocol::Failure;
 use strongroom_protocol::deployment::Caller;
 use tokio::sync::OwnedSemaphorePermit;
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::budget::Share;
 use crate::conversation::Conversation;
+use crate::drain;
 use crate::labels::Carrier;
+use crate::placement::Needs;
 use crate::quota::Quota;
 use crate::services::Services;
 
@@ -21,6 +25,8 @@ pub(crate) struct Known {
     pub(crate) name: String,
     pub(crate) quota: Quota,
     pub(crate) share: Share,
+    /// Its running calls that may use a lasting volume.
+    pub(crate) volume_users: TaskTracker,
     state: Mutex<State>,
 }
 
@@ -40,13 +46,15 @@ struct Named {
 
 /// What a running call holds.
 pub(crate) struct Admitted {
-    pub(crate) memory: [OwnedSemaphorePermit; 2],
+    /// Its input's memory, and its mark among [`Known::volume_users`].
+    pub(crate) held: ([OwnedSemaphorePermit; 2], Option<TaskTrackerToken>),
     pub(crate) place: OwnedSemaphorePermit,
 }
 
 impl Known {
     pub(super) fn new(name: &str, caller: &Caller, share: Share) -> Arc<Self> {
-        Arc::new(Self { name: name.into(), quota: Quota::new(caller), share, state: Mutex::default() })
+        let (quota, volume_users) = (Quota::new(caller), drain::counter());
+        Arc::new(Self { name: name.into(), quota, share, volume_users, state: Mutex::default() })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -56,7 +64,9 @@ impl Known {
     /// A refusal here leaves no receipt, so it is counted.
     pub(crate) fn admit(&self, services: &Services, tool: &str, input_bytes: usize) -> Result<Admitted, Failure> {
         let admit = || {
-            let admitted = Admitted { memory: self.share.hold(input_bytes)?, place: self.quota.call()? };
+            let needs = Needs::of(&services.deployment, tool).unwrap_or_default();
+            let mark = needs.uses_lasting_volume.then(|| self.volume_users.token());
+            let admitted = Admitted { held: (self.share.hold(input_bytes)?, mark), place: self.quota.call()? };
             let left_out = tool.split_once("__").and_then(|(server, _)| services.deployment.left_out.get(server));
             left_out.cloned().map_or(Ok(admitted), Err)
         };

@@ -97,6 +97,16 @@ impl Volumes {
         }
     }
 
+    /// Stores what sandboxes have written to lasting volumes since their last calls.
+    pub(crate) async fn commit_all(&self) {
+        let slots = Vec::from_iter(self.slots.lock().expect("no panic holds the volumes").values().cloned());
+        let commit = async |slot: &Arc<Slot>| {
+            let volume = slot.lock().await.clone().filter(|volume| volume.is_usable())?;
+            volume.commit().await.inspect_err(|failure| tracing::warn!(check = %failure.check, "{failure}")).ok()
+        };
+        futures_util::future::join_all(slots.iter().map(commit)).await;
+    }
+
     /// In a task of its own, so that a large volume is restored in the end though calls give up on it.
     async fn open(self: &Arc<Self>, name: &str, caller: &str) -> Result<Arc<Volume>, Failure> {
         let is_shared = matches!(self.services.deployment.volumes[name].keeping, Keeping::Folder(_));

@@ -22,7 +22,12 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 /// For the next request's head, and for a peer to read any of what it is sent.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-pub(crate) async fn serve<F: Future<Output = Response<Body>>>(stream: Stream, answer: impl Fn(Request<Incoming>) -> F) {
+/// After `last`, it closes as soon as it has no response left to write.
+pub(crate) async fn serve<F: Future<Output = Response<Body>>>(
+    stream: Stream,
+    answer: impl Fn(Request<Incoming>) -> F,
+    last: impl Future<Output = ()>,
+) {
     let service = service_fn(|request| answer(request).map(Ok::<_, Infallible>));
     let mut builder = http1::Builder::new();
     builder
@@ -31,7 +36,13 @@ pub(crate) async fn serve<F: Future<Output = Response<Body>>>(stream: Stream, an
         .max_header_size(MAX_HEAD_BYTES)
         .max_buf_size(MAX_HEAD_BYTES);
     let stream = TokioIo::new(Impatient { stream, stalled: None });
-    let _ = builder.serve_connection(stream, service).with_upgrades().await;
+    let mut connection = std::pin::pin!(builder.serve_connection(stream, service).with_upgrades());
+    tokio::select! {
+        biased;
+        _ = &mut connection => return,
+        () = last => connection.as_mut().graceful_shutdown(),
+    }
+    let _ = connection.await;
 }
 
 /// Its writes fail once they have stalled.

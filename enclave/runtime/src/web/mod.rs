@@ -8,4 +8,4 @@ pub(crate) mod tools;
 
 pub(crate) use connection::serve;
 pub(crate) use reading::{agent_in, name_in, read_body};
-pub(crate) use responses::{Body, Reply, empty, json, no_such_method, no_such_path, refusal};
+pub(crate) use responses::{Body, Reply, declined, empty, json, no_such_method, no_such_path, refusal};

@@ -5,7 +5,8 @@ use http::{HeaderValue, Response, StatusCode, header};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use serde::Serialize;
-use strongroom_protocol::front_door::header::CHECK;
+use strongroom_protocol::call::Declined;
+use strongroom_protocol::front_door::header::{CHECK, DECLINED};
 use strongroom_protocol::{Check, Failure, FailureKind};
 
 pub(crate) type Body = UnsyncBoxBody<Bytes, Failure>;
@@ -53,6 +54,17 @@ pub(crate) fn refusal(failure: Failure) -> Response<Body> {
     response.headers_mut().insert(CHECK, HeaderValue::from_static(failure.check.name()));
     if status == StatusCode::UNAUTHORIZED {
         response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+    response
+}
+
+/// For a request that has not run, and that another enclave might take.
+pub(crate) fn declined(why: Declined, failure: Failure) -> Response<Body> {
+    let mut response = refusal(Failure::unavailable(failure.check, failure.message));
+    response.headers_mut().insert(DECLINED, HeaderValue::from_static(why.name()));
+    if why == Declined::Stopping {
+        // Behind a load balancer, a new connection reaches another enclave.
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
     response
 }

@@ -59,13 +59,13 @@ impl Running {
         (tool, input): (String, String),
         ended: impl FnOnce(&CallResult) + Send + 'static,
     ) -> Result<Self, Failure> {
-        let Admitted { memory, place } = known.admit(&dispatcher.services, &tool, input.len())?;
+        let Admitted { held, place } = known.admit(&dispatcher.services, &tool, input.len())?;
         let ((session, servers, cancelled), dispatcher) = (conversation.enter(), dispatcher.clone());
         let request = dispatch::Request { id: 0, tool, input, cancelled: cancelled.clone(), servers };
         let task = tokio::spawn(async move {
             let result = dispatcher.call(&session, request).await;
             ended(&result);
-            drop((memory, conversation));
+            drop((held, conversation));
             (result, place)
         });
         Ok(Self { cancelled, task })
@@ -92,7 +92,7 @@ pub(crate) fn bundle(Branch { signed, salt, children }: Branch, credentials: &Cr
 }
 
 /// A tool may also be called by the name that models are offered.
-pub(super) fn own_name(tools: &BTreeSet<String>, asked: String) -> String {
+pub(crate) fn own_name(tools: &BTreeSet<String>, asked: String) -> String {
     if tools.contains(&asked) {
         return asked;
     }

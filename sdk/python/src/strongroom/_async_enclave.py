@@ -40,7 +40,7 @@ class AsyncEnclave(BaseEnclave):
         await self._client.aclose()
 
     async def check(self) -> TrustedEnclave:
-        return (await anyio.to_thread.run_sync(self._session.door.fresh_pin, abandon_on_cancel=True)).enclave
+        return (await anyio.to_thread.run_sync(self._session.fresh_pin, abandon_on_cancel=True)).enclave
 
     async def caller(self) -> CallerInfo:
         return await self._run(_calls.caller())

@@ -14,8 +14,10 @@ from ._calls import Request, segment
 from ._connection import Connection
 from ._conversation import Conversation
 from ._credentials import IdToken, credentials
-from ._door import CONNECT_SECONDS, Door
+from ._door import CONNECT_SECONDS
+from ._fleet import Fleet
 from ._reading import FilePath
+from ._search import HOME
 from ._session import ORIGIN, Session
 from ._transport import AsyncTransport, Transport
 
@@ -46,7 +48,7 @@ class BaseEnclave:
         timeout: float | None = 900,
     ) -> None:
         """Sends nothing yet. `timeout` is the longest silence, in seconds, while an answer is awaited."""
-        self._session = Session(Door(connection), credentials(key, id_token), conversation or Conversation())
+        self._session = Session(Fleet(connection), credentials(key, id_token), conversation or Conversation())
         self._timeout = httpx2.Timeout(timeout, connect=CONNECT_SECONDS)
         self._open()
 
@@ -56,7 +58,7 @@ class BaseEnclave:
 
     @property
     def connection(self) -> Connection:
-        return self._session.door.connection
+        return self._session.fleet.connection
 
     @property
     def conversation(self) -> Conversation:
@@ -89,7 +91,8 @@ class BaseEnclave:
 
     def _websocket(self, agent: str, path: str) -> WebSocketTarget:
         # The library that connects cannot come back for another check if it meets a new key.
-        pin = self._session.door.fresh_pin()
+        pin = self._session.fresh_pin(HOME)
+        self.conversation._has_had_socket = True
         url = f"wss://{pin.address}{_agent_path(agent, path)}"
         return WebSocketTarget(url, pin.context(), self._session.headers(pin))
 

@@ -22,7 +22,7 @@ from ._receipt import Receipt, unverified_labels
 T = TypeVar("T")
 MAX_BODY_BYTES = 16 << 20
 RECEIPT_HEADER = "Strongroom-Receipt"
-RECEIPT_PATH = re.compile(r"/receipts/[0-9]{1,20}")
+RECEIPT_PATH = re.compile(r"/receipts/[0-9]{1,20}(\?enclave=[0-9a-f]{1,64})?")
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]{1,253})):([0-9]{1,5})", r
 
 @dataclass(frozen=True)
 class Connection:
-    #: Launchers, as `host:port`, tried in order.
+    #: Launchers, as `host:port`. Their order does not count.
     addresses: tuple[str, ...]
     broker_keys: tuple[str, ...]
     #: The deployment's name.

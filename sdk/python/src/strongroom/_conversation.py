@@ -4,11 +4,22 @@ import re
 import secrets
 import threading
 from collections.abc import Iterable
+from dataclasses import dataclass
 
+from ._door import Pin
 from ._errors import UsageError
 
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 NAME_HEADER, LABELS_HEADER = "Strongroom-Conversation", "Strongroom-Labels"
+
+
+@dataclass(frozen=True, eq=False)
+class Unfinished:
+    """An agent goes on reading after its response's head has left, and only its enclave knows the labels of that."""
+
+    pin: Pin
+    #: All that the enclave's build can give.
+    at_most: frozenset[str]
 
 
 class Conversation:
@@ -18,6 +29,9 @@ class Conversation:
         self._name = secrets.token_urlsafe(16) if name is None else name
         self._labels = frozenset(labels)
         self._lock = threading.Lock()
+        self._unfinished: set[Unfinished] = set()
+        #: Nothing tells when a WebSocket ends, or what was read on it, so from then on every call stays at its enclave.
+        self._has_had_socket = False
         if isinstance(labels, str) or not all(NAME.fullmatch(text) for text in (self._name, *self._labels)):
             rule = "up to 64 letters, digits, `-` and `_`"
             raise UsageError("usage", f"a conversation takes a name and a list of labels, each of {rule}")

@@ -11,7 +11,7 @@ from ecdsa import der
 
 from ._errors import UsageError
 from ._keys import key_text
-from ._reading import FilePath, read_file, to_base64url
+from ._reading import FilePath, from_base64url, member, parse_json, read_file, to_base64url
 from ._token import TrustedEnclave
 
 IdToken = str | Callable[[], str]
@@ -35,11 +35,13 @@ class KeyCaller:
             raise UsageError("input", f"{os.fspath(path)} cannot be read as a caller's key: {error}") from None
         self._last = ("", 0.0, "")
 
+    def identity(self, enclave: TrustedEnclave) -> str:
+        return key_text(bytes(self._key.verifying_key.to_string()))
+
     def bearer(self, enclave: TrustedEnclave) -> str:
         now, (audience, made, token) = time.time(), self._last
         if audience != enclave.key or not made <= now < made + RENEW_SECONDS:
-            caller = key_text(bytes(self._key.verifying_key.to_string()))
-            claims = {"iss": caller, "aud": enclave.key, "exp": int(now) + LIFE_SECONDS}
+            claims = {"iss": self.identity(enclave), "aud": enclave.key, "exp": int(now) + LIFE_SECONDS}
             signed = ".".join(to_base64url(json.dumps(part).encode()) for part in (HEADER, claims))
             token = f"{signed}.{to_base64url(self._key.sign(signed.encode()))}"
             self._last = (enclave.key, now, token)
@@ -49,6 +51,13 @@ class KeyCaller:
 class Person:
     def __init__(self, id_token: IdToken) -> None:
         self._source = id_token
+
+    def identity(self, enclave: TrustedEnclave) -> str:
+        """The `sub` that the token claims. The enclave judges the token."""
+        try:
+            return member(parse_json(from_base64url(self.bearer(enclave).split(".")[1])), str, "sub")
+        except ValueError:
+            return ""
 
     def bearer(self, enclave: TrustedEnclave) -> str:
         token = self._source() if callable(self._source) else self._source

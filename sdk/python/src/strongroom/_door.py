@@ -1,4 +1,4 @@
-"""Finds the enclave, checks it, and keeps the means to connect to its key alone."""
+"""Checks the enclave at one address, and keeps the means to connect to its key alone."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ import time
 from dataclasses import dataclass
 
 from ._connection import Connection, host_and_port
-from ._errors import Error, Refused, Unavailable, UsageError
+from ._errors import Refused, Unavailable
 from ._keys import key_of_certificate
-from ._reading import FilePath, member, parse_json
+from ._reading import member, parse_json
 from ._token import TrustedEnclave
 
 VERSION = 1
@@ -41,47 +41,60 @@ class Pin:
 
 
 class Door:
-    """Threads may share one."""
+    """One address. Threads may share one."""
 
-    def __init__(self, source: Connection | FilePath) -> None:
-        self.connection = source if isinstance(source, Connection) else Connection.load(source)
-        self._source = source
+    def __init__(self, address: str) -> None:
+        self.address = address
         self._pin: Pin | None = None
+        #: A connection to the pinned key, kept for asking whether it takes requests.
+        self._probe: http.client.HTTPSConnection | None = None
+        #: When the last question that it answered was put.
+        self._heard = 0.0
         self._lock = threading.Lock()
 
-    def pin(self, failed: Pin | None = None) -> Pin:
-        """Checks the enclave, unless it has a current pin other than the one that `failed`."""
+    def __del__(self) -> None:
+        self._close_probe()
+
+    def pin(self, expected: Connection, *, must_answer: bool = False) -> Pin:
+        """Checks the enclave, unless its pin is current.
+
+        With `must_answer` it is heard from first, as a request that is sent to a frozen one could go nowhere else.
+        """
+        wanted = time.monotonic()
         with self._lock:
-            if self._pin is None or self._pin is failed or not self._pin.enclave.is_current(time.time()):
-                self._pin = None
-                self._follow_file()
-                self._pin = _find(self.connection)
-            return self._pin
+            pin, now = self._pin, time.monotonic()
+            if pin and pin.enclave.is_current(time.time()):
+                if not must_answer or self._heard >= wanted:
+                    return pin
+                if self._takes_requests(pin):
+                    self._heard = now
+                    return pin
+            self._pin = None
+            self._close_probe()
+            self._pin = pin = _check(self.address, expected)
+            self._heard = now
+            return pin
 
-    def fresh_pin(self) -> Pin:
-        return self.pin(self._pin)
+    def doubt(self, pin: Pin | None = None) -> None:
+        """The next request checks afresh, unless this pin has been replaced already."""
+        if pin is None or self._pin is pin:
+            self._pin = None
 
-    def _follow_file(self) -> None:
-        """`push` and `up` rewrite the file. It never leads into another mode or deployment."""
-        if not isinstance(self._source, Connection):
-            with contextlib.suppress(UsageError):
-                newer = Connection.load(self._source)
-                if (newer.mode, newer.name) == (self.connection.mode, self.connection.name):
-                    self.connection = newer
-
-
-def _find(connection: Connection) -> Pin:
-    errors: list[Error] = []
-    for address in connection.addresses:
+    def _takes_requests(self, pin: Pin) -> bool:
+        host, port = host_and_port(self.address)
         try:
-            return _check(address, connection)
-        except Error as error:
-            errors.append(error)
-    # A refusal says more than another address's silence.
-    for refusal in (error for error in errors if error.check != "connection"):
-        raise refusal
-    causes = "; ".join(error.message for error in errors) or "the connection file has no address"
-    raise Unavailable("connection", f"no enclave answers: {causes}; check the address, and that its launcher runs")
+            if self._probe is None:
+                self._probe = http.client.HTTPSConnection(host, port, timeout=CONNECT_SECONDS, context=pin.context())
+            self._probe.request("HEAD", WELL_KNOWN)
+            with self._probe.getresponse() as response:
+                return response.status == http.HTTPStatus.OK
+        except (OSError, ValueError, http.client.HTTPException):
+            return False
+
+    def _close_probe(self) -> None:
+        if self._probe is not None:
+            self._probe.close()
+        self._probe = None
 
 
 def _check(address: str, connection: Connection) -> Pin:

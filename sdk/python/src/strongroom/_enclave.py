@@ -40,7 +40,7 @@ class Enclave(BaseEnclave):
 
     def check(self) -> TrustedEnclave:
         """Checks the enclave now. Every request does so by itself when it must."""
-        return self._session.door.fresh_pin().enclave
+        return self._session.fresh_pin().enclave
 
     def caller(self) -> CallerInfo:
         return self._run(_calls.caller())

@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter
+from collections.abc import Container
 from typing import Generic, TypeVar
 
 import httpx2
@@ -15,32 +16,33 @@ Pool = TypeVar("Pool", httpx2.HTTPTransport, httpx2.AsyncHTTPTransport)
 
 
 class Pools(Generic[Pool]):
-    """Connections to the newest key. Those to an earlier one stay until their responses have ended."""
+    """Connections to the newest key at each address. Those to an earlier one stay until their responses have ended."""
 
     def __init__(self, kind: type[Pool]) -> None:
         self._kind: type[Pool] = kind
         self._pools: dict[bytes, Pool] = {}
         self._responses: Counter[bytes] = Counter()
-        self._newest = b""
+        self._newest: dict[str, bytes] = {}
         self._lock = threading.Lock()
+
+    def keep(self, pin: Pin, addresses: Container[str]) -> None:
+        """This pin is now the newest at its address, and only these addresses are still in use."""
+        with self._lock:
+            self._newest = {address: newest for address, newest in self._newest.items() if address in addresses}
+            self._newest[pin.address] = pin.certificate
 
     def take(self, pin: Pin) -> Pool:
         with self._lock:
             if pin.certificate not in self._pools:
                 self._pools[pin.certificate] = self._kind(verify=pin.context(), trust_env=False, limits=LIMITS)
-            self._newest = pin.certificate
             self._responses[pin.certificate] += 1
             return self._pools[pin.certificate]
-
-    def get(self, pin: Pin) -> Pool | None:
-        """None once the client is closed."""
-        return self._pools.get(pin.certificate)
 
     def give_back(self, pin: Pin) -> list[Pool]:
         """Returns the pools to close."""
         with self._lock:
             self._responses -= Counter([pin.certificate])
-            spent = self._pools.keys() - self._responses.keys() - {self._newest}
+            spent = self._pools.keys() - self._responses.keys() - set(self._newest.values())
             return [self._pools.pop(certificate) for certificate in spent]
 
     def drain(self) -> list[Pool]:

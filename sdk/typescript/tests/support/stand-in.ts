@@ -15,12 +15,15 @@ export class StandIn {
   key: Key;
   address = "";
   greetings = 0;
+  /** It leaves the question before each request unanswered. */
+  isFrozen = false;
   /** Each but the greetings. */
   readonly requests: IncomingMessage[] = [];
   token = () => tokenFor(this.key);
   greet = (response: ServerResponse): unknown => response.end(JSON.stringify({ version: 1, token: this.token() }));
   answer = (_request: IncomingMessage, response: ServerResponse): unknown => response.end("answered");
   #received = "";
+  readonly #unanswered: ServerResponse[] = [];
   readonly #sockets = new Set<Socket>();
   readonly #server;
 
@@ -30,6 +33,10 @@ export class StandIn {
       if (request.url !== "/.well-known/strongroom") {
         this.requests.push(request);
         return void this.answer(request, response);
+      }
+      if (request.method === "HEAD") {
+        response.setHeader("content-length", 0);
+        return void (this.isFrozen ? this.#unanswered.push(response) : response.end());
       }
       this.greetings++;
       this.greet(response);
@@ -49,6 +56,11 @@ export class StandIn {
   /** New connections meet another key. */
   rekey(): void {
     this.#server.setSecureContext((this.key = new Key()).certified());
+  }
+
+  thaw(): void {
+    this.isFrozen = false;
+    for (const response of this.#unanswered.splice(0)) response.end();
   }
 
   stop(): void {

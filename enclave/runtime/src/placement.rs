@@ -1,0 +1,140 @@
+//! Whether a caller's new call belongs in this enclave, or in another of the fleet.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use strongroom_protocol::call::{CallResult, Declined, Placement};
+use strongroom_protocol::deployment::{Deployment, Keeping, Kind, Lifetime, Role};
+use strongroom_protocol::{Check, Failure};
+use tokio_util::task::TaskTracker;
+
+use crate::lease::stopping;
+use crate::roster::Known;
+use crate::services::Services;
+
+/// For what a call does outside its time limit, and for the last lease, which ends a little early.
+const MARGIN: Duration = Duration::from_secs(5);
+/// Until this is left, a retiring enclave goes on with a caller whose lasting volumes are in use.
+const LAST_CALL_ON_VOLUMES: Duration = Duration::from_secs(15);
+
+/// What a call asks of the enclave that takes it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Needs {
+    /// It finds what an earlier call has left, or leaves something for a later one.
+    is_stateful: bool,
+    pub(crate) uses_lasting_volume: bool,
+    time: Duration,
+}
+
+impl Needs {
+    pub(crate) fn of(deployment: &Deployment, tool: &str) -> Option<Self> {
+        let tool = deployment.tools.get(tool)?;
+        let program = &deployment.programs[&tool.program];
+        let is_kept_for_caller = matches!(program.kind, Kind::Files | Kind::Agent(_));
+        let has_session = matches!(&program.kind, Kind::Server(server) if server.lifetime == Lifetime::Session);
+        let is_subscription = matches!(tool.role, Role::Subscribe | Role::Unsubscribe);
+        Some(Self {
+            is_stateful: is_kept_for_caller || has_session || is_subscription || !program.volumes.is_empty(),
+            uses_lasting_volume: reaches_lasting_volume(deployment, &tool.program),
+            time: Duration::from_millis(program.limits.time_ms),
+        })
+    }
+
+    /// `None` if the caller has no such tool.
+    pub(crate) fn of_granted(deployment: &Deployment, caller: &str, tool: &str) -> Option<Self> {
+        Self::of(deployment, tool).filter(|_| deployment.caller(caller).tools.contains(tool))
+    }
+
+    /// For a request that may call any of the caller's tools.
+    pub(crate) fn of_any(deployment: &Deployment, caller: &str) -> Self {
+        let tools = deployment.caller(caller).tools.iter().filter(|tool| deployment.tools[*tool].role != Role::Agent);
+        tools.filter_map(|tool| Self::of(deployment, tool)).fold(Self::default(), |all, one| Self {
+            is_stateful: all.is_stateful || one.is_stateful,
+            uses_lasting_volume: all.uses_lasting_volume || one.uses_lasting_volume,
+            time: all.time.max(one.time),
+        })
+    }
+}
+
+/// By itself, or as an agent through the tools and agents that it may call.
+fn reaches_lasting_volume(deployment: &Deployment, program: &str) -> bool {
+    let is_lasting = |volume: &String| deployment.volumes[volume].keeping == Keeping::Lasting;
+    if !deployment.volumes.keys().any(is_lasting) {
+        return false;
+    }
+    let (mut seen, mut next) = (BTreeSet::new(), vec![program]);
+    while let Some(name) = next.pop() {
+        let program = &deployment.programs[name];
+        if program.kind == Kind::Files || program.volumes.values().any(is_lasting) {
+            return true;
+        }
+        let tools = program.agent().into_iter().flat_map(|agent| &agent.tools);
+        next.extend(tools.map(|tool| deployment.tools[tool].program.as_str()).filter(|name| seen.insert(*name)));
+    }
+    false
+}
+
+/// The answer to a call that is not taken.
+pub(crate) struct Decline {
+    pub(crate) why: Declined,
+    pub(crate) failure: Failure,
+    volume_users: Option<TaskTracker>,
+}
+
+impl Decline {
+    /// `None` if the call is to be taken.
+    pub(crate) fn of(
+        services: &Services,
+        known: &Known,
+        needs: Option<Needs>,
+        placement: Option<Placement>,
+    ) -> Option<Self> {
+        let uses_volume = needs.is_some_and(|needs| needs.uses_lasting_volume);
+        let volume_users = (uses_volume && !known.volume_users.is_empty()).then(|| known.volume_users.clone());
+        let at_once = |why, failure| Some(Self { why, failure, volume_users: None });
+        let counted = |failure: Failure| {
+            services.outbox.count_refusal(&known.name, &failure);
+            failure
+        };
+        if services.drain.begun.is_cancelled() || services.lease.is_closed() {
+            let message = format!("{}, and did not run the call; make it at another", stopping());
+            let failure = counted(Failure::unavailable(Check::Stopping, message));
+            return Some(Self { why: Declined::Stopping, failure, volume_users });
+        }
+        if let Err(failure) = services.lease.check_held() {
+            return at_once(Declined::Unready, counted(failure));
+        }
+        let placement = placement?;
+        let Some(needs) = needs else {
+            let message = "this enclave's build gives the caller no such tool, and another's may";
+            return at_once(Declined::Missing, Failure::unavailable(Check::Tool, message));
+        };
+        if needs.is_stateful && placement == Placement::Spread {
+            let message = "the call uses a session or a volume; make it at the caller's home";
+            return at_once(Declined::Stateful, Failure::unavailable(Check::Tool, message));
+        }
+        let left = Duration::from_millis(services.lease.retires_ms()?.saturating_sub(services.clock.now_ms()));
+        let wanted = if volume_users.is_some() { LAST_CALL_ON_VOLUMES } else { needs.time.saturating_add(MARGIN) };
+        (left < wanted).then(|| {
+            let message = format!("this enclave's build retires in {} s; make the call at another", left.as_secs());
+            Self { why: Declined::Retiring, failure: Failure::unavailable(Check::Stopping, message), volume_users }
+        })
+    }
+
+    pub(crate) fn must_wait(&self) -> bool {
+        self.volume_users.is_some()
+    }
+
+    /// The next enclave would take the caller's lasting volumes over, and so fail the calls that use them here.
+    pub(crate) async fn wait(&self) {
+        if let Some(users) = &self.volume_users {
+            users.wait().await;
+        }
+    }
+}
+
+impl From<Decline> for CallResult {
+    fn from(decline: Decline) -> Self {
+        Self { declined: Some(decline.why), ..decline.failure.into() }
+    }
+}
