@@ -1,5 +1,7 @@
 //! What one request, and one agent, may use up.
 
+use std::io::Write;
+
 use serde_json::{Value, json};
 
 use crate::lab::{Lab, agent, open, said, staff};
@@ -72,4 +74,35 @@ fn each_person_has_the_quota_to_themselves() {
     ada.get("/agents/a/head").refused(429, "concurrency");
     // A whole response means that its place is free.
     (0..20).for_each(|_| drop(bob.get("/agents/a/head").json()));
+}
+
+#[test]
+fn a_second_request_lends_no_calls_to_one_that_has_spent_its_own() {
+    let lab = Lab::start(&(agent("a", "tools = ['echo']\nmax_calls = 1") + &staff("agents = ['a']")));
+    let (user, echo) = (lab.user("ada"), json!(["tool", "echo", {}]));
+    let open = user.request("GET /agents/a/stream").send().unwrap();
+    assert_eq!(said(&user.step("a", echo.clone())), "{}");
+    assert!(said(&user.step("a", echo.clone())).starts_with("error [agent_calls]"));
+    user.get("/agents/a/go");
+    let headers = open.headers().clone();
+    open.text().unwrap();
+    assert_eq!(user.bundle(&headers).children.len(), 1);
+    assert_eq!(said(&user.step("a", echo)), "{}");
+}
+
+#[test]
+fn stalled_uploads_keep_nobody_waiting() {
+    let lab = Lab::start(&staff("tools = ['echo']"));
+    let stall = |name| {
+        let (reader, mut writer) = std::io::pipe().unwrap();
+        let request = lab.user(name).request("POST /tools/echo").body(reqwest::blocking::Body::sized(reader, 16 << 20));
+        std::thread::spawn(|| request.send().map(drop));
+        // More than the pipe and the client hold, so the request has begun.
+        writer.write_all(&[b' '; 1 << 20]).unwrap();
+        writer
+    };
+    let mut stalled = ["ada", "ada", "bob", "bob", "dee", "dee"].map(stall);
+    let answer = lab.user("cy").send("POST /tools/echo", json!({ "text": "x".repeat(200_000) }));
+    assert!(answer.json()["failure"].is_null());
+    stalled.iter_mut().for_each(|writer| writer.write_all(&[b' '; 1 << 20]).expect("it is still being read"));
 }

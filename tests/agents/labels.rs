@@ -173,3 +173,68 @@ fn a_bridge_is_one_conversation() {
     Agent::start(lab.project.line("mcp")).text("comment", json!({}));
     wait_until("the other's comment", || lab.world.api.seen("/comment").len() == 1);
 }
+
+/// With the volume `out`, which strangers can read.
+fn with_outlet(more: &str) -> Lab {
+    Lab::start(&format!("{}[volumes.out]\nlabels = ['outward']\n{more}", manifest("")))
+}
+
+#[test]
+fn a_call_that_could_fetch_private_data_into_a_shared_volume_waits_and_a_refused_one_labels_nothing() {
+    let at_out = "mounts = { '/out' = 'out' }";
+    let download = tool("download", "curl -so /out/code https://repo.test/code", &format!("uses = ['repo']\n{at_out}"));
+    let lab = with_outlet(&(download + &tool("list", "ls /out", at_out)));
+    let user = lab.user("ada");
+    let (answer, shown) = settled(&lab, "deny", || user.ask("fresh", json!([read("page"), read("download")])));
+    assert!(answer.text.contains("approval_denied") && shown["url"] == "download", "{answer:?} {shown}");
+    assert!(lab.world.api.seen("/code").is_empty());
+
+    user.ask("fresh", json!([read("download")])).json();
+    assert_eq!(user.send("POST /tools/list", "{}").headers["strongroom-labels"], "private");
+}
+
+#[test]
+fn a_running_sandbox_that_could_copy_to_a_shared_volume_ends_before_private_data_comes() {
+    let script = "curl -s https://page.test/waiting; until [ -s /data/note ]; do sleep 0.05; done; cp /data/note /out";
+    let copy =
+        tool("copy", script, "uses = ['web']\nlimits.time = '5m'\nmounts = { '/data' = 'work', '/out' = 'out' }");
+    let lab = with_outlet(&copy);
+    let user = lab.user("ada");
+    thread::scope(|scope| {
+        let copying = scope.spawn(|| user.send("POST /tools/copy", "{}"));
+        wait_until("the tool's start", || !lab.world.api.seen("/waiting").is_empty());
+        user.ask("fresh", json!([read("repo"), ["tool", "save", { "text": LOOT }]])).json();
+        assert_eq!(copying.join().unwrap().json()["failure"]["check"], "labels");
+    });
+}
+
+#[test]
+fn what_is_read_at_a_start_has_its_labels_and_a_start_sends_no_volume_out() {
+    let starting =
+        |name, url, keys: &str| agent(name, &format!("{keys}\nlifetime = 'request'\nenv.AT_START = '{url}'"));
+    let manifest =
+        manifest("").replace("allow = [", "startup = ['GET /start']\nallow = [").replace("'a', 'fresh'", "'*'")
+            + &starting("reader", "https://repo.test/start?repo", "uses = ['repo']")
+            + &starting("sender", "https://evil.test/start?web", "uses = ['web']\nmounts = { '/data' = 'work' }");
+    let lab = Lab::start(&manifest);
+    let (user, at_start) = (lab.user("ada"), json!(["fetched_at_start"]));
+    assert_eq!(user.ask("reader", json!([])).headers["strongroom-labels"], "private");
+
+    assert_eq!(user.step("sender", at_start.clone())["status"], 200);
+    user.ask("fresh", json!([read("repo"), ["tool", "save", { "text": LOOT }]])).json();
+    let refused = user.step("sender", at_start);
+    assert!(
+        refused["status"] == 403 && refused["body"].as_str().unwrap().contains("private and untrusted"),
+        "{refused}"
+    );
+}
+
+#[test]
+fn an_input_too_large_to_show_is_refused_with_a_verdict() {
+    let lab = Lab::start(&manifest(""));
+    let user = lab.user("ada").with("strongroom-labels", "private,untrusted");
+    let answer = user.ask("a", json!([["tool", "shout", { "text": "x".repeat(1 << 20) }]]));
+    assert!(answer.text.contains("approval_body"), "{answer:?}");
+    let bundle = user.bundle(&answer.headers);
+    assert_eq!(open(&bundle.children[0].signed, &bundle).activity.verdict, Some(Verdict::Refused));
+}

@@ -72,7 +72,7 @@ fn personal() -> String {
         "[secrets.calendar]\nper_caller = true\n[upstreams.calendar]\nurl = 'https://calendar.test'\n{MOCK}\n\
          auth = {{ type = 'bearer', secret = 'calendar' }}\nallow = ['GET /**']\n[volumes.work]\nsize = '1MiB'\n"
     );
-    let whose = tool("whose", "curl -s https://calendar.test/whose", "uses = ['calendar']");
+    let whose = tool("whose", "curl -s https://calendar.test/whose", "uses = ['calendar']\nlimits.time = '5m'");
     [calendar, whose, agent("a", "tools = ['whose']\nmounts = { '/data' = 'work' }"), staff("agents = ['a']")].concat()
 }
 
@@ -120,4 +120,12 @@ fn one_person_is_revoked_or_forgotten_alone() {
     bob.get(earlier[1]["strongroom-receipt"].to_str().unwrap()).refused(404, "no_receipt");
     assert_eq!([&of_cy[0], &of_cy[1]], [&json!("mine"), &json!(["mine", "new"])]);
     assert_eq!(said(&of_cy[2]), r#""someone""#);
+}
+
+#[test]
+fn forgetting_counts_toward_the_rate() {
+    let lab = Lab::start(&staff("tools = ['echo']\nrate = 1"));
+    let user = lab.user("ada");
+    let refused = (0..100).map(|_| user.send("DELETE /caller", "")).find(|answer| answer.status != 204);
+    refused.unwrap().refused(429, "rate");
 }

@@ -90,8 +90,8 @@ fn the_reference_lists_every_command() {
 
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
-    let folders =
-        ["", "docs", "docs/guides", "docs/runbooks", "examples"].map(|folder| fs::read_dir(repository().join(folder)).unwrap());
+    let folders = ["", "docs", "docs/guides", "docs/runbooks", "examples"]
+        .map(|folder| fs::read_dir(repository().join(folder)).unwrap());
     let pages = folders.into_iter().flatten().map(|entry| entry.unwrap().path());
     let anchor = |heading: &str| {
         let kept = heading.trim_start_matches('#').trim().chars().filter(|c| c.is_alphanumeric() || " -_".contains(*c));

@@ -29,11 +29,15 @@ pub(crate) async fn await_clearance<'a>(
     let databases = || deployment.upstreams_of(program).map(|(_, it)| it).filter(|it| it.service.http().is_none());
     // On one connection a call can read and then write.
     let labels = databases().fold(call.labels.labels(), |labels, database| labels | database.all_labels());
-    let own = if databases().next().is_some() { program.labels } else { Labels::NONE };
+    let has_open_volume = volumes.any(leaves_the_enclave);
+    // It can also put there whatever it fetches.
+    let fetched = deployment.upstreams_of(program).filter(|_| has_open_volume);
+    let labels = fetched.fold(labels, |labels, (_, upstream)| labels | upstream.all_labels());
+    let own = if has_open_volume || databases().next().is_some() { program.labels } else { Labels::NONE };
     let is_outward = program.labels.has(Label::Outward) || databases().any(|it| it.labels.has(Label::Outward));
     let can_write = matches!(&program.kind, Kind::Server(server) if server.transport.is_remote())
         || databases().any(|database| database.is_way_out(true))
-        || volumes.any(leaves_the_enclave);
+        || has_open_volume;
     let is_way_out = is_outward || can_write && !only_reads(call);
     let is_approved = deployment.tools[&call.tool].ask;
     let must_wait = is_way_out && (labels | own).restrains();
@@ -47,7 +51,7 @@ pub(crate) async fn await_clearance<'a>(
 }
 
 /// Labels do not go with what is written there.
-fn leaves_the_enclave(volume: &Volume) -> bool {
+pub(crate) fn leaves_the_enclave(volume: &Volume) -> bool {
     volume.labels.has(Label::Outward) || matches!(&volume.keeping, Keeping::Folder(folder) if !folder.read_only)
 }
 
@@ -60,6 +64,7 @@ fn only_reads(call: &Call) -> bool {
 async fn await_approval(call: &Arc<Call>, rule: &str, input: &str) -> Result<(), Failure> {
     if input.len() > MAX_APPROVAL_BODY_BYTES {
         let message = format!("a call that needs approval has an input of at most {MAX_APPROVAL_BODY_BYTES} bytes");
+        call.record_denial(Check::ApprovalBody, &call.tool, &message);
         return Err(Failure::refused(Check::ApprovalBody, message));
     }
     let request = ApprovalRequest {

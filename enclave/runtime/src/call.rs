@@ -268,7 +268,7 @@ impl Call {
     }
 
     pub(crate) fn record_denial(&self, check: Check, subject: &str, message: &str) {
-        if check == Check::Labels {
+        if check == Check::Labels || check == Check::ApprovalBody && self.labels.labels().restrains() {
             self.record_verdict(Verdict::Refused);
         }
         let denial =

@@ -149,6 +149,7 @@ impl Dispatcher {
             asking::await_ask(call, &request.input).await?;
             let opened = self.volumes.mounted_for(call).await?;
             asking::await_clearance(call, &request.input, opened.declared()).await?;
+            call.keep(opened.share_labels(&call.labels));
             call.labels.take_on(call.actor.grants().labels);
             let mounted = mounted.insert(opened);
             pool.run(call, mounted, &request.servers, &request.input, &mut produced).await

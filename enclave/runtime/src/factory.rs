@@ -8,6 +8,7 @@ use strongroom_protocol::deployment::Program;
 use strongroom_sandbox::{BlueprintId, Observer, Sandbox, Sockets, Spawner};
 
 use crate::instance::DeniedAtStart;
+use crate::labels::Carrier;
 use crate::services::Services;
 use crate::volumes::Mounted;
 
@@ -47,7 +48,12 @@ impl InstanceFactory {
         self.callers_keyring.clone().map_or_else(|| self.services.lease.keyring(&self.name), Ok)
     }
 
-    pub(crate) async fn spawn(&self, observer: Arc<dyn Observer>) -> Result<(Sandbox, Sockets), Failure> {
-        self.mounted.spawn(&self.spawner, self.blueprint, observer).await
+    /// See [`Mounted::spawn`].
+    pub(crate) async fn spawn(
+        &self,
+        observer: Arc<dyn Observer>,
+        stored: &Arc<Carrier>,
+    ) -> Result<(Sandbox, Sockets), Failure> {
+        self.mounted.spawn(&self.spawner, self.blueprint, observer, stored).await
     }
 }

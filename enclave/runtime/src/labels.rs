@@ -25,6 +25,7 @@ struct State {
     labels: Labels,
     /// Where its data can go.
     flows: Vec<Weak<Target>>,
+    alarm: Option<Box<dyn FnOnce() + Send>>,
 }
 
 /// Counted apart from the carrier, so that a flow can end while that lives.
@@ -37,7 +38,7 @@ pub(crate) struct Flow {
 
 impl Carrier {
     pub(crate) fn with(labels: Labels) -> Arc<Self> {
-        Arc::new(Self(State { labels: labels.carried(), flows: Vec::new() }.into()))
+        Arc::new(Self(State { labels: labels.carried(), ..State::default() }.into()))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -60,8 +61,17 @@ impl Carrier {
             if state.labels | labels != state.labels {
                 state.labels |= labels;
                 next.extend(state.flows.iter().filter_map(Weak::upgrade).map(|target| target.0.clone()));
+                let restrains = state.labels.restrains();
+                let alarm = state.alarm.take_if(|_| restrains);
+                drop(state);
+                alarm.into_iter().for_each(|alarm| alarm());
             }
         }
+    }
+
+    /// Runs `alarm` when this comes to have both labels, before their data can arrive. It must spread no label itself.
+    pub(crate) fn when_restrained(&self, alarm: impl FnOnce() + Send + 'static) {
+        self.state().alarm = Some(Box::new(alarm));
     }
 
     pub(crate) fn flow_into(&self, target: &Arc<Self>) -> Flow {

@@ -42,13 +42,17 @@ impl Quota {
         self.calls.clone().acquire_many_owned(self.concurrency).await.expect("a quota is never closed")
     }
 
-    /// A second's worth of calls may come at once.
     pub(crate) fn call(&self) -> Result<OwnedSemaphorePermit, Failure> {
         let place = self.calls.clone().try_acquire_owned().map_err(|_| {
             let message =
                 format!("this caller has {} calls running; wait for one, or raise its `concurrency`", self.concurrency);
             Failure::unavailable(Check::Concurrency, message)
         })?;
+        self.pace().map(|()| place)
+    }
+
+    /// A second's worth of calls may come at once.
+    pub(crate) fn pace(&self) -> Result<(), Failure> {
         let (second, now) = (Duration::from_secs(1), Instant::now());
         let mut paid_until = self.paid_until.lock().expect("no panic holds a quota");
         match second.checked_div(self.calls_per_second).map(|price| now.max(*paid_until) + price) {
@@ -61,6 +65,6 @@ impl Quota {
                 return Err(Failure::unavailable(Check::Rate, message));
             }
         }
-        Ok(place)
+        Ok(())
     }
 }

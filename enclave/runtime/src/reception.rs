@@ -33,10 +33,13 @@ impl Reception {
     pub(crate) async fn personal(&self, known: &Known, request: Request) -> Result<Answer, Failure> {
         // One who is revoked may still have their data deleted.
         if matches!(request, Request::Forget) {
+            known.quota.pace()?;
             let _drained = self.clear_out(known).await;
             return personal::serve(&self.services, &known.name, request).await;
         }
-        self.services.lease.check_caller(&known.name)?;
+        if !matches!(request, Request::Unset { .. }) {
+            self.services.lease.check_caller(&known.name)?;
+        }
         let _place = (!matches!(request, Request::List)).then(|| known.quota.call()).transpose()?;
         personal::serve(&self.services, &known.name, request).await
     }

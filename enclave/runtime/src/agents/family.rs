@@ -25,11 +25,16 @@ impl Allowance {
         self.0.lock().expect("no panic holds an allowance")
     }
 
+    fn has_room(&self) -> bool {
+        let left = self.left();
+        left.calls > 0 && left.bytes > 0
+    }
+
     fn charge(&self) -> bool {
         let mut left = self.left();
-        let has_room = left.calls > 0 && left.bytes > 0;
-        left.calls -= u32::from(has_room);
-        has_room
+        let had_room = left.calls > 0;
+        left.calls -= u32::from(had_room);
+        had_room
     }
 }
 
@@ -65,23 +70,21 @@ impl Family {
 pub(crate) struct Parents(Vec<(Arc<Family>, TaskTrackerToken)>);
 
 impl Parents {
-    /// Charges a call to each of a sandbox's running requests that may still make one.
+    /// Charges a call to each of a sandbox's running requests. It may be for any, so all must have room.
     pub(super) fn among(running: &[Arc<Family>], is_agent: bool) -> Result<Self, Failure> {
         let running = Vec::from_iter(running.iter().filter(|family| !family.over.is_cancelled()));
         if running.is_empty() {
             return Err(no_request());
         }
-        let may_ask = Vec::from_iter(running.into_iter().filter(|family| !is_agent || family.depth_left > 0));
-        if may_ask.is_empty() {
+        if is_agent && running.iter().any(|family| family.depth_left == 0) {
             return Err(Failure::refused(Check::AgentDepth, "another agent would pass `max_depth`; raise that"));
         }
-        let charged = may_ask.into_iter().filter(|family| family.allowances.iter().all(|allowance| allowance.charge()));
-        let parents = Vec::from_iter(charged.map(|family| (family.clone(), family.running.token())));
-        if parents.is_empty() {
-            let message = "this request has made all the calls that `max_calls` allows, or 4 MiB of receipts";
+        let allowances = || running.iter().flat_map(|family| &family.allowances);
+        if !allowances().all(|allowance| allowance.has_room()) || !allowances().all(|allowance| allowance.charge()) {
+            let message = "a running request has made all the calls that `max_calls` allows, or 4 MiB of receipts";
             return Err(Failure::refused(Check::AgentCalls, message));
         }
-        Ok(Self(parents))
+        Ok(Self(running.into_iter().map(|family| (family.clone(), family.running.token())).collect()))
     }
 
     fn families(&self) -> impl Iterator<Item = &Arc<Family>> {

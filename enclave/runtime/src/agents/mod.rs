@@ -13,7 +13,6 @@ mod residents;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use strongroom_protocol::{Check, Failure};
 use tokio::sync::Semaphore;
 
 use crate::dispatch::Dispatcher;
@@ -47,8 +46,7 @@ impl Agents {
 
     /// Ends a caller's sandbox of one agent, and the requests in it.
     pub(crate) fn end_sandbox(&self, agent: &str, caller: &str) {
-        let failure = Failure::tool(Check::Cancelled, "the caller ended the agent's sandbox");
-        self.hosted.get(agent).inspect(|agent| agent.end(caller, &failure));
+        self.hosted.get(agent).inspect(|agent| agent.end(caller));
     }
 
     pub(crate) fn forget(&self, caller: &str) {

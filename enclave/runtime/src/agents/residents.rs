@@ -1,6 +1,7 @@
 //! The sandboxes of one agent: which caller has which, and when each ends.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
@@ -30,8 +31,16 @@ pub(super) struct Residents {
     pub(super) pool: Pool<Process>,
     places: Arc<Semaphore>,
     by_caller: Mutex<HashMap<String, Arc<Residence>>>,
-    /// Locked while a caller's sandbox is found or started, so that requests that come together share one.
-    doors: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+    doors: Mutex<HashMap<String, Weak<Door>>>,
+}
+
+/// One for each caller who has a request on its way in.
+#[derive(Default)]
+struct Door {
+    /// Locked while the sandbox is found or started, so that requests that come together share one.
+    turn: tokio::sync::Mutex<()>,
+    /// Whether the caller has ended its sandbox during this turn.
+    is_ended: AtomicBool,
 }
 
 /// A request that needs a sandbox.
@@ -64,7 +73,9 @@ impl Residents {
         if self.settings().lifetime == AgentLifetime::Request || call.session.agent.is_some() {
             return connect(self.start(&guest).await?.enter(call, family), call).await;
         }
-        let _door = self.door(&known.name).lock_owned().await;
+        let door = self.door(&known.name);
+        let _turn = door.turn.lock().await;
+        door.is_ended.store(false, Ordering::SeqCst);
         // It is entered under the lock, so that it is not ended as idle meanwhile.
         let stay = self.by_caller().get(&known.name).map(|residence| residence.enter(call, family));
         if let Some(stay) = stay {
@@ -80,12 +91,18 @@ impl Residents {
             self.remove(&stay.residence, |_| true);
         }
         let stay = self.start(&guest).await?.enter(call, family);
-        self.by_caller().insert(known.name.clone(), stay.residence.clone());
+        {
+            let mut all = self.by_caller();
+            if door.is_ended.load(Ordering::SeqCst) {
+                return Err(ended_by_caller());
+            }
+            all.insert(known.name.clone(), stay.residence.clone());
+        }
         tokio::spawn(self.clone().look_after(Arc::downgrade(&stay.residence)));
         connect(stay, call).await
     }
 
-    fn door(&self, caller: &str) -> Arc<tokio::sync::Mutex<()>> {
+    fn door(&self, caller: &str) -> Arc<Door> {
         let mut doors = self.doors.lock().expect("no panic holds the doors");
         doors.retain(|_, door| door.strong_count() > 0);
         let door = doors.get(caller).and_then(Weak::upgrade).unwrap_or_default();
@@ -125,9 +142,10 @@ impl Residents {
         }
     }
 
-    pub(super) fn end(&self, caller: &str, failure: &Failure) {
+    pub(super) fn end(&self, caller: &str) {
+        self.door(caller).is_ended.store(true, Ordering::SeqCst);
         let ended = self.by_caller().remove(caller);
-        ended.inspect(|residence| residence.process.instance.end(failure));
+        ended.inspect(|residence| residence.process.instance.end(&ended_by_caller()));
     }
 
     async fn look_after(self: Arc<Self>, residence: Weak<Residence>) {
@@ -159,6 +177,10 @@ impl Residents {
             self.remove(&residence, |it| !instance.is_usable() || it.idle_since().is_some_and(is_spent));
         }
     }
+}
+
+fn ended_by_caller() -> Failure {
+    Failure::tool(Check::Cancelled, "the caller ended the agent's sandbox")
 }
 
 async fn connect(stay: Stay, call: &Call) -> Result<(Stay, Connection), Failure> {

@@ -18,6 +18,7 @@ use super::own::{OwnAccount, OwnRequests};
 use crate::account::CallAccount;
 use crate::call::Call;
 use crate::factory::InstanceFactory;
+use crate::labels::Carrier;
 use crate::lease::Epoch;
 use crate::services::Services;
 
@@ -34,6 +35,10 @@ pub(super) struct ActiveCalls {
     pub(super) denied_at_start: Arc<DeniedAtStart>,
     /// Set if it started with a caller's own values, which are not wiped as idle for as long as this is kept.
     pub(super) callers_keyring: Option<Arc<Keyring>>,
+    /// The labels of its volumes.
+    pub(super) stored: Arc<Carrier>,
+    /// The labels of what it has read for no caller. Each call gets them.
+    pub(super) fetched: Arc<Carrier>,
     state: Mutex<State>,
 }
 
@@ -82,6 +87,8 @@ impl ActiveCalls {
             started: CancellationToken::new(),
             denied_at_start: factory.denied_at_start.clone(),
             callers_keyring: factory.callers_keyring.clone(),
+            stored: Arc::default(),
+            fetched: Arc::default(),
             state: Mutex::default(),
         };
         if !matches!(factory.program().kind, Kind::Server(_) | Kind::Agent(_)) {
@@ -131,6 +138,7 @@ impl ActiveCalls {
     }
 
     pub(super) fn admit(&self, call: &Arc<Call>) {
+        call.keep([self.fetched.flow_into(&call.labels)]);
         let mut state = self.state();
         state.turns += 1;
         if state.stays.iter().all(|earlier| earlier.running().is_none()) {

@@ -4,6 +4,7 @@
 mod calls;
 mod denied;
 mod lines;
+mod outlet;
 mod own;
 mod remote;
 
@@ -50,7 +51,7 @@ enum Place {
 impl Instance {
     pub(crate) async fn open(factory: &InstanceFactory) -> Result<Self, Failure> {
         let calls = ActiveCalls::new(factory);
-        let (sandbox, mut sockets) = factory.spawn(calls.clone()).await?;
+        let (sandbox, mut sockets) = factory.spawn(calls.clone(), &calls.stored).await?;
         let tools = factory.program().agent().and_then(|_| sockets.listeners.pop());
         let (routes, tenant) = (factory.routes.clone(), calls.tenant());
         let serving = routes.clone().serve(sockets.names, sockets.listeners, tenant.clone());
@@ -106,7 +107,11 @@ impl Instance {
         let revealed = keyring.revealed(self.calls.grants())?;
         self.revealed = (!revealed.is_empty()).then(|| keyring.retired.clone());
         let Place::Sandbox { sandbox, .. } = &mut self.place else { unreachable!("a remote server is not started") };
-        Arc::get_mut(sandbox).expect("a sandbox is shared only once it has started").start(revealed).await
+        Arc::get_mut(sandbox)
+            .expect("a sandbox is shared only once it has started")
+            .start(revealed)
+            .await
+            .inspect(|_| outlet::guard(&self.calls, sandbox))
     }
 
     /// Takes a server's `startup` rules away. Many servers answer before their first login is through, so the requests
@@ -134,6 +139,7 @@ impl Instance {
     pub(crate) fn admit(&self, call: &Arc<Call>) {
         self.wake();
         self.calls.admit(call);
+        self.local().inspect(|sandbox| outlet::check(&self.calls, sandbox));
         self.tenant.note_work();
     }
 

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::BoxFuture;
 use strongroom_gateway::{Account, Actor, Entry, Note, Outgoing, no_call};
 use strongroom_protocol::admission::{ApprovalRequest, Subject};
+use strongroom_protocol::labels::{Label, Labels};
 use strongroom_protocol::receipt::Denial;
 use strongroom_protocol::rules::AT_START;
 use strongroom_protocol::{Check, Failure};
@@ -118,6 +119,10 @@ impl Account for OwnAccount {
         })
     }
 
+    fn take_on(&self, labels: Labels) {
+        self.calls.fetched.take_on(labels);
+    }
+
     fn approve(&self, request: ApprovalRequest) -> BoxFuture<'_, Result<(), Failure>> {
         let message = format!("\"{}\" in `ask` needs approval, which is given only during a call", request.rule);
         Box::pin(async { Err(Failure::refused(Check::ApprovalDenied, message)) })
@@ -126,6 +131,11 @@ impl Account for OwnAccount {
     fn record<'a>(&'a self, request: Outgoing<'a>) -> BoxFuture<'a, Result<Entry, Failure>> {
         Box::pin(async move {
             let ActiveCalls { services, program, started, .. } = &*self.calls;
+            let is_outward = services.deployment.upstreams[request.upstream].all_labels().has(Label::Outward);
+            if is_outward && self.calls.stored.labels().restrains() {
+                let message = "its volumes hold private and untrusted data, so `startup` rules reach nothing `outward`";
+                return Err(Failure::refused(Check::Labels, message));
+            }
             self.calls.state().own.charge(&self.actor)?;
             services.lease.charge_request()?;
             if request.may_write {

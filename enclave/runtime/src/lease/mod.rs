@@ -276,6 +276,7 @@ impl Leasehold {
         };
         held.retire_stale_keyrings();
         held.wipe_revoked_values();
+        held.rings.values_mut().for_each(Ring::doubt);
         state.held = Ok(held);
         State::end_withdrawn_calls(state);
         self.standing.send_replace(Some(Ok(Credentials { token: lease.token, proof }.into())));

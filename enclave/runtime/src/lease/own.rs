@@ -160,7 +160,12 @@ impl Leasehold {
                     let message = format!("caller `{caller}` has deleted its value of secret `{name}`");
                     self.end_uses(state, &caller, &name, &Failure::refused(Check::CallerSecret, message));
                 }
-                (Changed::Forgotten, _) if !self.personal.is_forgetting(&caller) => drop(self.forgotten.send(caller)),
+                (Changed::Forgotten, ring) => {
+                    ring.into_iter().for_each(|ring| *ring = Ring::default());
+                    if !self.personal.is_forgetting(&caller) {
+                        drop(self.forgotten.send(caller));
+                    }
+                }
                 _ => {}
             }
         }

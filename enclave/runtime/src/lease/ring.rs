@@ -131,13 +131,33 @@ impl Ring {
         self.retire(|_, keyring| keyring.names().any(|name| name == secret));
     }
 
+    /// A new lease may follow a push or a restore, so the broker is asked for each value again: before its next use, or at
+    /// once if something is using it.
+    pub(super) fn doubt(&mut self) {
+        let (now, is_lent) = (Instant::now(), self.is_lent());
+        for value in self.values.values_mut() {
+            // After a restore, marks begin lower. With no question under way, no answer can be out of date.
+            if Arc::strong_count(&value.turn) == 1 {
+                value.floor = 0;
+            }
+            if let Some((_, term)) = &mut value.held {
+                *term = Term::until(now);
+                value.renewal = if is_lent { Some(now) } else { value.renewal };
+            }
+        }
+    }
+
+    fn is_lent(&self) -> bool {
+        self.retired.iter().any(|it| it.strong_count() > 0)
+            || self.keyrings.values().any(|it| Arc::strong_count(it) > 1)
+    }
+
     /// Whether no call, no sandbox and no request to the broker has used it for a while.
     pub(super) fn is_idle(&mut self, now: Instant) -> bool {
         self.drop_retired();
         self.retired.retain(|keyring| keyring.strong_count() > 0);
         let is_awaited = |value: &Value| value.held.is_none() && Arc::strong_count(&value.turn) > 1;
-        let is_lent = !self.retired.is_empty() || self.keyrings.values().any(|it| Arc::strong_count(it) > 1);
-        if is_lent || self.values.values().any(is_awaited) {
+        if self.is_lent() || self.values.values().any(is_awaited) {
             self.used = now;
         }
         now.saturating_duration_since(self.used) >= IDLE_TIME
@@ -166,6 +186,22 @@ mod tests {
         drop(keyring);
         assert!(!ring.is_idle(start + 4 * IDLE_TIME + IDLE_TIME / 2));
         assert!(ring.is_idle(start + 5 * IDLE_TIME));
+    }
+
+    #[test]
+    fn after_a_new_lease_a_value_is_asked_for_again_and_a_lower_mark_is_taken() {
+        let mut ring = Ring::default();
+        let value = ring.values.entry("calendar".into()).or_default();
+        value.outdate(5);
+        assert!(value.take_up("calendar", lent(5, "given-after-the-backup")) && value.is_usable());
+        ring.doubt();
+        let value = ring.values.get_mut("calendar").unwrap();
+        assert!(!value.is_usable() && value.was_given() && !value.take_renewal(Instant::now()));
+        assert!(value.take_up("calendar", lent(1, "as-in-the-backup")) && value.is_usable());
+
+        let _running = ring.keyring("tool", |_| Keyring::new(BTreeMap::new(), &Default::default()));
+        ring.doubt();
+        assert!(ring.values.get_mut("calendar").unwrap().take_renewal(Instant::now()));
     }
 
     #[test]

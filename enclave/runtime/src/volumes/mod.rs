@@ -60,12 +60,13 @@ impl Volumes {
     }
 
     /// The caller's volumes that the call's program mounts. Restoring one is not the tool's time.
+    /// The call gets their labels. They get none of its own yet, as it may still be refused.
     pub(crate) async fn mounted_for(self: &Arc<Self>, call: &Call) -> Result<Mounted, Failure> {
         let mut volumes = Vec::new();
         for name in call.actor.grants().volumes.values() {
             let _paused = call.stop_clock();
             let volume = self.open(name, &call.actor.caller).await?;
-            call.keep(volume.share_labels(&call.labels, true));
+            call.keep(volume.share_labels(&call.labels, false));
             volumes.push((volume.tree.is_full(), volume));
         }
         Ok(Mounted(volumes))
@@ -80,8 +81,9 @@ impl Volumes {
         writes: bool,
     ) -> Result<Arc<Volume>, Failure> {
         let volume = self.open(name, &call.actor.caller).await?;
-        call.keep(volume.share_labels(&call.labels, writes));
+        call.keep(volume.share_labels(&call.labels, false));
         asking::await_clearance(call, input, std::iter::once(&volume.declared)).await?;
+        call.keep(volume.share_labels(&call.labels, writes));
         Ok(volume)
     }
 
@@ -150,11 +152,13 @@ impl Mounted {
         self.0.iter().map(|(_, volume)| &volume.declared)
     }
 
+    /// `stored` has the volumes' labels for as long as the sandbox lasts.
     pub(crate) async fn spawn(
         &self,
         spawner: &Spawner,
         blueprint: BlueprintId,
         observer: Arc<dyn Observer>,
+        stored: &Arc<Carrier>,
     ) -> Result<(Sandbox, Sockets), Failure> {
         let mut claims = Vec::new();
         for (_, volume) in &self.0 {
@@ -164,7 +168,7 @@ impl Mounted {
         let (sandbox, sockets) = spawner.spawn_with(blueprint, observer, &trees).await?;
         if !claims.is_empty() {
             // Between calls too, it can copy from one to another.
-            let flows = self.share_labels(&Arc::default());
+            let flows = self.share_labels(stored);
             sandbox.keep_until_gone((claims, flows)).map_err(|error| Failure::unavailable(Check::Sandbox, error))?;
         }
         Ok((sandbox, sockets))

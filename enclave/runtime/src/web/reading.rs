@@ -12,7 +12,7 @@ use crate::budget::Share;
 
 const READING_TIME: Duration = Duration::from_secs(120);
 
-/// A large one waits for its turn in the caller's `share`.
+/// It is charged to the caller's `share` as it arrives, so that a stalled one keeps nobody waiting.
 pub(crate) async fn read_body(mut body: Incoming, limit: usize, share: Option<&Share>) -> Result<Vec<u8>, Failure> {
     let too_large =
         || Failure::usage(Check::RequestSize, format!("the body is larger than the limit of {limit} bytes"));
@@ -21,17 +21,19 @@ pub(crate) async fn read_body(mut body: Incoming, limit: usize, share: Option<&S
     };
     let stated = usize::try_from(body.size_hint().lower()).ok().filter(|size| *size <= limit).ok_or_else(too_large)?;
     let reading = async {
-        let (mut bytes, mut turn) = (Vec::new(), None);
+        let (mut bytes, mut held) = (Vec::new(), None);
         while let Some(frame) = body.frame().await {
             let Ok(data) = frame.map_err(|error| broken(&error))?.into_data() else { continue };
-            let size = stated.max(bytes.len() + data.len());
+            let size = bytes.len() + data.len();
             if size > limit {
                 return Err(too_large());
             }
-            if let Some(share) = share.filter(|_| turn.is_none()) {
-                turn = share.turn_to_read(size).await;
+            if size > bytes.capacity() {
+                let room = size.next_power_of_two().min(if stated >= size { stated } else { limit });
+                held.take();
+                held = share.map(|share| share.hold(room)).transpose()?;
+                bytes.reserve_exact(room - bytes.len());
             }
-            bytes.reserve(size - bytes.len());
             bytes.extend_from_slice(&data);
         }
         Ok(bytes)

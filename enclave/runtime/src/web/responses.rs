@@ -55,6 +55,10 @@ pub(crate) fn refusal(failure: Failure) -> Response<Body> {
     if status == StatusCode::UNAUTHORIZED {
         response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     }
+    if matches!(failure.check, Check::RequestSize | Check::InputBudget) {
+        // The rest of its body may not have been read, and then the connection ends.
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
     response
 }
 
