@@ -34,6 +34,19 @@ pub(crate) struct Target {
 }
 
 impl BrokerOptions {
+    /// For a command that is an owner's only with some flag, and so must not have these set by the environment otherwise.
+    pub(crate) fn from_flags(broker: Vec<String>, key: Option<PathBuf>, broker_key: Vec<String>) -> Self {
+        let or_variable = |given: Vec<String>, name| match std::env::var(name) {
+            Ok(listed) if given.is_empty() && !listed.is_empty() => listed.split(',').map(String::from).collect(),
+            _ => given,
+        };
+        Self {
+            broker: or_variable(broker, "STRONGROOM_BROKER"),
+            key: key.or_else(|| std::env::var_os("STRONGROOM_OWNER_KEY").map(PathBuf::from)),
+            broker_key: or_variable(broker_key, "STRONGROOM_BROKER_KEY"),
+        }
+    }
+
     pub(crate) fn is_local(&self) -> bool {
         self.broker.is_empty()
     }

@@ -86,6 +86,9 @@ fn each_person_has_a_lasting_volume_and_one_who_is_revoked_can_still_have_all_de
     lab.by(ADA, "call fetch").reported(3, "caller_secret");
     lab.by(ADA, "call read").reported(1, "exit_status");
     assert_eq!(lab.sent_for(BOB), value_of(BOB));
+    let done = lab.run("forget --caller staff/user-b").ok();
+    assert!(done.contains("secret `api`") && done.contains("volume `notes`") && !blocks(1).exists(), "{done}");
+    wait_until("the enclave to hear of it", || lab.by(BOB, "call fetch").code == Some(3));
+    lab.by(BOB, "files put note notes:note").ok();
     lab.run("volumes delete notes --caller staff/user-b").ok();
-    assert!(!blocks(1).exists());
 }
