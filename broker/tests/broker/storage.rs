@@ -8,6 +8,8 @@ use strongroom_protocol::admission::Subject;
 
 use crate::guest::Image;
 use crate::rig::{self, Rig, storage_key, trust};
+use crate::rollback::back;
+use crate::setting::keeping;
 
 fn at(path: &Path) -> StoreSettings {
     rig::store(Location::Sqlite(path.into()))
@@ -248,4 +250,9 @@ async fn a_store_of_the_first_release_still_opens() {
     let status = rig.client().await.status("acme").await.unwrap();
     assert_eq!((status.serial, status.releases.len(), status.secrets), (1, 1, ["api".into()].into()));
     assert_eq!(status.revoked, [Subject::Tool("fetch".into())].into());
+
+    // Its value can be kept, and its build returned to.
+    assert_eq!(status.secret_status["api"].age_seconds, None);
+    rig.push(keeping(Image::new("acme", 99).push(2, ""))).await;
+    assert_eq!(rig.client().await.rollback(back("acme")).await.unwrap().to.digest, status.releases[0].digest);
 }
