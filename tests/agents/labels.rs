@@ -213,7 +213,7 @@ fn what_is_read_at_a_start_has_its_labels_and_a_start_sends_no_volume_out() {
     let starting =
         |name, url, keys: &str| agent(name, &format!("{keys}\nlifetime = 'request'\nenv.AT_START = '{url}'"));
     let manifest =
-        manifest("").replace("allow = [", "startup = ['GET /start']\nallow = [").replace("'a', 'fresh'", "'*'")
+        manifest("").replace("allow = [", "startup = ['GET /start']\nallow = [").replace("'a', 'fresh'", "'fresh', 'reader', 'sender'")
             + &starting("reader", "https://repo.test/start?repo", "uses = ['repo']")
             + &starting("sender", "https://evil.test/start?web", "uses = ['web']\nmounts = { '/data' = 'work' }");
     let lab = Lab::start(&manifest);
