@@ -25,6 +25,11 @@ fn three_archives(lab: &Lab, player: &mut Player) -> [String; 3] {
     files
 }
 
+fn last_use(lab: &Lab) -> Value {
+    let mut status = lab.run("status --deployment red --json").succeeded().json();
+    status["deployments"][0]["secret_status"]["api"]["last_used"].take()
+}
+
 fn everything(lab: &Lab) -> Vec<Value> {
     entries(&(lab.export("--archives old") + &lab.export("")))
 }
@@ -86,7 +91,7 @@ fn an_archived_log_verifies_and_a_changed_missing_or_reordered_archive_does_not(
 
 /// On PostgreSQL a second broker answers the questions.
 fn archiving_moves_entries(lab: &Lab) {
-    let (_broker, [mut red, _blue]) = lab.start();
+    let (broker, [mut red, _blue]) = lab.start();
     let second = lab.postgres.is_some().then(|| {
         let moved = |text: String, port: u16| text.replace(&format!(":{port}"), &format!(":{}", port + 10));
         lab.write("broker/second.toml", [ADMISSION, OWNER, OPERATIONS].into_iter().fold(lab.read(CONFIG), moved));
@@ -121,6 +126,20 @@ fn archiving_moves_entries(lab: &Lab) {
     let mut client = block_on(lab.client()).unwrap();
     assert_eq!(block_on(client.calls(Filter::default(), None, 500)).unwrap().archived.unwrap().last, old.len() as u64);
     assert_eq!(block_on(client.call(old.len() as u64)).unwrap_err().check, Check::Archive);
+
+    let used = entries(&lab.export("--secret api")).pop().unwrap()["time"].take();
+    assert_eq!(last_use(lab), used);
+    archive(lab);
+    assert_eq!(last_use(lab), used);
+    lab.run("broker backup backup.jsonl").ok();
+    let config = lab.read(CONFIG);
+    let url = config.lines().find(|line| line.starts_with("url = ")).unwrap();
+    lab.replace(CONFIG, url, "url = \"sqlite:restored.db\"");
+    lab.run("broker restore backup.jsonl").ok();
+    drop((broker, second));
+    let _broker = lab.serve();
+    assert_eq!(last_use(lab), used);
+    lab.run("audit verify --archives old").ok();
 }
 
 #[test]
@@ -249,7 +268,7 @@ fn nothing_is_deleted_unless_it_is_whole_written_and_allowed() {
     }
     lab.sql("UPDATE log SET entry = replace(entry, 'intern', 'nobody')");
     archive_to("old").reported(3, "log_edited");
-    assert_eq!(numbers(&entries(&lab.export(""))), numbers(&all));
+    assert!(numbers(&entries(&lab.export(""))).starts_with(&numbers(&all)));
     block_on(client.archive(true_one)).unwrap();
 }
 

@@ -84,20 +84,21 @@ fn an_excerpt_is_never_taken_for_a_log_and_shows_any_change() {
 fn following_a_question_goes_on_through_a_restart_with_one_running_signature() {
     let lab = Lab::on_sqlite();
     let (broker, _) = lab.start();
-    let mut command = lab.program("sh", "-c");
-    let line = "exec \"$0\" audit export --follow --kind revocation --key owner.key --broker \"$1\" > followed.jsonl";
-    command.arg(line).arg(strongroom_test_support::binary()).arg(lab.at(OWNER).to_string());
-    lab.write("followed.jsonl", "");
-    let _follower = Daemon::start(command);
-    let signed =
-        |count| wait_until("a signature", || lab.read("followed.jsonl").contains(&format!("\"entries\":{count}")));
+    let (follower, mut followed) =
+        (Daemon::start(lab.command("audit export --follow --kind revocation")), String::new());
+    let mut signed = |count| {
+        while !followed.contains(&format!("\"entries\":{count}")) {
+            followed += &(follower.line_with("") + "\n");
+        }
+    };
     lab.run("revoke tool fetch --deployment red").ok();
     signed(1);
     broker.end(Signal::KILL);
     let _broker = lab.serve();
     lab.run("revoke tool fetch --deployment blue").ok();
     signed(2);
-    assert_eq!(entries(&lab.read("followed.jsonl")).len(), 2);
+    assert_eq!(entries(&followed).len(), 2);
+    lab.write("followed.jsonl", followed);
     lab.write("log.jsonl", lab.export(""));
     lab.run("audit verify --excerpt followed.jsonl log.jsonl").ok();
 }

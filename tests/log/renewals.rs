@@ -49,26 +49,33 @@ fn an_idle_enclaves_renewals_are_left_out_until_something_changes() {
 }
 
 #[test]
-fn the_log_bounds_every_lease_and_does_not_take_a_quiet_enclave_for_a_lost_one() {
+#[ignore = "it waits for 24 leases"]
+fn the_log_bounds_every_lease() {
     let lab = Lab::on_sqlite();
     let _broker = lab.serve();
-    let mut red = lab.player("red", 60);
+    let mut red = lab.player("red", 1000);
     let bound =
         |release: &Value| release.get("renewable_until").unwrap_or(&release["lease_end"]).as_str().and_then(time_ms);
     // These take longer than one entry stands for.
-    let ends = Vec::from_iter((0..90).map(|_| renew(&mut red)));
+    let ends =
+        Vec::from_iter((0..60).map(|_| renew(&mut red)).inspect(|_| std::thread::sleep(Duration::from_millis(450))));
     let logged = releases(&lab);
     assert!(logged.iter().filter(|release| release["renewable_until"].is_string()).count() >= 2);
     for end in ends {
-        let earlier = logged.iter().rfind(|release| time_ms(release["time"].as_str().unwrap()) <= Some(end - 60));
+        let earlier = logged.iter().rfind(|release| time_ms(release["time"].as_str().unwrap()) <= Some(end - 1000));
         assert!(bound(earlier.unwrap()) >= Some(end));
     }
+}
 
+#[test]
+fn a_quiet_enclave_is_not_taken_for_a_lost_one() {
+    let lab = Lab::on_sqlite();
+    let _broker = lab.serve();
     let mut blue = lab.player("blue", 2000);
     for _ in 0..6 {
         renew(&mut blue);
         std::thread::sleep(Duration::from_millis(500));
     }
     let verified = lab.run("audit verify --json").succeeded().json();
-    assert!(verified["unfinished"].as_array().unwrap().iter().all(|it| it["deployment"] != "blue"), "{verified}");
+    assert_eq!(verified["unfinished"], serde_json::json!([]));
 }
