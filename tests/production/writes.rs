@@ -92,17 +92,11 @@ fn root() -> std::path::PathBuf {
     strongroom_emulator::root_certificate().unwrap()
 }
 
-fn deploy_without_drain(site: &Site) -> (Daemon, Daemon) {
-    let broker = site.serve();
-    site.build_and_push();
-    (broker, Daemon::ready(site.command(&format!("launch dist --drain 0s --listen {}", site.at(LAUNCHER)))))
-}
-
 #[test]
 fn a_stop_stores_the_receipts_of_the_calls_that_it_ends() {
     const CALLS: usize = 24;
     let (site, _link) = site("");
-    let (_broker, launcher) = deploy_without_drain(&site);
+    let (_broker, launcher) = site.deploy();
     let mut agent = Agent::start(site.line("mcp --connect acme.connection.json --key agent.key"));
     let calls = Vec::from_iter((0..CALLS).map(|_| agent.begin_call("pay_and_hang", json!({}))));
     site.api_has_seen("/hang", CALLS);
@@ -125,7 +119,7 @@ fn a_stop_that_loses_receipts_fails() {
 #[test]
 fn a_stop_during_which_the_enclave_is_killed_fails() {
     let (site, link) = site("");
-    let (_broker, launcher) = deploy_without_drain(&site);
+    let (_broker, launcher) = site.deploy();
     let enclave = member(launcher.pid(), " enclave ");
     let call = site.hanging_call();
     link.set(Mischief::Cut);
