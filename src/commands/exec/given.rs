@@ -180,6 +180,6 @@ fn write(written: &mut BTreeSet<PathBuf>, path: &Path, contents: &[u8]) -> Resul
 
 fn warn(result: Result<(), Failure>) {
     if let Err(failure) = result {
-        note(format_args!("warning: {failure}"));
+        super::notes::note(format_args!("warning: {failure}"));
     }
 }

@@ -6,6 +6,7 @@ mod given;
 pub(crate) mod keeper;
 mod lease;
 mod memory;
+mod notes;
 mod program;
 mod source;
 mod vtpm;

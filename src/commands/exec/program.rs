@@ -6,7 +6,6 @@ use std::process::Command;
 use std::time::Duration;
 
 use rustix::process::Signal;
-use strongroom_local::note;
 use strongroom_protocol::{Check, Failure};
 use tokio::time::{Instant, sleep_until};
 
@@ -14,6 +13,7 @@ use super::child::Child;
 use super::given::Given;
 use super::keeper;
 use super::lease::{Change, Leases};
+use super::notes::note;
 
 /// The program has its secrets for this long after its lease.
 const LONGEST_GRACE: Duration = Duration::from_secs(600);

@@ -145,6 +145,23 @@ fn a_revocation_ends_the_grace_period_of_a_lease_that_has_run_out() {
 }
 
 #[test]
+fn a_program_that_has_filled_the_standard_error_is_still_ended() {
+    let site = site("1h");
+    let (_broker, exec) = (site.serve(), "exec --config vm.toml --secret TOKEN=api --secret-path KEY=api -- sh run.sh");
+    site.write("run.sh", "echo $KEY > path; cat /dev/zero >&2");
+    pin(&site, exec);
+    let (_unread, full) = std::io::pipe().unwrap();
+    let mut exec = site.line(exec).stderr(full).spawn().unwrap();
+    wait_until("the program", || std::fs::read(site.path("path")).is_ok_and(|path| !path.is_empty()));
+    let path = PathBuf::from(site.read("path").trim());
+    rotate(&site, "second-token");
+    wait_until("the new value", || std::fs::read(&path).is_ok_and(|value| value == b"second-token"));
+    site.run("revoke secret api").ok();
+    wait_until("the file's removal", || !path.exists());
+    let _ = (exec.kill(), exec.wait());
+}
+
+#[test]
 fn a_slip_in_a_flag_is_refused_before_anything_runs() {
     let site = site("5m");
     for (flags, remedy) in [("--grace 10", "unit"), ("--grace 11m", "10m"), ("--on-rotation SIGKILL", "SIGHUP")] {
