@@ -74,7 +74,7 @@ fn the_runbook_for_a_bulletin_runs() {
 
 #[test]
 fn the_runbook_for_a_restore_runs() {
-    assert!(rehearse("restore").is_none_or(|output| output.contains("The log is whole")));
+    assert!(rehearse("restore").is_none_or(|output| output.contains(r#""kind":"revocation""#)));
 }
 
 #[test]
