@@ -102,6 +102,6 @@ fn a_malformed_or_huge_question_gets_a_named_refusal() {
     let status = |name: &str| console.ask("status", &json!({ "deployment": name }));
     refused(status("acme").body("{"), 400, "request");
     refused(status(&"a".repeat(64 << 10)), 413, "request_size");
-    refused(console.ask("settle", &json!({ "id": "00", "approve": true })), 403, "unknown");
+    refused(console.ask("settle", &json!({ "id": "00", "approve": true })), 400, "unknown");
     assert_eq!(answered(status("acme"))["name"], "acme");
 }

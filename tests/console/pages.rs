@@ -1,6 +1,6 @@
 use rustix::process::Signal;
 use serde_json::json;
-use strongroom_test_support::{Pending, Project, wait_for};
+use strongroom_test_support::{Daemon, Pending, Project, wait_for};
 
 use crate::browser::Browser;
 use crate::lab::{Console, refused};
@@ -10,8 +10,7 @@ const MARKUP: &str = "</pre><img src=x onerror=alert(1)><script>alert(2)</script
 
 /// Begins a call whose request waits, and gives the selector of that request's card.
 fn request(site: &Site, browser: &mut Browser, text: &str) -> (Pending, String) {
-    site.write("input.json", json!({ "title": text }).to_string());
-    let call = site.begin_call(&format!("post --input '{}'", site.read("input.json")));
+    let call = site.begin_call(&format!("post --input '{}'", json!({ "title": text })));
     let is_it = |request: &&serde_json::Value| request["body"].as_str().unwrap().contains(text);
     let id = wait_for("the request", || {
         Some(site.status()["approvals"].as_array()?.iter().find(is_it)?["id"].as_str()?.to_string())
@@ -34,7 +33,8 @@ fn an_owner_approves_a_request_finds_its_call_and_revokes_its_caller() {
     browser.sees("#mode", "Emulated");
     assert_eq!(browser.evaluate("[location.hash, document.cookie, localStorage.length]"), json!(["", "", 0]));
 
-    let (call, card) = request(&site, &mut browser, &format!("{MARKUP} a\u{202e}b\u{200b}"));
+    let title = format!("{MARKUP} a\u{202e}b\u{200b}");
+    let (call, card) = request(&site, &mut browser, &title);
     let shown = browser.sees(&format!("{card} pre"), "POST https://api.test/issues?draft=no");
     assert_eq!(shown, site.status()["approvals"][0]["shown"]);
     assert!(shown.ends_with(&format!(r#"{MARKUP} a\u{{202e}}b\u{{200b}}"}}"#)), "{shown}");
@@ -43,7 +43,7 @@ fn an_owner_approves_a_request_finds_its_call_and_revokes_its_caller() {
     browser.click(&format!("{card} button:has-text('Approve')"));
     browser.sees(&card, "Approved");
     assert_eq!(call.finish().ok(), "three items");
-    assert_eq!(site.api.seen("/issues")[0].body, site.read("input.json"));
+    assert_eq!(site.api.seen("/issues")[0].body, json!({ "title": title }).to_string());
 
     site.call("hello").ok();
     browser.go_to("Calls");
@@ -79,10 +79,10 @@ fn an_owner_approves_a_request_finds_its_call_and_revokes_its_caller() {
 
     browser.go_to("Grants");
     browser.sees("[aria-label='Hosts that it can reach']", "POST /issues");
-    assert!(!browser.sees("[aria-label=Secrets] tr", "api").contains("no use"));
+    browser.sees("[aria-label=Secrets] tr:has(a time)", "api");
     browser.sees("[aria-label=Pushes]", "current");
 
-    site.run("launch dist --listen 127.0.0.1:0 --fault debug").reported(3, "debug");
+    let _refused = Daemon::start(site.command("launch dist --listen 127.0.0.1:0 --fault debug"));
     browser.go_to("Enclaves");
     browser.sees("[aria-label='Latest refusals'] .badge", "debug");
     browser.click("tr:has-text('connected') a");

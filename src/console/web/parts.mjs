@@ -13,7 +13,7 @@ import { lastLink } from "./route.mjs";
  * @param {Content[]} controls
  */
 export function heading(title, about, ...controls) {
-  return h("div", { class: "heading" }, h("div", {}, h("h1", {}, title), h("p", {}, about)), ...controls);
+  return h("div", { class: "heading" }, h("h1", {}, title), h("p", {}, about), ...controls);
 }
 
 /**

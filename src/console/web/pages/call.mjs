@@ -3,7 +3,7 @@
 import { ask } from "../api.mjs";
 import { fill, h } from "../dom.mjs";
 import { count, duration, number, stamp } from "../format.mjs";
-import { back, badge, card, chips, code, failure, heading, listed, notice, quiet, table } from "../parts.mjs";
+import { back, badge, card, chips, code, failure, heading, listed, notice, prose, quiet, table } from "../parts.mjs";
 import { revokeButton } from "../revoking.mjs";
 import { link } from "../route.mjs";
 import { outcome } from "./calls.mjs";
@@ -26,7 +26,7 @@ function activity({
       leaf(code(`${method} ${host}${path}`), badge(status && status >= 400 ? "warn" : "plain", status ?? "no status")),
     ),
     ...denials.map(({ check, subject, message }) =>
-      leaf(code(subject), badge("bad", `denied by ${check}`), h("span", { class: "message quiet" }, message)),
+      leaf(code(subject), badge("bad", `denied by ${check}`), h("span", { class: "message quiet" }, prose(message))),
     ),
     ...limits.map((name) => leaf(badge("bad", "limit hit"), code(name))),
     ...Object.entries(masked ?? {}).map(([name, times]) =>
@@ -50,17 +50,17 @@ function timeline(part, whole) {
   return h("span", { class: "timeline" }, bar);
 }
 
-/** @param {CallDetail[]} calls Each after its parent. */
+/** @param {CallDetail[]} calls The root comes first. */
 function tree(calls) {
+  const lists = calls.map(({ call }) => h("ul", {}, activity(call.receipt)));
   const root = h("ul", { class: "tree" });
-  /** @type {HTMLElement[]} */
-  const lists = [];
-  for (const { call, parent } of calls) {
-    const { sequence, receipt } = call;
-    const name = h("a", { href: link("call", { entry: sequence }) }, code(receipt.tool));
-    const when = calls.length > 1 && timeline(receipt, calls[0].call.receipt);
-    const item = leaf(name, outcome(receipt), quiet(duration(receipt.duration_ms)), when);
-    lists.push(item.appendChild(h("ul", {}, activity(receipt))));
+  const began = (/** @type {number} */ index) => calls[index].call.receipt.started_ms;
+  for (const index of [...calls.keys()].sort((one, other) => began(one) - began(other))) {
+    const { call, parent } = calls[index];
+    const name = h("a", { href: link("call", { entry: call.sequence }) }, code(call.receipt.tool));
+    const when = calls.length > 1 && timeline(call.receipt, calls[0].call.receipt);
+    const item = leaf(name, outcome(call.receipt), quiet(duration(call.receipt.duration_ms)), when);
+    item.append(lists[index]);
     (parent === null ? root : lists[parent]).append(item);
   }
   return root;

@@ -96,7 +96,7 @@ export function enclaves(visit) {
       figures([
         ["Connected", number(connected.length)],
         ["Builds in use", number(new Set(connected.map(({ digest }) => digest)).size)],
-        ["Their receipts", number(connected.reduce((sum, { receipts }) => sum + receipts, 0))],
+        ["Receipts", number(connected.reduce((sum, { receipts }) => sum + receipts, 0))],
         ["Latest refusal", refusals[0] ? relative(refusals[0].time) : "None"],
       ]),
       card("Admitted", "", table(columns, admitted, "No enclave has a lease. Start one with `strongroom launch`.")),
@@ -118,6 +118,7 @@ export function enclaves(visit) {
 function claim(value) {
   if (value === null || value === undefined) return null;
   if (typeof value === "boolean") return value ? "yes" : "no";
+  if (/^0{32,}$/.test(String(value))) return quiet("all zeros");
   if (typeof value !== "object") return code(String(value));
   return chips(Object.entries(value).map(([name, part]) => `${name} ${JSON.stringify(part)}`));
 }
@@ -171,7 +172,7 @@ export function enclave(visit) {
       ["Lease ends", relative(found.lease_end)],
       ["Workload", found.workload && code(found.workload)],
       ["Build", [code(found.digest), quiet(` push ${found.serial}`)]],
-      ["Connected to", found.broker && code(found.broker)],
+      ["Broker instance", found.broker && code(found.broker)],
       ["Receipts", number(found.receipts)],
     ]);
     return [

@@ -4,7 +4,7 @@ import { ask } from "../api.mjs";
 import { h } from "../dom.mjs";
 import { count, relative, stamp } from "../format.mjs";
 import { following } from "../live.mjs";
-import { badge, card, code, digest, heading, prose, quiet, table } from "../parts.mjs";
+import { badge, card, chips, code, digest, heading, prose, quiet, table } from "../parts.mjs";
 import { revokeButton } from "../revoking.mjs";
 import { link } from "../route.mjs";
 
@@ -15,6 +15,10 @@ import { link } from "../route.mjs";
  * @type {Record<string, string | undefined>}
  */
 const KINDS = { caller: "caller", program: "tool" };
+/** In these a backtick is the pusher's own. */
+const VERBATIM = ["runs", "allowed", "on approval"];
+const LATEST_PUSHES = 5;
+const KEYS = /(ed25519:[\w-]+|\b[0-9a-f]{64,}\b)/;
 
 /**
  * @param {Deployment} deployment
@@ -53,23 +57,25 @@ function secrets(deployment, status) {
     ];
   });
   const columns = ["Secret", "Kind", "Set", "Last used", ""];
-  return card("Secrets", "The broker gives no value back, so none is here", table(columns, rows, "It has none."));
+  return card("Secrets", "The broker never gives a value back", table(columns, rows, "It has none."));
 }
 
-/** @param {Granted["facts"][number]} fact */
-function factRow({ label, values }) {
+/** @param {string} text */
+function words(text) {
+  return text.split(KEYS).map((part, index) => (index % 2 ? code(part) : prose(part)));
+}
+
+/**
+ * @param {Granted["facts"][number]} fact
+ * @param {number} index
+ * @param {Granted["facts"]} all
+ */
+function factRow({ label, values }, index, all) {
   const isWarning = /[A-Z]{2}/.test(label) && label === label.toUpperCase();
-  const name = h("dt", {}, isWarning ? badge("warn", label.toLowerCase()) : label);
-  return h(
-    "div",
-    {},
-    name,
-    h(
-      "dd",
-      {},
-      values.map((value) => h("div", {}, prose(value))),
-    ),
-  );
+  const name = h("dt", { class: all[index - 1]?.label === label && "again" }, isWarning ? badge("warn", label) : label);
+  const areNames = values.length > 0 && values.every((value) => /^`[^`]+`$/.test(value));
+  const lines = values.map((value) => h("div", {}, VERBATIM.includes(label) ? code(value) : words(value)));
+  return h("div", {}, name, h("dd", {}, areNames ? chips(values.map((value) => value.slice(1, -1))) : lines));
 }
 
 /**
@@ -84,7 +90,7 @@ function granted(deployment, status, { section, title, entries }) {
       "li",
       {},
       name && h("h3", {}, code(name)),
-      h("div", { class: "terms" }, summary && h("p", {}, prose(summary)), h("dl", {}, facts.map(factRow))),
+      h("div", { class: "terms" }, summary && h("p", {}, words(summary)), h("dl", {}, facts.map(factRow))),
       kind && h("div", { class: "standing" }, standing(deployment, status, kind, name)),
     ),
   );
@@ -106,15 +112,24 @@ export function grants(visit) {
   const { deployment, signal } = visit;
   /** @type {{ mark: string, grants: Grants } | undefined} */
   let known;
-  const head = heading("Grants", "What this deployment may do. Whatever is not listed is refused.");
+  const head = heading("Grants", "What the current build may do. An earlier one may do more until it retires.");
   return following(visit, head, async (status, mark) => {
     if (known?.mark !== mark) known = { mark, grants: await ask("grants", { deployment: deployment.name }, signal) };
     const { sections, pushes } = known.grants;
+    const ordered = sections.toSorted(
+      (one, other) => Number(one.section === "broker") - Number(other.section === "broker"),
+    );
+    const earlier = pushes.slice(LATEST_PUSHES);
     const columns = ["Push", "Time, in UTC", "By", "Build", "State"];
     return [
       secrets(deployment, status),
-      sections.map((section) => granted(deployment, status, section)),
-      card("Pushes", "", table(columns, pushes.map(pushRow), "Nothing is pushed yet. Run `strongroom push`.")),
+      card(
+        "Pushes",
+        "",
+        table(columns, pushes.slice(0, LATEST_PUSHES).map(pushRow), "Nothing is pushed yet. Run `strongroom push`."),
+      ),
+      ordered.map((section) => granted(deployment, status, section)),
+      earlier.length > 0 && card("Earlier pushes", "", table(columns, earlier.map(pushRow), "")),
     ];
   });
 }

@@ -61,7 +61,7 @@ class Card {
     this.element = h(
       "article",
       { class: "card request", "data-id": id, "aria-label": `Request ${id}` },
-      h("div", { class: "card-head" }, h("h2", {}, code(caller), " asks through ", code(tool)), h("p", {}, code(id))),
+      h("div", { class: "card-head" }, h("h2", {}, code(tool), " for ", code(caller)), h("p", {}, code(id))),
       facts([
         ["Deployment", request.deployment],
         ["Rule", code(request.rule)],
@@ -87,8 +87,9 @@ class Card {
 
   /** @param {boolean} isLive */
   setLive(isLive) {
+    if (isLive === this.#isLive) return;
     this.#isLive = isLive;
-    this.#enable();
+    this.rearm();
   }
 
   /**
@@ -176,7 +177,7 @@ export function requests() {
   /** @type {State | undefined} */
   let latest;
   const list = h("div", { class: "stack" });
-  const more = h("p", { class: "quiet" });
+  const more = h("p", { class: "quiet unlisted" });
   const none = h("div", { class: "card" });
   const clear = h("button", { disabled: true, click: clearOver }, "Clear finished");
   const page = { settled: () => latest && update(latest), moved: () => cards.forEach((card) => card.rearm()) };
