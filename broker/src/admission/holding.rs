@@ -14,7 +14,6 @@ use crate::minting::{Attested, Order};
 
 pub(super) struct Holding {
     pub(super) claim: Claim,
-    pub(super) serial: u64,
     pub(super) edition: Edition,
     /// The one that its evidence passed.
     pub(super) least_policy: Arc<LeastPolicy>,

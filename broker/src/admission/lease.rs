@@ -312,11 +312,10 @@ fn issue(service: &Service, peer: Peer, claim: Claim, name: &str, grant: Grant) 
         revocation_marks: marks.clone(),
         certificates,
     };
-    let (minted, serial) = (Order::all(&claim.deployment, &grants, minted), grants.serial);
+    let minted = Order::all(&claim.deployment, &grants, minted);
     let (edition, revoked) = (grants.edition(), denied);
     let holding = Holding {
         claim,
-        serial,
         edition,
         least_policy,
         lease_end_ms,
