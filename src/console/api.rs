@@ -50,7 +50,7 @@ fn done(session: Session, answer: Value) -> Answer {
 struct Since {
     /// The `mark` of the last answer. With it, this one waits for a change.
     seen: Option<Digest>,
-    /// The ids of the requests that the page has. Each may be megabytes long, so only its id is sent again.
+    /// The ids of the requests that the page has. Each may be megabytes long, so its text is not sent again.
     #[serde(default)]
     known: BTreeSet<String>,
 }
@@ -89,12 +89,14 @@ async fn state(State(broker): Shared, asked: Asked<Since>) -> Answer {
 
 fn describe(approval: &Approval, known: &BTreeSet<String>) -> Value {
     let (id, ApprovalRequest { caller, tool, rule, body, .. }) = (approval.id(), &approval.request);
+    // A push or a lease can move the deadline. The id pins all the rest.
+    let deadline = rfc3339(approval.deadline_ms);
     if known.contains(&id) {
-        return json!({ "id": id });
+        return json!({ "id": id, "deadline": deadline });
     }
     json!({
         "id": id, "deployment": approval.deployment, "enclave": approval.enclave.id(),
-        "deadline": rfc3339(approval.deadline_ms), "caller": caller, "tool": tool, "rule": rule,
+        "deadline": deadline, "caller": caller, "tool": tool, "rule": rule,
         "body_bytes": body.len(), "shown": request_lines(&approval.request).join("\n"),
     })
 }

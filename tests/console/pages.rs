@@ -171,6 +171,23 @@ fn a_key_is_offered_only_what_its_roles_allow() {
 }
 
 #[test]
+fn a_deadline_that_a_push_brings_forward_shows() {
+    let Some(mut browser) = Browser::start() else { return };
+    let site = Site::new();
+    let _running = site.deploy();
+    site.extend("[tools.new]\ncommand = ['true']");
+    site.run("build --mode process --out next").ok();
+    let console = Console::start(site.command("console"));
+    browser.open(&console.url);
+    let (_call, card) = request(&site, &mut browser, "in the earlier build");
+    let deadline = || site.status()["approvals"][0]["deadline"].as_str().unwrap().to_string();
+    let before = deadline();
+    site.run("push next --overlap 3m").ok();
+    let after = wait_for("an earlier deadline", || Some(deadline()).filter(|now| *now < before));
+    browser.sees(&format!("{card} time[datetime='{after}']"), "in ");
+}
+
+#[test]
 fn beside_up_it_needs_no_flag_follows_a_restart_and_shows_an_agents_tree() {
     let Some(mut browser) = Browser::start() else { return };
     let project = Project::new(

@@ -30,7 +30,7 @@ export async function watch(changed, failed) {
     try {
       /** @type {State} */
       const answer = await ask("state", { seen, known: [...known.keys()] });
-      const waiting = answer.waiting.map((request) => known.get(request.id) ?? request);
+      const waiting = answer.waiting.map((request) => ({ ...known.get(request.id), ...request }));
       known = new Map(waiting.map((request) => [request.id, request]));
       seen = answer.mark;
       changed({ ...answer, waiting, isLive: true });

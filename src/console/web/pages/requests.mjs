@@ -56,7 +56,7 @@ class Card {
     this.approve = h("button", { class: "primary", click: () => this.#settle(true) }, icon("check"), "Approve");
     this.deny = h("button", { click: () => this.#settle(false) }, icon("cross"), "Deny");
     this.state = h("p", { class: "state", tabindex: -1 }, "Times out ", relative(request.deadline));
-    const unfold = h("button", { class: "unfold" }, `Show all ${count(lines.length, "line")} before approving`);
+    const unfold = h("button", { class: "unfold" }, "Show all of it before approving");
     unfold.addEventListener("click", () => this.#unfold(unfold));
     this.element = h(
       "article",
@@ -103,15 +103,16 @@ class Card {
   }
 
   /**
-   * It is listed again, as after a broker's restart, or once fewer wait than can be listed.
+   * The broker lists it, perhaps with another deadline. One that had gone may be back, as after a broker's restart.
    * @param {Waiting} request
    */
-  revive(request) {
-    if (!this.isOver || this.isSettled) return;
+  listed(request) {
+    if (this.isSettled) return;
+    const wasOver = this.isOver;
     [this.request, this.isOver] = [request, false];
     this.element.classList.remove("over");
-    fill(this.state, "Times out ", relative(request.deadline));
-    this.rearm();
+    redraw(this.state, "Times out ", relative(request.deadline));
+    if (wasOver) this.rearm();
   }
 
   #enable() {
@@ -203,7 +204,7 @@ export function requests() {
     for (const [id, card] of cards) {
       card.setLive(state.isLive);
       const request = waiting.get(id);
-      if (request) card.revive(request);
+      if (request) card.listed(request);
       else card.vanish(state.unlisted > 0);
     }
     const over = [...cards.values()].filter((card) => card.isOver).length;
