@@ -96,7 +96,7 @@ export function enclaves(visit) {
       figures([
         ["Connected", number(connected.length)],
         ["Builds in use", number(new Set(connected.map(({ digest }) => digest)).size)],
-        ["Receipts", number(connected.reduce((sum, { receipts }) => sum + receipts, 0))],
+        ["Receipts", number(enclaves.reduce((sum, { receipts }) => sum + receipts, 0))],
         ["Latest refusal", refusals[0] ? relative(refusals[0].time) : "None"],
       ]),
       card("Admitted", "", table(columns, admitted, "No enclave has a lease. Start one with `strongroom launch`.")),
