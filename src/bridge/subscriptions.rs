@@ -97,8 +97,8 @@ impl Subscriptions {
 
     /// Gives the connection that has the first. If another has the rest, the next review finds that.
     async fn renew(&self, fleet: &Fleet) -> Option<Weak<Client>> {
-        let (keys, mut home) = (Vec::from_iter(locked(&self.followers).keys().cloned()), None);
-        for key in keys {
+        let (followed, mut home) = (locked(&self.followers).clone(), None);
+        for (key, _) in followed.into_iter().filter(|(_, followers)| *followers > 0) {
             let answer = subscribe(fleet, &key).await.ok().filter(|answer| answer.result.declined.is_none())?;
             home.get_or_insert_with(|| home_of(fleet));
             if let Err(error) = results::of_request::<Value>(&answer) {

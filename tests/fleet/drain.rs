@@ -1,14 +1,17 @@
 //! A launcher that is told to stop.
 
 use std::os::unix::net::UnixDatagram;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering};
 
 use http::Request;
 use http_body_util::BodyExt;
 use rustix::process::Signal;
 use strongroom_test_support::{WAIT_TIMEOUT, wait_until};
+use tokio::net::{TcpListener, TcpStream};
 
 use crate::lab::{Calls, Lab, Launcher};
-use crate::rig::block_on;
+use crate::rig::{LAUNCHER, block_on};
 
 fn await_drain(lab: &Lab) -> String {
     wait_until("a declined call", || lab.call("version").code != Some(0));
@@ -97,4 +100,32 @@ fn a_second_signal_ends_the_calls() {
     assert_eq!(launcher.daemon.end(Signal::INT), Some(0));
     call.finish().reported(4, "stopping");
     lab.logged("receipt", |entry| entry["receipt"]["tool"] == "gate");
+}
+
+/// As a Service of Kubernetes does: new connections go to the new enclave, and old ones stay.
+#[test]
+fn behind_one_address_a_declined_client_connects_again_and_reaches_the_next_enclave() {
+    let (lab, _broker) = Lab::start(1);
+    let ([old, new], port) = ([1, 2].map(|host| lab.launch("one", host)), Arc::new(AtomicU16::new(LAUNCHER + 1)));
+    let (ip, target) = (lab.ip, port.clone());
+    let balancer = block_on(async move {
+        let listener = TcpListener::bind((ip, LAUNCHER)).await.unwrap();
+        Some(tokio::spawn(async move {
+            while let Ok((mut near, _)) = listener.accept().await {
+                let mut far = TcpStream::connect((ip, target.load(Ordering::SeqCst))).await.unwrap();
+                tokio::spawn(async move { tokio::io::copy_bidirectional(&mut near, &mut far).await });
+            }
+        }))
+    });
+    let mut clients = lab.clients();
+    clients.iter_mut().for_each(|client| assert_eq!(client.make("version").enclave, old.enclave));
+    let call = lab.begin_call("gate");
+    lab.await_gate();
+
+    port.store(LAUNCHER + 2, Ordering::SeqCst);
+    old.daemon.signal(Signal::TERM);
+    clients.iter_mut().for_each(|client| client.call_until_at("version", &new));
+    lab.open_gate();
+    assert_eq!(call.finish().ok(), "through");
+    balancer.inspect(|balancer| balancer.abort());
 }

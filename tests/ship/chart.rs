@@ -78,6 +78,7 @@ fn the_chart_passes_a_strict_dry_run_and_a_broker_starts_from_its_configuration(
         "image": "registry.example/strongroom",
         "owners": { "alice": { "key": owner, "alsoOwns": ["shop"] }, "ci": { "key": ci, "roles": roles } },
         "leastPolicy": "[waivers]\nforbidden = ['debug']",
+        "webhooks": { "oncall": { "url": "oncall.url", "keys": ["oncall.key"], "deployments": ["acme"] } },
         "keys": { "secret": "keys" },
         "postgres": {
             "host": ip,
@@ -133,6 +134,8 @@ fn the_chart_passes_a_strict_dry_run_and_a_broker_starts_from_its_configuration(
         project.write(&format!("{mount}/{name}"), text.as_str().unwrap());
     }
     project.write("broker/password", "open sesame");
+    project.write("broker/oncall.url", "https://hooks.invalid/never-called");
+    project.write("broker/oncall.key", format!("whsec_{}", "c2ln".repeat(8)));
     let sources = pod["volumes"][0]["projected"]["sources"].as_array().unwrap();
     for item in sources.iter().filter_map(|source| source["secret"]["items"].as_array()).flatten() {
         let [key, path] = ["key", "path"].map(|field| item[field].as_str().unwrap());

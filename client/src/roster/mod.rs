@@ -189,11 +189,12 @@ fn rank(identity: &str, address: &str) -> [u8; 32] {
 mod tests {
     use super::*;
 
-    /// The SDKs' tests have the same order.
     #[test]
     fn homes_are_ranked_as_the_manual_says() {
         let mut addresses = ["a:1", "b:1", "c:1", "d:1"];
-        addresses.sort_by_key(|address| rank("ada", address));
+        // Its claims are {"sub":"ada"}.
+        let ada = Caller::with_id_token(|| Ok(crate::Secret::new(b"e30.eyJzdWIiOiJhZGEifQ.c2ln".to_vec())));
+        addresses.sort_by_key(|address| rank(&ada.identity(), address));
         assert_eq!(addresses, ["b:1", "c:1", "a:1", "d:1"]);
     }
 }

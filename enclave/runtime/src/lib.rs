@@ -24,6 +24,7 @@ mod lease;
 mod link;
 mod listings;
 mod machine;
+mod needs;
 mod peer;
 mod personal;
 mod placement;

@@ -14,7 +14,7 @@ use crate::budget::Share;
 use crate::conversation::Conversation;
 use crate::drain;
 use crate::labels::Carrier;
-use crate::placement::Needs;
+use crate::needs::Needs;
 use crate::quota::Quota;
 use crate::services::Services;
 
