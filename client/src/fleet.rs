@@ -52,13 +52,14 @@ impl Way for Link {
 
     async fn open(&self, target: Target<'_>) -> Result<Arc<Client>, Failure> {
         if let Some(client) = self.current() {
-            if client.becomes_usable().await && (!target.must_answer || client.answers().await) {
+            let is_usable = client.is_believed_by(target.expected) && client.becomes_usable().await;
+            if is_usable && (!target.must_answer || client.answers().await) {
                 return Ok(client);
             }
             self.forget(&client);
         }
         let _turn = self.connecting.lock().await;
-        if let Some(client) = self.current() {
+        if let Some(client) = self.current().filter(|client| client.is_believed_by(target.expected)) {
             return Ok(client);
         }
         let client = Arc::new(Client::connect_to(target).await?);
@@ -73,8 +74,12 @@ impl Fleet {
         Self { roster: Roster::new(expected, caller), news, speaker: Mutex::default() }
     }
 
-    /// Goes on with a newer connection file. Connections to the addresses that stay are kept, with their sessions.
+    /// Goes on with a newer connection file. Connections to the addresses that stay are kept, with their sessions,
+    /// if one of its brokers has signed their tokens.
     pub fn follow(&self, expected: Connection) {
+        for member in self.roster.members() {
+            locked(&member.way.client).take_if(|client| !client.is_believed_by(&expected));
+        }
         self.roster.follow(expected);
     }
 

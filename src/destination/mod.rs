@@ -197,7 +197,8 @@ impl Route {
         Ok(visit(self.up.as_deref()).await?.filter(|visit| visit.connection.mode == self.connection.mode))
     }
 
-    /// Follows a visit, or a connection file that `push` has rewritten, but never into another mode.
+    /// Follows a visit, or a connection file that `push` has rewritten, but never into another mode. Only `up` can
+    /// rename the deployment.
     pub(crate) fn newest(&self, visit: Option<&Visit>) -> Connection {
         let (latest, was_unreadable) = &mut *self.latest.lock().expect("no panic holds a route");
         let newer = match (visit, &self.file) {
@@ -206,7 +207,9 @@ impl Route {
             (None, None) => Ok(self.connection.clone()),
         };
         match (std::mem::replace(was_unreadable, newer.is_err()), newer) {
-            (_, Ok(newer)) if newer.mode == self.connection.mode => *latest = newer,
+            (_, Ok(newer)) if newer.mode == latest.mode && (visit.is_some() || newer.name == latest.name) => {
+                *latest = newer
+            }
             // Someone may be copying a new one into its place.
             (false, Err(failure)) => note(format_args!("warning: going on with the last connection file: {failure}")),
             _ => {}

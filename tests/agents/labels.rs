@@ -212,10 +212,11 @@ fn a_running_sandbox_that_could_copy_to_a_shared_volume_ends_before_private_data
 fn what_is_read_at_a_start_has_its_labels_and_a_start_sends_no_volume_out() {
     let starting =
         |name, url, keys: &str| agent(name, &format!("{keys}\nlifetime = 'request'\nenv.AT_START = '{url}'"));
-    let manifest =
-        manifest("").replace("allow = [", "startup = ['GET /start']\nallow = [").replace("'a', 'fresh'", "'fresh', 'reader', 'sender'")
-            + &starting("reader", "https://repo.test/start?repo", "uses = ['repo']")
-            + &starting("sender", "https://evil.test/start?web", "uses = ['web']\nmounts = { '/data' = 'work' }");
+    let manifest = manifest("")
+        .replace("allow = [", "startup = ['GET /start']\nallow = [")
+        .replace("'a', 'fresh'", "'fresh', 'reader', 'sender'")
+        + &starting("reader", "https://repo.test/start?repo", "uses = ['repo']")
+        + &starting("sender", "https://evil.test/start?web", "uses = ['web']\nmounts = { '/data' = 'work' }");
     let lab = Lab::start(&manifest);
     let (user, at_start) = (lab.user("ada"), json!(["fetched_at_start"]));
     assert_eq!(user.ask("reader", json!([])).headers["strongroom-labels"], "private");

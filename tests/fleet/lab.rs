@@ -265,10 +265,16 @@ pub(crate) struct Python {
     lines: Lines<BufReader<ChildStdout>>,
 }
 
+impl Python {
+    pub(crate) fn ask(&mut self, tool: &str) -> Value {
+        writeln!(self.child.stdin.as_ref().unwrap(), "{tool}").unwrap();
+        serde_json::from_str(&self.lines.next().expect("the SDK runs").unwrap()).unwrap()
+    }
+}
+
 impl Calls for Python {
     fn make(&mut self, tool: &str) -> Answered {
-        writeln!(self.child.stdin.as_ref().unwrap(), "{tool}").unwrap();
-        let answer: Value = serde_json::from_str(&self.lines.next().expect("the SDK runs").unwrap()).unwrap();
+        let answer = self.ask(tool);
         assert!(answer["error"].is_null(), "{answer}");
         Answered::new(&answer["output"], &answer["receipt"])
     }

@@ -4,7 +4,7 @@ use http::Request;
 use http_body_util::BodyExt;
 use rustix::process::Signal;
 use serde_json::json;
-use strongroom_client::{AnsweredBy, Connection};
+use strongroom_client::{AnsweredBy, Connection, SigningKey};
 use strongroom_test_support::wait_until;
 
 use crate::lab::{Calls, Lab};
@@ -68,6 +68,25 @@ fn running_clients_follow_a_rewritten_connection_file_and_outlast_a_broken_one()
     expect(&new.enclave);
     lab.write("acme.connection.json", "{ \"version\": ");
     expect(&new.enclave);
+}
+
+#[test]
+fn a_brokers_key_counts_for_as_long_as_the_file_has_it() {
+    let (lab, _broker) = Lab::start(1);
+    let (_launcher, mut bridge, mut python) = (lab.launch("one", 0), lab.bridge(), lab.python());
+    let other = SigningKey::generate().public();
+    let list = |broker_keys| {
+        lab.write("acme.connection.json", json!(Connection { broker_keys, ..lab.connection() }).to_string())
+    };
+    for keys in [vec![lab.broker_key, other], vec![lab.broker_key]] {
+        list(keys);
+        bridge.make("version");
+        python.iter_mut().for_each(|python| drop(python.make("version")));
+    }
+    list(vec![other]);
+    bridge.error("pay", json!({}), "token_signature");
+    python.iter_mut().for_each(|python| assert!(python.ask("pay")["error"].to_string().contains("token_signature")));
+    assert!(lab.shop.seen("/pay").is_empty());
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use rustix::process::Signal;
+use serde_json::json;
 use strongroom_test_support::wait_until;
 use tokio_util::sync::CancellationToken;
 
@@ -99,6 +100,26 @@ fn a_retiring_build_keeps_the_calls_that_it_has_time_for_and_no_others() {
         assert_eq!(client.tally("long", 3), [(new.enclave.clone(), 3)].into());
         client.call_until_at("version", &old);
     }
+    new.daemon.signal(Signal::STOP);
+    clients.iter_mut().for_each(|client| assert_eq!(client.make("long").enclave, old.enclave));
+}
+
+#[test]
+fn a_long_call_leaves_a_retiring_enclave_though_its_volume_is_in_use_there() {
+    let (lab, _broker) = Lab::start(2);
+    let (_old, mut bridge) = (lab.launch("one", 0), lab.bridge());
+    let first = bridge.begin_call("note_at_gate", json!({}));
+    lab.await_gate();
+    lab.build_two();
+    lab.push("two", 0..2, "--overlap 9m");
+    let new = lab.launch("two", 1);
+    let second = bridge.begin_call("note_at_gate", json!({}));
+    // The bridge has passed the second on by the time that a later call is answered.
+    bridge.tally("version", 2);
+    lab.open_gate();
+    assert_eq!(Answered::by_bridge(&bridge.answer(first)["result"]).output, "through");
+    assert_eq!(Answered::by_bridge(&bridge.answer(second)["result"]).enclave, new.enclave);
+    assert_eq!(bridge.make("note").output, "ggx");
 }
 
 #[test]

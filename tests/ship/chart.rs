@@ -104,7 +104,10 @@ fn the_chart_passes_a_strict_dry_run_and_a_broker_starts_from_its_configuration(
     let of_kind =
         |kind: &str| Vec::from_iter(objects.as_array().unwrap().iter().filter(|object| object["kind"] == kind));
     let kinds = ["Deployment", "PodDisruptionBudget", "Job", "NetworkPolicy"];
-    assert_eq!(kinds.map(|kind| of_kind(kind).len()), [3, 3, 1, 4]);
+    assert_eq!(kinds.map(|kind| of_kind(kind).len()), [3, 2, 1, 4]);
+    let budgeted = |budget: &&Value| budget["spec"]["selector"]["matchExpressions"][0]["values"].clone();
+    let budgeted = Value::from_iter(of_kind("PodDisruptionBudget").iter().map(budgeted));
+    assert_eq!(budgeted, json!([["broker"], ["launcher-acme", "launcher-shop"]]));
     let [acme, shop] = [1, 2].map(|index| &of_kind("Deployment")[index]["spec"]["template"]["spec"]["containers"][0]);
     assert_eq!(
         (&acme["args"][7], &acme["envFrom"][0]["secretRef"]["name"]),

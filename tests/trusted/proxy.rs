@@ -137,7 +137,7 @@ fn nothing_is_served_or_sent_unless_the_enclave_verifies() {
 
     let proxy = Served::proxy(&site, REMOTE);
     site.replace("acme.connection.json", "\"acme\"", "\"other\"");
-    assert_eq!(outcome(&proxy.get("/echo")), "403 token_deployment");
+    assert_eq!(outcome(&proxy.get("/echo")), "200", "a file for another deployment is not followed");
     start("outer", REMOTE).failed(3, "token_deployment");
 }
 

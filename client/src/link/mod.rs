@@ -113,8 +113,8 @@ impl Client {
     pub(crate) async fn connect_to(Target { address, expected, caller, .. }: Target<'_>) -> Result<Self, Failure> {
         let Greeted { channel, trust, credentials, told, outlook, tools, servers } =
             Greeting::begin(address, caller).await?.finish(expected, caller).await?;
-        let state = State::new(trust, credentials, outlook);
-        let shared = Shared::new(expected.clone(), caller.clone(), channel.peer, state);
+        let state = State::new(expected.clone(), trust, credentials, outlook);
+        let shared = Shared::new(caller.clone(), channel.peer, state);
         let (shared, (outgoing, queued)) = (Arc::new(shared), mpsc::unbounded_channel());
         let traffic = tokio::spawn(traffic::carry(shared.clone(), channel.stream, told, outgoing.clone(), queued));
         Ok(Self { tools, servers, shared, outgoing, _traffic: AbortOnDropHandle::new(traffic) })
@@ -148,6 +148,10 @@ impl Client {
             }
         };
         timeout(WAKING_TIME, waking).await.unwrap_or(false)
+    }
+
+    pub(crate) fn is_believed_by(&self, newer: &Connection) -> bool {
+        self.shared.follow(newer)
     }
 
     pub(crate) fn is_usable(&self) -> bool {

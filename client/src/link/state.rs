@@ -32,7 +32,6 @@ impl Answer {
 }
 
 pub(super) struct Shared {
-    expected: Connection,
     pub(super) caller: Caller,
     peer: PublicKey,
     state: Mutex<State>,
@@ -45,6 +44,7 @@ pub(super) struct Shared {
 }
 
 pub(super) struct State {
+    expected: Connection,
     pub(super) trust: Trust,
     pub(super) outlook: Outlook,
     credentials: Arc<Credentials>,
@@ -64,9 +64,9 @@ pub(super) struct Waiting {
 }
 
 impl State {
-    pub(super) fn new(trust: Trust, credentials: Arc<Credentials>, outlook: Outlook) -> Self {
+    pub(super) fn new(expected: Connection, trust: Trust, credentials: Arc<Credentials>, outlook: Outlook) -> Self {
         let (waiting, asking, describing) = Default::default();
-        Self { trust, outlook, credentials, last_id: 0, waiting, asking, describing, broken: None }
+        Self { expected, trust, outlook, credentials, last_id: 0, waiting, asking, describing, broken: None }
     }
 
     pub(super) fn check_usable(&self) -> Result<(), Failure> {
@@ -94,22 +94,24 @@ impl State {
 }
 
 impl Shared {
-    pub(super) fn new(expected: Connection, caller: Caller, peer: PublicKey, state: State) -> Self {
+    pub(super) fn new(caller: Caller, peer: PublicKey, state: State) -> Self {
         let (moved_at, news) = (now().into(), broadcast::Sender::new(QUEUED_NEWS));
-        Self {
-            expected,
-            caller,
-            peer,
-            state: state.into(),
-            moved_at,
-            moved: Notify::new(),
-            news,
-            fleets_news: OnceLock::new(),
-        }
+        Self { caller, peer, state: state.into(), moved_at, moved: Notify::new(), news, fleets_news: OnceLock::new() }
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().expect("no panic holds a connection's state")
+    }
+
+    /// Whether a newer connection file believes this enclave too. Its later tokens are then held to that file's keys.
+    /// A pin that has moved is left to the broker, which ends the build's overlap.
+    pub(super) fn follow(&self, newer: &Connection) -> bool {
+        let State { expected, trust, credentials, .. } = &mut *self.state();
+        if (&expected.broker_keys, &expected.name, expected.mode) == (&newer.broker_keys, &newer.name, newer.mode) {
+            return true;
+        }
+        let newer = Connection { digest: expected.digest, ..newer.clone() };
+        trust.renew(&credentials.token, &newer, self.peer).map(|_| *expected = newer).is_ok()
     }
 
     pub(super) fn receive(
@@ -117,10 +119,10 @@ impl Shared {
         message: ToCaller,
         outgoing: &mpsc::UnboundedSender<FromCaller>,
     ) -> Result<(), Failure> {
-        let mut state = self.state();
+        let state = &mut *self.state();
         match message {
             ToCaller::Credentials(credentials) => {
-                if state.trust.renew(&credentials.token, &self.expected, self.peer)? {
+                if state.trust.renew(&credentials.token, &state.expected, self.peer)? {
                     state.credentials = credentials.into();
                 }
             }

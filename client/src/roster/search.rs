@@ -72,7 +72,8 @@ impl<W: Way> Search<'_, W> {
                 Errand::AtHome => Some(Placement::Home),
                 Errand::Anywhere => None,
             };
-            if let Some((member, line)) = self.first_to_answer(self.untried()).await {
+            let can_do_without = self.reluctant.iter().any(|(why, _)| *why == Declined::Retiring);
+            if let Some((member, line)) = self.first_to_answer(self.untried(), can_do_without).await {
                 if self.reluctant.is_empty() {
                     self.settle_at(&member);
                 }
@@ -80,8 +81,11 @@ impl<W: Way> Search<'_, W> {
             }
             self.reluctant.sort_by_key(|(why, _)| *why == Declined::Missing);
             let reluctant = Vec::from_iter(self.reluctant.iter().map(|(_, member)| member.clone()));
-            if let Some((member, line)) = self.first_to_answer(reluctant).await {
+            if let Some((member, line)) = self.first_to_answer(reluctant, false).await {
                 return Ok(Found { member, line, placement: None });
+            }
+            if can_do_without {
+                continue;
             }
             if !std::mem::take(&mut self.is_worth_another_round) || self.round == MAX_ROUNDS {
                 let failure = self.failures.drain(..).rev().min_by_key(|failure| failure.kind as u8);
@@ -165,7 +169,12 @@ impl<W: Way> Search<'_, W> {
         members
     }
 
-    async fn first_to_answer(&mut self, members: Vec<Arc<Member<W>>>) -> Option<(Arc<Member<W>>, W::Line)> {
+    /// With `can_do_without`, it does not wait for those that are slow.
+    async fn first_to_answer(
+        &mut self,
+        members: Vec<Arc<Member<W>>>,
+        can_do_without: bool,
+    ) -> Option<(Arc<Member<W>>, W::Line)> {
         let patience = match (self.errand, &self.roster.caller.pin) {
             (Errand::AtHome, None) => PATIENCE_WITH_HOME,
             (Errand::AtHome, Some(_)) => PATIENCE_WITH_PINNED_HOME,
@@ -184,6 +193,7 @@ impl<W: Way> Search<'_, W> {
             }
             let answered = match &newest {
                 Some(member) => timeout(patience, waiting.next()).await.inspect_err(|_| member.shun()).ok().flatten(),
+                None if can_do_without => return None,
                 None => Some(waiting.next().await?),
             };
             match answered {

@@ -90,13 +90,16 @@ lifecycle:
           items: [{ key: {{ quote $broker.postgres.password.key }}, path: postgres-password }]
 {{- end -}}
 
-{{/* An account with no rights, and a budget that lets one pod go at a time. */}}
-{{- define "strongroom.companions" -}}
+{{/* An account with no rights. */}}
+{{- define "strongroom.account" -}}
 apiVersion: v1
 kind: ServiceAccount
 {{ include "strongroom.metadata" . }}
 automountServiceAccountToken: false
----
+{{- end -}}
+
+{{/* A budget that lets one pod of all these `components` go at a time. */}}
+{{- define "strongroom.budget" -}}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 {{ include "strongroom.metadata" . }}
@@ -104,8 +107,8 @@ spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
-    matchLabels:
-      {{- include "strongroom.selector" . | nindent 6 }}
+    matchLabels: {{ omit (include "strongroom.selector" . | fromYaml) "app.kubernetes.io/component" | toJson }}
+    matchExpressions: [{ key: app.kubernetes.io/component, operator: In, values: {{ toJson .components }} }]
 {{- end -}}
 
 {{/* The start of a NetworkPolicy, up to its first egress rule, which is for DNS. `ingress` is a list of `port` and `from`. */}}

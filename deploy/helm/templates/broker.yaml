@@ -82,7 +82,9 @@ spec:
     - { name: owner, port: {{ int $broker.ports.owner }}, targetPort: owner }
     - { name: operations, port: {{ int $broker.ports.operations }}, targetPort: operations }
 ---
-{{ include "strongroom.companions" $this }}
+{{ include "strongroom.account" $this }}
+---
+{{ include "strongroom.budget" (merge (dict "components" (list "broker")) $this) }}
 {{- if .Values.networkPolicy }}
 {{- $hosts := $broker.admissionFrom }}
 {{- range $name, $_ := .Values.launchers }}

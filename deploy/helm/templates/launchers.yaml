@@ -1,6 +1,8 @@
 {{- $broker := .Values.broker }}
 {{- $ourBroker := dict "root" . "part" "broker" }}
+{{- $components := list }}
 {{- range $name, $given := .Values.launchers }}
+{{- $components = append $components (print "launcher-" $name) }}
 {{- $launcher := deepCopy $.Values.launcherDefaults }}
 {{- /* Helm's own merge would pass over an empty list and a zero. */}}
 {{- range $key, $value := $given }}
@@ -119,7 +121,7 @@ spec:
   ports:
     - { name: callers, port: {{ int $launcher.port }}, targetPort: callers }
 ---
-{{ include "strongroom.companions" $this }}
+{{ include "strongroom.account" $this }}
 {{- if $.Values.networkPolicy }}
 ---
 {{ include "strongroom.policy" (merge (dict "ingress" (list (dict "port" $launcher.port "from" $launcher.callersFrom))) $this) }}
@@ -131,4 +133,9 @@ spec:
     - {{ toJson . }}
     {{- end }}
 {{- end }}
+{{- end }}
+{{- if $components }}
+---
+# Several launchers may be one fleet, so they share a budget.
+{{ include "strongroom.budget" (dict "root" . "part" "launchers" "components" $components) }}
 {{- end }}

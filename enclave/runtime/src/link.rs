@@ -51,6 +51,19 @@ impl Link<'_> {
         Ok(Proof { evidence: machine.evidence(&binding).await?, binding })
     }
 
+    /// The broker names only the check, and refuses a retiring build just before its time.
+    fn explained(&self, refusal: Failure) -> Failure {
+        let Services { lease, clock, .. } = self.services;
+        let has_retired = lease.retires_ms().is_some_and(|retires_ms| retires_ms <= clock.now_ms() + 1000);
+        if refusal.check != Check::Deployment || !has_retired {
+            return refusal;
+        }
+        Failure::refused(
+            refusal.check,
+            "this build's overlap has ended; launch the newest, and next time push with a longer `--overlap`",
+        )
+    }
+
     /// A volume's key is part of the lease.
     fn review_volumes(&self) {
         let Services { lease, volumes, .. } = self.services;
@@ -96,7 +109,7 @@ impl Holder for Link<'_> {
             Event::Granted(grant) => self.take_up(*grant),
             Event::Revoked(subject) => lease.revoke(subject),
             Event::Minted { secret, token } => lease.renew(&secret, token),
-            Event::Refused(failure) => lease.refuse(failure),
+            Event::Refused(failure) => lease.refuse(self.explained(failure)),
             Event::Setback(failure) => lease.note_setback(failure),
             Event::Expired => lease.expire(),
         }

@@ -13,8 +13,6 @@ use crate::services::Services;
 
 /// For what a call does outside its time limit, and for the last lease, which ends a little early.
 const MARGIN: Duration = Duration::from_secs(5);
-/// Until this is left, a retiring enclave goes on with a caller whose lasting volumes are in use.
-const LAST_CALL_ON_VOLUMES: Duration = Duration::from_secs(15);
 
 /// The answer to a call that is not taken.
 pub(crate) struct Decline {
@@ -56,8 +54,7 @@ impl Decline {
             return at_once(Declined::Stateful, Failure::unavailable(Check::Tool, message));
         }
         let left = Duration::from_millis(services.lease.retires_ms()?.saturating_sub(services.clock.now_ms()));
-        let wanted = if volume_users.is_some() { LAST_CALL_ON_VOLUMES } else { needs.time.saturating_add(MARGIN) };
-        (left < wanted).then(|| {
+        (left < needs.time.saturating_add(MARGIN)).then(|| {
             let message = format!("this enclave's build retires in {} s; make the call at another", left.as_secs());
             Self { why: Declined::Retiring, failure: Failure::unavailable(Check::Stopping, message), volume_users }
         })

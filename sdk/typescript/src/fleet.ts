@@ -71,7 +71,7 @@ export class Fleet {
   #followFile(): void {
     const stamp = this.#stampOfFile();
     if (this.#path === undefined || stamp === undefined || stamp === this.#stamp) return;
-    let newer;
+    let newer: Connection;
     try {
       newer = readConnection(this.#path);
     } catch {
@@ -80,6 +80,8 @@ export class Fleet {
     }
     this.#stamp = stamp;
     if (newer.mode !== this.expected.mode || newer.name !== this.expected.name) return;
+    const hasDroppedKey = this.expected.broker_keys.some((key) => !newer.broker_keys.includes(key));
+    if (hasDroppedKey) for (const member of this.members) member.doubt();
     this.expected = newer;
     this.#listMembers();
   }

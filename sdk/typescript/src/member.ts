@@ -72,7 +72,7 @@ export class Member {
   }
 
   /** The next request checks afresh. */
-  doubt(route: Route): void {
+  doubt(route = this.#route): void {
     if (this.#route === route) this.#route = undefined;
   }
 

@@ -50,18 +50,21 @@ export class Search {
   /** If no address is left, a refusal is thrown before an outage. */
   async next(): Promise<Found> {
     this.#fleet.refresh();
-    for (; ; this.#round++) {
-      const route = await this.#firstToAnswer(await this.#untried());
+    for (;;) {
+      const canDoWithout = [...this.#reluctant.values()].includes("retiring");
+      const route = await this.#firstToAnswer(await this.#untried(), canDoWithout);
       if (route && this.#reluctant.size === 0) this.#settleAt(route.member);
       if (route) return { route, placement: this.#fleet.members.length > 1 ? this.#placement : undefined };
 
       const lacksIt = (member: Member) => Number(this.#reluctant.get(member) === "missing");
       const lastResort = await this.#firstToAnswer([...this.#reluctant.keys()].sort((a, b) => lacksIt(a) - lacksIt(b)));
       if (lastResort) return { route: lastResort, placement: undefined };
+      if (canDoWithout) continue;
 
       if (!this.#isWorthAnotherRound || this.#round === MAX_ROUNDS) break;
       this.#isWorthAnotherRound = false;
       this.#tried.clear();
+      this.#round++;
     }
     this.#failures.sort((one, other) => KINDS.indexOf(one.kind) - KINDS.indexOf(other.kind));
     throw this.#failures[0] ?? usage("the connection file has no address; give `push` the launcher's", "input");
@@ -124,11 +127,12 @@ export class Search {
     return fleet.asHomes(members, fleet.identity);
   }
 
-  async #firstToAnswer(members: Member[]): Promise<Route | undefined> {
+  /** With `canDoWithout`, it does not wait for those that are slow. */
+  async #firstToAnswer(members: Member[], canDoWithout = false): Promise<Route | undefined> {
     const { expected, members: all } = this.#fleet;
     const patience = this.#placement === "home" ? PATIENCE_WITH_HOME_MS : PATIENCE_MS;
     const waiting = new Map<Member, Promise<Outcome>>();
-    while (members.length > 0 || waiting.size > 0) {
+    while (members.length > 0 || (waiting.size > 0 && !canDoWithout)) {
       const member = members.shift();
       if (member) {
         const reaching = all.length > 1 ? member.reach(expected) : member.route(expected);

@@ -10,7 +10,7 @@ import { test, type TestContext } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Enclave } from "strongroom";
 
-import { connectionTo } from "./support/signer.js";
+import { connectionTo, Key } from "./support/signer.js";
 import { StandIn } from "./support/stand-in.js";
 
 const ada = { idToken: `e30.${Buffer.from('{"sub":"ada"}').toString("base64url")}.c2ln` };
@@ -80,6 +80,17 @@ test("a declined request moves on, and the last resort must take it", async (con
   assert.deepEqual(counts(doors), [3, 3, 4]);
 });
 
+test("a retiring enclave takes the request while the others are frozen", async (context) => {
+  const [doors, client] = await start(context);
+  await callUntil(client, () => counts(doors).every((count) => count > 0));
+  doors[0].answer = declining("retiring", ({ headers }) => "strongroom-placement" in headers);
+  [doors[1].isFrozen, doors[2].isFrozen] = [true, true];
+  const greetings = doors.map((door) => door.greetings);
+  assert.equal(await post(client, "/tools/a"), 200);
+  // One that had been waited for to the end would have been greeted again.
+  assert.deepEqual(doors.map((door) => door.greetings), greetings);
+});
+
 test("a receipt is fetched where it was promised", async (context) => {
   const [doors, client] = await start(context);
   doors[0].answer = (_, response) => response.setHeader("strongroom-receipt", "/receipts/7").end();
@@ -114,5 +125,7 @@ test("a rewritten connection file is followed, and a broken one is not", async (
     await post(client, "/tools/a");
     writeFileSync(file, next);
   }
+  writeFileSync(file, JSON.stringify({ ...connectionTo(second.address), broker_keys: [new Key().text] }));
+  await assert.rejects(post(client, "/tools/a"), { check: "token_signature" });
   assert.deepEqual(counts([first, second]), [1, 2]);
 });

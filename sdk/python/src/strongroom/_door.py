@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import http.client
 import socket
 import ssl
@@ -11,7 +12,7 @@ import time
 from dataclasses import dataclass
 
 from ._connection import Connection, host_and_port
-from ._errors import Refused, Unavailable
+from ._errors import Error, Refused, Unavailable
 from ._keys import key_of_certificate
 from ._reading import member, parse_json
 from ._token import TrustedEnclave
@@ -50,6 +51,8 @@ class Door:
         self._probe: http.client.HTTPSConnection | None = None
         #: When the last question that it answered was put.
         self._heard = 0.0
+        #: The last failure, and when it came. Those who were waiting by then share it.
+        self._failed: tuple[float, Error] | None = None
         self._lock = threading.Lock()
 
     def __del__(self) -> None:
@@ -62,17 +65,21 @@ class Door:
         """
         wanted = time.monotonic()
         with self._lock:
-            pin, now = self._pin, time.monotonic()
-            if pin and pin.enclave.is_current(time.time()):
-                if not must_answer or self._heard >= wanted:
-                    return pin
-                if self._takes_requests(pin):
-                    self._heard = now
-                    return pin
-            self._pin = None
-            self._close_probe()
-            self._pin = pin = _check(self.address, expected)
-            self._heard = now
+            pin = self._pin if self._pin and self._pin.enclave.is_current(time.time()) else None
+            if pin and (not must_answer or self._heard >= wanted):
+                return pin
+            if self._failed and self._failed[0] > wanted:
+                raise copy.copy(self._failed[1])
+            asked = time.monotonic()
+            try:
+                if pin is None or not self._takes_requests(pin):
+                    self._close_probe()
+                    self._pin = pin = _check(self.address, expected)
+            except Error as error:
+                self._close_probe()
+                self._pin, self._failed = None, (time.monotonic(), copy.copy(error))
+                raise
+            self._heard = asked
             return pin
 
     def doubt(self, pin: Pin | None = None) -> None:
@@ -88,6 +95,8 @@ class Door:
             self._probe.request("HEAD", WELL_KNOWN)
             with self._probe.getresponse() as response:
                 return response.status == http.HTTPStatus.OK
+        except TimeoutError:
+            raise Unavailable("connection", f"{self.address}: it does not answer") from None
         except (OSError, ValueError, http.client.HTTPException):
             return False
 

@@ -125,5 +125,8 @@ class Fleet:
             return
         self._stamp = stamp
         if (newer.mode, newer.name) == (self.connection.mode, self.connection.name):
+            has_dropped_a_key = not set(self.connection.broker_keys) <= set(newer.broker_keys)
             self.connection = newer
+            for member in self.members if has_dropped_a_key else ():
+                member.door.doubt()
             self._list_members()

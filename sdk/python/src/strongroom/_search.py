@@ -58,13 +58,16 @@ class Search:
         if holder := self._fleet.holder_of(self._path):
             return self._at_holder(*holder)
         while True:
-            if reached := self._first_to_answer(self._untried()):
+            can_do_without = "retiring" in self._reluctant.values()
+            if reached := self._first_to_answer(self._untried(), can_do_without):
                 if not self._reluctant:
                     self._settle_at(reached[0])
                 return Found(*reached, self._placement if len(self._fleet.members) > 1 else None)
             reluctant = sorted(self._reluctant, key=lambda member: self._reluctant[member] == "missing")
             if reached := self._first_to_answer(reluctant):
                 return Found(*reached, None)
+            if can_do_without:
+                continue
             if not self._is_worth_another_round or self._round == MAX_ROUNDS:
                 raise self._failure()
             self._tried, self._round, self._is_worth_another_round = set(), self._round + 1, False
@@ -127,11 +130,12 @@ class Search:
         identity = fleet.identity
         return sorted(members, key=lambda member: (member is not fleet.home, rank(identity, member.address)))
 
-    def _first_to_answer(self, members: list[Member]) -> tuple[Member, Pin] | None:
+    def _first_to_answer(self, members: list[Member], can_do_without: bool = False) -> tuple[Member, Pin] | None:
+        """With `can_do_without`, it does not wait for those that are slow."""
         patience = PATIENCE_WITH_HOME_SECONDS if self._placement == HOME else PATIENCE_SECONDS
         answers: queue.SimpleQueue[tuple[Member, Pin | Exception]] = queue.SimpleQueue()
         waiting = 0
-        while members or waiting:
+        while members or (waiting and not can_do_without):
             newest = members.pop(0) if members else None
             if newest:
                 self._reach(newest, answers)
