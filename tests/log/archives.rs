@@ -98,10 +98,12 @@ fn archiving_moves_entries(lab: &Lab) {
         Daemon::ready(lab.command("broker serve --config broker/second.toml"))
     });
     let asked = second.as_ref().map_or(String::new(), |_| format!("--broker {}", lab.at(OWNER + 10)));
+    let early = block_on(block_on(lab.client()).unwrap().excerpt(Filter::default(), 0, None, false)).unwrap().excerpt;
     red.calls(130);
     let (time, old) = (mark(), entries(&lab.export("")));
     red.calls(100);
-    let before = entries(&lab.export(""));
+    let whole = lab.export("");
+    let before = entries(&whole);
     let done = lab.run(&format!("audit archive --before {time} --to old --json")).succeeded().json();
     assert_eq!(done["archives"][0]["last"], old.len());
     assert_eq!(lab.sql("SELECT MIN(sequence) FROM log"), (old.len() + 1).to_string());
@@ -122,6 +124,16 @@ fn archiving_moves_entries(lab: &Lab) {
     lab.write("excerpt.jsonl", receipts.stdout);
     assert!(lab.run("audit verify --excerpt excerpt.jsonl --archives old").ok().contains("were NOT searched"));
     // A reader that has fallen behind must not skip entries unawares.
+    lab.run(&format!("audit export --after 5 --kind push {asked}")).reported(3, "archive");
+    let behind = block_on(block_on(lab.client()).unwrap().excerpt(Filter::default(), 0, Some(early), false));
+    assert_eq!(behind.unwrap_err().check, Check::Archive);
+    // An export from before the archiving repeats the archive's entries.
+    lab.write("log.jsonl", &whole);
+    lab.run("audit verify log.jsonl --archives old").ok();
+    lab.write("log.jsonl", whole.replacen("intern", "nobody", 1));
+    lab.run("audit verify log.jsonl --archives old").reported(3, "log_edited");
+    lab.write("log.jsonl", whole.replacen("/Items/130/", "/Other/130/", 1));
+    lab.run("audit verify log.jsonl --archives old").reported(3, "archive");
     lab.run(&format!("audit export --after 5 --follow {asked}")).reported(3, "archive");
     let mut client = block_on(lab.client()).unwrap();
     assert_eq!(block_on(client.calls(Filter::default(), None, 500)).unwrap().archived.unwrap().last, old.len() as u64);
@@ -232,7 +244,7 @@ fn a_backup_carries_on_from_the_archives_and_an_older_one_takes_them_up_again() 
     // The files have entries that this store never had.
     restore("early").ok();
     let _broker = lab.serve();
-    lab.run("audit verify --archives old").reported(3, "archive");
+    assert!(lab.run("audit verify --archives old").reported(3, "archive").contains("restored from an older backup"));
     lab.run("audit archive --before now --to old").reported(3, "archive");
     assert_eq!(numbers(&entries(&lab.export("")))[0], 1);
 }

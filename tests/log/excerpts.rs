@@ -7,7 +7,7 @@ use strongroom_protocol::Check;
 use strongroom_test_support::{Daemon, wait_until};
 
 use crate::lab::{Lab, entries, now_ms, numbers};
-use crate::rig::{OWNER, block_on};
+use crate::rig::{CONFIG, OWNER, block_on};
 
 #[test]
 fn an_auditor_of_one_deployment_gets_exactly_its_entries() {
@@ -101,4 +101,39 @@ fn following_a_question_goes_on_through_a_restart_with_one_running_signature() {
     lab.write("followed.jsonl", followed);
     lab.write("log.jsonl", lab.export(""));
     lab.run("audit verify --excerpt followed.jsonl log.jsonl").ok();
+}
+
+#[test]
+fn a_follower_stops_when_a_restore_has_made_the_log_shorter_or_another() {
+    let lab = Lab::on_sqlite();
+    let (broker, [mut red, _blue]) = lab.start();
+    lab.run("broker backup backup.jsonl").ok();
+    red.calls(4);
+    lab.write("excerpt.jsonl", lab.export("--kind push"));
+    let frozen = |flags: &str| {
+        let follower = Daemon::start(lab.command(&format!("audit export --follow {flags}")));
+        follower.line_with("\"signature\"");
+        follower.signal(Signal::STOP);
+        follower
+    };
+    let [early, late] = [(); 2].map(|()| ["", "--kind push"].map(frozen));
+    let stop_with = |followers: [Daemon; 2], check: &str| {
+        for follower in followers {
+            assert_eq!(follower.end(Signal::CONT), Some(3));
+            follower.logged(&format!("error [{check}]"));
+        }
+    };
+    broker.end(Signal::KILL);
+    lab.replace(CONFIG, "broker.db", "restored.db");
+    lab.run("broker restore backup.jsonl").ok();
+    let _broker = lab.serve();
+    stop_with(early, "log_cut");
+    for flag in ["", "--undo"].repeat(6) {
+        lab.run(&format!("revoke tool fetch --deployment red {flag}")).ok();
+    }
+    stop_with(late, "log_rewritten");
+    lab.write("log.jsonl", lab.export(""));
+    assert!(
+        lab.run("audit verify --excerpt excerpt.jsonl log.jsonl").reported(3, "log_excerpt").contains("another entry")
+    );
 }

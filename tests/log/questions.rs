@@ -232,6 +232,7 @@ fn a_question_that_makes_no_sense_or_is_too_large_is_refused() {
     let lab = Lab::on_sqlite();
     let _broker = lab.serve();
     lab.run("audit export --deployment green").reported(2, "unknown");
+    assert!(lab.run("audit export --kind reciept").reported(2, "usage").contains(", receipt, "));
     lab.run("audit export --since tuesday --until tuesday").reported(2, "usage");
     assert!(lab.run("audit export --since soon").stderr.contains("write a time such as"));
     lab.run(&format!("audit export --caller {}", "x".repeat(1025))).reported(2, "input");

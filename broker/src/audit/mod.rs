@@ -2,12 +2,13 @@
 
 mod calls;
 mod completeness;
+mod kinds;
 mod terms;
 mod verify;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use strongroom_local::visible_json;
 use strongroom_protocol::admission::Subject;
 use strongroom_protocol::boot::Mode;
@@ -46,7 +47,8 @@ impl Entry<'_> {
 }
 
 /// `enclave` is always the id of the enclave's key, and `owner` a name from the broker's configuration.
-#[derive(Serialize)]
+/// It is deserialized only to list its kinds.
+#[derive(Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub(crate) enum Event {
     Created {
@@ -138,6 +140,7 @@ pub(crate) enum Event {
         #[serde(skip_serializing_if = "Option::is_none")]
         caller: Option<String>,
         token: String,
+        #[serde(skip_deserializing)]
         by: &'static str,
         url: Option<String>,
         /// Whom a federated token vouches for.
@@ -169,6 +172,7 @@ pub(crate) enum Event {
         secret: String,
         #[serde(skip_serializing_if = "Option::is_none")]
         caller: Option<String>,
+        #[serde(skip_deserializing)]
         cause: &'static str,
     },
     /// A caller has given its own value of a `per_caller` secret, or has logged in for it.
@@ -198,7 +202,7 @@ pub(crate) enum Event {
         volumes: BTreeSet<String>,
     },
     /// An owner has had them deleted.
-    #[serde(rename = "caller_forgotten")]
+    #[serde(rename = "caller_forgotten", skip_deserializing)]
     CallerForgottenByOwner {
         owner: String,
         caller: String,
@@ -352,7 +356,7 @@ pub(crate) enum Event {
 }
 
 /// The call that something happened in.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Origin {
     pub(crate) enclave: String,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -6,7 +6,9 @@ use std::time::UNIX_EPOCH;
 use serde::Deserialize;
 use serde_json::Value;
 use strongroom_protocol::owner::log::{Filter, Outcome};
+use strongroom_protocol::{Check, Failure};
 
+use super::kinds;
 use crate::grants::as_logged;
 
 /// Members that hold encoded bytes, in which a short text would be found by chance.
@@ -131,9 +133,13 @@ impl Summary {
     }
 }
 
-/// Spells people's names as the log does.
-pub fn as_asked(filter: Filter) -> Filter {
-    Filter { callers: filter.callers.iter().map(|caller| as_logged(caller)).collect(), ..filter }
+/// Spells people's names as the log does. A misspelt kind is refused, as its empty answer would read as "none".
+pub fn as_asked(filter: Filter) -> Result<Filter, Failure> {
+    if let Some(kind) = filter.kinds.iter().find(|kind| !kinds::all().contains(&kind.as_str())) {
+        let message = format!("no entry has the kind {kind:?}; the kinds are {}", kinds::all().join(", "));
+        return Err(Failure::usage(Check::Usage, message));
+    }
+    Ok(Filter { callers: filter.callers.iter().map(|caller| as_logged(caller)).collect(), ..filter })
 }
 
 /// A filter, ready to be put to many lines.

@@ -1,25 +1,23 @@
 //! Questions about the log, each held to the deployments that the owner may audit, and archiving.
 
+mod excerpt;
 mod tree;
 
 use std::time::{Duration, Instant};
 
 use strongroom_protocol::owner::log::{
-    Answer, Archive, Bucket, Counts, Excerpt, ExcerptPage, Filter, Latest, MAX_BUCKETS, MAX_LATEST, MAX_NAME_BYTES,
-    MAX_NAMES, Request, Response,
+    Answer, Archive, Bucket, Counts, Filter, Latest, MAX_BUCKETS, MAX_LATEST, MAX_NAME_BYTES, MAX_NAMES, Request,
+    Response,
 };
 use strongroom_protocol::{Check, Failure};
 
+use self::excerpt::{PAGE_BYTES, PAGE_TIME};
 use super::{Authority, unknown_deployment};
 use crate::audit::{as_asked, time_ms};
-use crate::clock::{now_ms, rfc3339};
+use crate::clock::rfc3339;
 use crate::service::Service;
 use crate::store::{Catalog, Order, Search};
 
-const FOLLOW_TIMEOUT: Duration = Duration::from_secs(20);
-/// A page is sent once it has taken this long or grown this large.
-const PAGE_TIME: Duration = Duration::from_secs(1);
-const PAGE_BYTES: usize = 2 << 20;
 /// For an answer that has no pages. A client waits twice as long.
 const ANSWER_TIME: Duration = Duration::from_secs(30);
 
@@ -33,10 +31,10 @@ pub(super) async fn answer(service: &Service, authority: &Authority, request: Re
                 None => Answer::empty(permitted(filter)?, after),
                 Some(so_far) => {
                     permitted(so_far.answer.filter.clone())?;
-                    own_answer(service, *so_far)?
+                    excerpt::own_answer(service, *so_far)?
                 }
             };
-            excerpt(service, answer, wait).await.map(|page| Response::Excerpt(Box::new(page)))
+            excerpt::page(service, answer, wait).await.map(|page| Response::Excerpt(Box::new(page)))
         }
         Request::Latest { filter, before, limit } => {
             let last = before.map_or(newest, |before| newest.min(before.saturating_sub(1)));
@@ -82,42 +80,7 @@ fn permitted(authority: &Authority, catalog: &Catalog, mut filter: Filter) -> Re
         let message = format!("a question takes up to {MAX_NAMES} names of each sort, of up to {MAX_NAME_BYTES} bytes");
         return Err(Failure::usage(Check::Input, message));
     }
-    Ok(as_asked(filter))
-}
-
-/// The broker keeps nothing between pages. It goes on only from what it, or another on this store, has signed.
-fn own_answer(service: &Service, so_far: Excerpt) -> Result<Answer, Failure> {
-    match so_far.is_from(&service.tls().identity.public_keys()) {
-        true => Ok(so_far.answer),
-        false => Err(Failure::refused(Check::LogSignature, "this broker did not sign the excerpt so far; ask again")),
-    }
-}
-
-async fn excerpt(service: &Service, mut answer: Answer, wait: bool) -> Result<ExcerptPage, Failure> {
-    let (store, after) = (&service.store, answer.through);
-    let mut head = store.head.clone();
-    if wait {
-        let grown = tokio::time::timeout(FOLLOW_TIMEOUT, head.wait_for(|head| head.sequence > after));
-        service.stopping.run_until_cancelled(grown).await;
-    }
-    let newest = head.borrow().sequence;
-    if after > newest {
-        let message = format!("the log ends at entry {newest}, before entry {after}; its store may have been restored");
-        return Err(Failure::refused(Check::LogCut, message));
-    }
-    let mut search = Search::new(answer.filter.clone(), after + 1..=newest, Order::OldestFirst);
-    let (mut entries, mut bytes, started) = (Vec::new(), 0, Instant::now());
-    while !search.is_done() && bytes < PAGE_BYTES && started.elapsed() < PAGE_TIME {
-        for (_, line) in search.next_entries(store).await? {
-            answer.add(&line);
-            bytes += line.len();
-            entries.push(line);
-        }
-    }
-    answer.through = search.rest.start() - 1;
-    answer.archived = search.archived.or(answer.archived);
-    let excerpt = Excerpt::sign(answer, rfc3339(now_ms()), &service.tls().identity.key);
-    Ok(ExcerptPage { entries, excerpt, newest })
+    as_asked(filter)
 }
 
 async fn latest(service: &Service, mut search: Search, limit: usize) -> Result<Latest<String>, Failure> {

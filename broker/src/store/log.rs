@@ -71,7 +71,7 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// Reads these entries from one end, until they have used up `room` bytes. Their numbers rise and lie close together.
+    /// Reads these entries from one end, until they have used up `room` bytes. Their numbers rise, within a block.
     pub(super) fn rows_among(
         &mut self,
         entries: &[u64],
@@ -107,6 +107,17 @@ impl Transaction<'_> {
             rows.reverse();
         }
         rows.into_iter().map(|mut row| Ok((row.integer()?, row.text()?))).collect()
+    }
+
+    /// `None` for an entry that the store does not have.
+    pub(crate) fn digest_at(&mut self, entry: u64) -> Result<Option<Digest>, StoreError> {
+        if entry == self.view.head.sequence {
+            return Ok(Some(self.view.head.digest));
+        }
+        if let Some(archive) = self.newest_archive()?.filter(|archive| archive.last == entry) {
+            return Ok(Some(archive.last_digest));
+        }
+        Ok(self.rows_among(&[entry], false, &mut 1)?.pop().map(|(_, line)| Digest::of(line.as_bytes())))
     }
 
     pub(super) fn oldest_row(&mut self) -> Result<Option<u64>, StoreError> {

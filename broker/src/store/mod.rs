@@ -308,7 +308,7 @@ impl Worker {
         }
     }
 
-    /// Does a step of upkeep if one is due, and says whether it did. Its failure harms no other work, so it is no trouble.
+    /// Does a step of upkeep if one is due, and says whether it did. A failure harms no other work, so is no trouble.
     fn keep_up(&mut self) -> bool {
         let is_resting = self.upkeep_failed.is_some_and(|failed| failed.elapsed() < UPKEEP_RETRY);
         if is_resting || self.connection.view.head.sequence < self.upkeep_due {

@@ -124,6 +124,8 @@ pub struct Answer {
     /// The entries after this one were searched, up to and with `through`.
     pub after: u64,
     pub through: u64,
+    /// Of the entry `through`, which ties the answer to one history of the log. Absent if the broker lacks that entry.
+    pub through_digest: Option<Digest>,
     /// Set if archived entries might have matched too.
     pub archived: Option<Archived>,
     pub entries: u64,
@@ -133,7 +135,7 @@ pub struct Answer {
 
 impl Answer {
     pub fn empty(filter: Filter, after: u64) -> Self {
-        Self { filter, after, through: after, archived: None, entries: 0, digest: Digest::ZERO }
+        Self { filter, after, through: after, through_digest: None, archived: None, entries: 0, digest: Digest::ZERO }
     }
 
     pub fn add(&mut self, line: &str) {

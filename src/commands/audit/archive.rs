@@ -13,7 +13,8 @@ use strongroom_broker::rfc3339;
 use strongroom_client::owner::log::Archive;
 use strongroom_protocol::{Check, Digest, Failure};
 
-use super::{files, live, time};
+use super::live::Cursor;
+use super::{files, time};
 use crate::broker_options::{BrokerOptions, Target};
 use crate::cli::Global;
 use crate::outcome::{CommandResult, Outcome};
@@ -109,7 +110,7 @@ async fn read_log(
         verifier.take(line)?;
         if verifier.end() == before { Ok(()) } else { take(verifier.end(), line) }
     };
-    live::catch_up(&mut target.connect().await?, &mut 0, false, each).await?;
+    Cursor::new(0, false).catch_up(&mut target.connect().await?, false, each).await?;
     Ok(verifier.finish().map(drop)?)
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use strongroom_broker::audit::{Matcher, Verifier, time_ms};
 use strongroom_broker::rfc3339;
 use strongroom_client::owner::log::{Answer, Archive, Excerpt, Filter};
-use strongroom_protocol::{Check, Failure, PublicKey, from_versioned_json};
+use strongroom_protocol::{Check, Digest, Failure, PublicKey, from_versioned_json};
 
 use super::files::each_line;
 
@@ -59,6 +59,8 @@ pub(super) struct Comparison<'a> {
     signed: &'a Answer,
     matcher: Matcher<'a>,
     found: Answer,
+    /// The log has another entry where the excerpt ends.
+    is_other_history: bool,
 }
 
 impl<'a> Comparison<'a> {
@@ -67,6 +69,7 @@ impl<'a> Comparison<'a> {
             signed,
             matcher: Matcher::new(&signed.filter),
             found: Answer::empty(Filter::default(), searched_after(signed)),
+            is_other_history: false,
         }
     }
 
@@ -74,6 +77,9 @@ impl<'a> Comparison<'a> {
         // A checkpoint has the number of the entry before it.
         let is_entry = sequence > self.found.through;
         self.found.through = sequence.max(self.found.through);
+        if is_entry && sequence == self.signed.through {
+            self.is_other_history = self.signed.through_digest != Some(Digest::of(line.as_bytes()));
+        }
         if is_entry && sequence <= self.signed.through && self.matcher.matches(line) {
             self.found.add(line);
         }
@@ -81,12 +87,14 @@ impl<'a> Comparison<'a> {
 
     /// `log` has taken the same lines.
     pub(super) fn finish(self, log: &Verifier) -> Result<(), Failure> {
-        let (Self { signed, found, .. }, (end, _)) = (self, log.end());
+        let (Self { signed, found, is_other_history, .. }, (end, _)) = (self, log.end());
         let is_before = |archive: &&Archive| time_ms(&archive.latest) < signed.filter.since_ms;
         let irrelevant = log.archives().iter().filter(is_before).map(|archive| archive.last).max().unwrap_or(0);
         let message = if log.start() > found.after.max(irrelevant) || end < signed.through {
             let (first, last, remedy) = (found.after + 1, signed.through, "give a newer export and its archives");
             format!("the excerpt covers entries {first} to {last}, and the log lacks some; {remedy}")
+        } else if is_other_history {
+            format!("the excerpt is of a log with another entry {}; the store was altered or restored", signed.through)
         } else if (found.entries, found.digest) != (signed.entries, signed.digest) {
             let (given, held) = (signed.entries, found.entries);
             let cause = "the store was altered or restored";

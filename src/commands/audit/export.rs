@@ -10,7 +10,8 @@ use strongroom_client::owner::log::{Archived, Excerpt, Filter, Outcome as CallOu
 use strongroom_local::{note, visible_json};
 use strongroom_protocol::{Check, Failure, FailureKind};
 
-use super::{files, live, time};
+use super::live::Cursor;
+use super::{files, time};
 use crate::broker_options::{BrokerOptions, Target};
 use crate::cli::Global;
 use crate::outcome::{CommandResult, Outcome};
@@ -117,7 +118,7 @@ pub(super) async fn run(args: Args, global: &Global) -> CommandResult {
     let (filter, mut out) = (question.into_filter()?, BufWriter::with_capacity(1 << 16, io::stdout()));
     let exported = match archives.is_empty() {
         true => from_broker(&broker.target(global)?, filter, after, follow, &mut out).await,
-        false => from_archives(&archives, &as_asked(filter), after, &mut out),
+        false => from_archives(&archives, &as_asked(filter)?, after, &mut out),
     };
     match exported.and(out.flush().map_err(Stop::Stdout)) {
         // The reader has all that it wants.
@@ -149,7 +150,7 @@ fn from_archives(paths: &[PathBuf], filter: &Filter, after: u64, out: &mut impl 
 
 /// How far an export has come, so that it can go on over a new connection.
 enum Progress {
-    Whole { after: u64 },
+    Whole(Cursor),
     Excerpt { filter: Box<Filter>, after: u64, so_far: Option<Box<Excerpt>>, signed_entries: Option<u64> },
 }
 
@@ -162,10 +163,10 @@ async fn from_broker(
 ) -> Result<(), Stop> {
     let mut client = target.connect().await?;
     let mut progress = match filter == Filter::default() && may_read_all(&mut client).await? {
-        true => Progress::Whole { after },
+        true => Progress::Whole(Cursor::new(after, follow)),
         false => Progress::Excerpt { filter: Box::new(filter), after, so_far: None, signed_entries: None },
     };
-    if let Progress::Whole { after: 0 } = progress
+    if let Progress::Whole(Cursor { after: 0, .. }) = progress
         && let Some(archive) = client.archives().await?.pop()
     {
         note_archived(&Archived { last: archive.last, latest: archive.latest });
@@ -178,7 +179,8 @@ async fn from_broker(
         match caught_up {
             Err(Stop::Failed(failure)) if follow && failure.kind == FailureKind::Unavailable => {
                 note(format_args!("{failure}; trying again"));
-                client = reconnect(target).await?;
+                // The broker may be back with a shorter log, and waiting for that to grow would only put off the news.
+                (client, wait) = (reconnect(target).await?, false);
             }
             Ok(()) if follow && wait && progress.position() == before => tokio::time::sleep(RECONNECT).await,
             Ok(()) if follow => wait = true,
@@ -202,13 +204,13 @@ impl Progress {
     fn position(&self) -> u64 {
         match self {
             Self::Excerpt { so_far: Some(so_far), .. } => so_far.answer.through,
-            Self::Excerpt { after, .. } | Self::Whole { after } => *after,
+            Self::Excerpt { after, .. } | Self::Whole(Cursor { after, .. }) => *after,
         }
     }
 
     async fn catch_up(&mut self, client: &mut Client, wait: bool, out: &mut impl Write) -> Result<(), Stop> {
         let (filter, after, so_far, signed_entries) = match self {
-            Self::Whole { after } => return live::catch_up(client, after, wait, |line| print(out, line)).await,
+            Self::Whole(cursor) => return cursor.catch_up(client, wait, |line| print(out, line)).await,
             Self::Excerpt { filter, after, so_far, signed_entries } => (&**filter, *after, so_far, signed_entries),
         };
         let mut end = None;

@@ -71,7 +71,10 @@ pub(super) fn does_not_continue(what: impl ToString, error: LogError) -> Failure
         LogError::Order { expected, found } if expected < found => {
             format!("entries {expected} to {} are not before it; give every archive, oldest first", found - 1)
         }
-        LogError::Order { .. } | LogError::Edited(_) => error.to_string(),
+        LogError::Order { found, .. } => format!("it goes back to entry {found}; give each archive once, oldest first"),
+        LogError::Edited(entry) => {
+            format!("it has another entry {entry} before it; one was changed, or the store was restored in between")
+        }
         other => return other.into(),
     };
     Failure::refused(Check::Archive, format!("{} does not continue the archives: {cause}", what.to_string()))

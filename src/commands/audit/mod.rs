@@ -4,6 +4,7 @@ mod archive;
 mod excerpt;
 mod export;
 mod files;
+mod joint;
 mod live;
 mod time;
 mod verify;

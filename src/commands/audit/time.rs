@@ -10,8 +10,8 @@ const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "frid
 /// In milliseconds since 1970. A day stands for its start.
 pub(super) fn moment(text: &str) -> Result<u64, &'static str> {
     moment_at(text, Timestamp::now()).ok_or(
-        "write a time such as 2027-01-05, '2027-01-05 14:30' (UTC), 2027-01-05T14:30+01:00, yesterday, tuesday, or 36h for \
-         that long ago",
+        "write a time such as 2027-01-05, '2027-01-05 14:30' (UTC), 2027-01-05T14:30+01:00, yesterday, tuesday, \
+         or 36h for that long ago",
     )
 }
 

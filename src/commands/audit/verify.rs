@@ -10,7 +10,9 @@ use strongroom_protocol::checkpoint::Checkpoint;
 use strongroom_protocol::{Check, Failure};
 
 use super::excerpt::{self, Comparison};
-use super::{files, live};
+use super::files;
+use super::joint::Joint;
+use super::live::Cursor;
 use crate::broker_options::BrokerOptions;
 use crate::cli::Global;
 use crate::outcome::{CommandResult, Outcome};
@@ -113,19 +115,18 @@ async fn read(
         })?;
         archives.push((path, range));
     }
-    let (mut after, mut follows_archive) = (verifier.end().0, !archives.is_empty());
+    let (mut cursor, mut joint) = (Cursor::new(verifier.end().0, false), Joint::after(verifier)?);
     let take = |line: &str| {
-        let is_first = std::mem::take(&mut follows_archive);
-        verifier
-            .take(line)
-            .map_err(|error| if is_first { files::does_not_continue("the log", error) } else { error.into() })?;
-        each(verifier.end().0, line);
+        if joint.take(verifier, line)? {
+            each(verifier.end().0, line);
+        }
         Ok::<_, Failure>(())
     };
     match &args.file {
         Some(path) => files::each_line(path, take)?,
-        None => live::catch_up(&mut args.broker.connect(global).await?, &mut after, false, take).await?,
+        None => cursor.catch_up(&mut args.broker.connect(global).await?, false, take).await?,
     }
+    joint.finish()?;
     let start = verifier.start();
     if !args.archives.is_empty() && start > args.after && held != Some(start) {
         let remedy = format!("give them too, or --after {start} if they were thrown away on purpose");
