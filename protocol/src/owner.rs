@@ -270,6 +270,8 @@ pub struct Pushed {
     pub restored: bool,
     pub revoked: BTreeSet<Subject>,
     pub changes: Vec<Change>,
+    /// The broker has no description of one of the two builds, so `changes` lists all that it knows to be granted.
+    pub uncompared: bool,
     /// Only for a dry run.
     pub forecast: Option<Forecast>,
 }

@@ -11,7 +11,7 @@ const LINES_SHOWN: usize = 400;
 const REFUSALS_SHOWN: usize = 20;
 
 /// A line for each entry that changes, and one for each of its rows. `+` adds, `-` takes away and `~` alters.
-pub(super) fn describe(changes: &[Change]) -> String {
+pub(super) fn describe(changes: &[Change], uncompared: bool) -> String {
     let mut lines = Vec::new();
     for of_entry in changes.chunk_by(|one, other| (one.section, &one.name) == (other.section, &other.name)) {
         let Change { section, name, .. } = &of_entry[0];
@@ -30,7 +30,10 @@ pub(super) fn describe(changes: &[Change]) -> String {
     if lines.is_empty() {
         return "\nwhat is granted stays as it is\n".into();
     }
-    let mut text = String::from("\nchanges in what is granted\n");
+    let mut text = String::from(match uncompared {
+        true => "\nthe broker CANNOT COMPARE the two builds; this is all that it knows to be granted\n",
+        false => "\nchanges in what is granted\n",
+    });
     for (indent, line) in lines.iter().take(LINES_SHOWN) {
         text += &format!("{:indent$}{}\n", "", visible_line(line.as_bytes()));
     }
@@ -67,7 +70,13 @@ pub(super) fn warn(restored: bool, revoked: &BTreeSet<Subject>, behind: &[String
         note("warning: the broker's store was restored; nothing is released until you run `strongroom resume`");
     }
     for subject in revoked {
-        note(format_args!("warning: {subject} stays revoked; `strongroom revoke --undo` lifts that"));
+        let remedy = match subject {
+            Subject::Secret(name) => {
+                format!("if it takes a value, give it a new one with `strongroom secret set {name}`")
+            }
+            _ => "`strongroom revoke --undo` lifts that".into(),
+        };
+        note(format_args!("warning: {subject} stays revoked; {remedy}"));
     }
     if let Some(first) = behind.first() {
         let count = behind.len();

@@ -148,7 +148,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
         let (path, addresses) = (path.display(), connection.addresses.join(", "));
         text.extend(written.is_ok().then(|| format!("connection  {path}, which sends agents to {addresses}\n")));
     }
-    text += &changes::describe(&pushed.changes);
+    text += &changes::describe(&pushed.changes, pushed.uncompared);
     text.extend(pushed.forecast.as_ref().map(changes::describe_forecast));
     let digest = reference.map(|reference| reference.deployment_digest);
     let connection = connection.map(|(_, path)| path.display().to_string());

@@ -80,7 +80,7 @@ pub(crate) async fn run(args: Args, global: &Global) -> CommandResult {
         }
     }
     text.extend(repinned.iter().map(|path| format!("connection  {path} now names that build; hand it to agents\n")));
-    text.extend(done.changed.then(|| changes::describe(&done.changes)));
+    text.extend(done.changed.then(|| changes::describe(&done.changes, done.uncompared)));
     for subject in &done.withheld {
         note(format_args!("warning: {subject} was removed since, and stays so; only a push gives that back"));
     }

@@ -92,9 +92,11 @@ pub(crate) async fn run(Args { command: Command::Set(set) }: Args, global: &Glob
     let deployment =
         broker_options::one_deployment(set.deployment.clone(), global, &mut target.connect().await?).await?;
     // A manifest that is broken, or another deployment's, must not stand in the way of a value that is piped in.
-    let manifest = Manifest::read(&global.manifest).ok().filter(|manifest| manifest.name == deployment);
+    let manifest = global.manifest.exists().then(|| Manifest::read(&global.manifest).map_err(Failure::from));
+    let (manifest, unread) = manifest.transpose().map_or_else(|failure| (None, Some(failure)), |read| (read, None));
+    let manifest = manifest.filter(|manifest| manifest.name == deployment);
     let source = manifest.as_ref().and_then(|manifest| manifest.secrets.get(&set.name));
-    let (value, origin) = new_value(&set, source).await?;
+    let (value, origin) = new_value(&set, source, unread).await?;
 
     let Set { name, new, give_back, broker, .. } = set;
     let (values, may_be_new) = (secrets::of_new(&name, &value), new || source.is_some());
@@ -113,8 +115,12 @@ fn unusable(name: &str, cause: impl std::fmt::Display) -> Failure {
     Failure::usage(Check::Secret, format!("secret `{name}` {cause}"))
 }
 
-/// With where it came from, in words.
-async fn new_value(set: &Set, source: Option<&SecretSource>) -> Result<(NewValue, String), Failure> {
+/// With where it came from, in words. `unread` is why the manifest cannot be read.
+async fn new_value(
+    set: &Set,
+    source: Option<&SecretSource>,
+    unread: Option<Failure>,
+) -> Result<(NewValue, String), Failure> {
     let (name, minted) = (set.name.as_str(), source.and_then(SecretSource::minted));
     let mut places = minted.map(|minted| minted.credentials.clone()).unwrap_or_default();
     places.retain(|kind, _| set.part.is_none_or(|part| Lasting::from(part) == *kind));
@@ -138,7 +144,8 @@ async fn new_value(set: &Set, source: Option<&SecretSource>) -> Result<(NewValue
     let typed = if !set.from_source && (must_be_typed || is_fed()) { from_stdin(name).await? } else { None };
     let Some(typed) = typed else {
         let Some(source) = source.filter(|_| !set.stdin) else {
-            return Err(unusable(name, "got no value; give it on standard input, or run this beside its manifest"));
+            let none = || unusable(name, "got no value; give it on standard input, or run this beside its manifest");
+            return Err(unread.filter(|_| !set.stdin).unwrap_or_else(none));
         };
         if minted.is_none() {
             return Ok((NewValue::Plain(secrets::read_plain(name, source).await?), source.to_string()));
@@ -186,7 +193,8 @@ fn describe(secret: &str, origin: &str, done: &SecretSet) -> String {
         false => format!("{secret} is UNCHANGED: it had the value from {origin} already\n"),
     };
     if done.awaits_push {
-        text += "Nothing that is pushed uses it yet. It waits for `push --keep-secrets`, or for `rollback`\n";
+        text +=
+            "Neither the current build nor a workload uses it. It waits for `push --keep-secrets`, or for `rollback`\n";
     }
     for (serial, until) in &done.old_value_until {
         text += &format!("The build of push {serial} keeps its old value until {until}\n");

@@ -30,7 +30,7 @@ fn a_pipeline_ships_without_a_secret_and_each_colleague_does_only_their_part() {
     site.call("fetch").ok();
     assert_eq!(site.latest_token(), "first-token");
 
-    let call = site.begin_call(r#"post --input '"private-words"'"#);
+    let call = site.begin_call(r#"post --input '{"note": "private-words"}'"#);
     let status =
         |key: &str| site.run(&format!("status --json --key {key}")).succeeded().json()["deployments"][0].take();
     let id = wait_for("a request", || status("oncall.key")["approvals"][0]["id"].as_str().map(String::from));

@@ -1,8 +1,11 @@
 use rustix::process::Signal;
 use serde_json::Value;
+use strongroom_client::owner::{Build, Push};
+use strongroom_image::Manifest;
+use strongroom_project::owner::push;
 use strongroom_test_support::{Project, Ran};
 
-use crate::rig::{LAUNCHER, OWNER, Site};
+use crate::rig::{LAUNCHER, OWNER, Site, block_on};
 
 const MANIFEST: &str = "strongroom.toml";
 const CONNECTION: &str = "acme.connection.json";
@@ -81,4 +84,28 @@ fn a_push_shows_what_it_changes_and_a_rollback_gives_no_rule_back_unasked() {
     site.run("build --mode process --out next").ok();
     let pushed = site.run("push next --give-back").ok();
     assert!(pushed.contains("  + caller `intern`: whoever holds") && pushed.contains("+ WAIVES debug"), "{pushed}");
+}
+
+#[test]
+fn a_build_without_a_description_is_not_compared_and_hides_no_removed_rule() {
+    let site = Site::new();
+    let _broker = site.serve();
+    site.run("build --mode process --out dist").ok();
+    // As release 0.1 pushed it.
+    let manifest = Manifest::read(&site.path(MANIFEST)).unwrap();
+    let build = Build { deployment: None, ..push::read_build(&manifest, &site.path("dist")).unwrap().0 };
+    block_on(async {
+        let prepared = push::prepare(&manifest, Some(build), [].into()).await.unwrap();
+        site.client().await.unwrap().push(Push { serial: 1, ..prepared }).await.unwrap();
+    });
+    for (from, to, words) in
+        [("GET /**", "GET /items/**", "CANNOT COMPARE"), ("GET /items/**", "GET /items", "changes in")]
+    {
+        site.replace(MANIFEST, from, to);
+        site.run("build --mode process --out next").ok();
+        assert!(site.run("push next").ok().contains(words));
+    }
+    assert!(site.run("rollback --to 1").reported(3, "stale_push").contains("cannot compare"));
+    site.run("rollback --to 1 --give-back").ok();
+    assert!(site.run("rollback --to 2").reported(3, "stale_push").contains("allowed GET /items/**"));
 }

@@ -37,6 +37,12 @@ fn a_value_is_set_from_its_source_or_a_pipe_and_the_next_call_uses_it() {
     let shown = site.run("status").ok();
     assert!(shown.contains(" ago by `owner`, last used 20"), "{shown}");
     assert!(!site.run("audit export").ok().contains("-token"));
+
+    site.run("revoke secret api").ok();
+    assert!(site.run("push dist --keep-secrets").succeeded().stderr.contains("`strongroom secret set api`"));
+    site.extend("[broken");
+    let refused = site.run(&format!("secret set api --from-source --deployment acme --broker-key {key}"));
+    assert!(refused.reported(2, "manifest").contains("strongroom.toml"));
 }
 
 #[test]

@@ -66,7 +66,7 @@ struct Grant {
 /// Why there is no lease.
 pub(super) struct Rejection {
     pub(super) failure: Failure,
-    /// For evidence that passed while its deployment waits for review, as an earlier lease may still run.
+    /// An earlier lease may still run, or a program may be in the grace period that followed one.
     revoked: BTreeSet<Subject>,
 }
 
@@ -154,14 +154,24 @@ async fn judge(
             }
             // Another broker may have taken a push that this one has not heard of.
             Err(failure) => {
-                let newest = service.store.read(|transaction| Ok(transaction.catalog())).await?;
+                let reading =
+                    service.store.read(move |transaction| Ok((transaction.catalog(), transaction.enclave(peer.key)?)));
+                let (newest, known) = reading.await?;
                 if edition(&newest) == judged_by {
                     let is_in_doubt = newest.get(&claim.deployment).is_some_and(|grants| grants.withholds_verdicts());
-                    return Err(if is_in_doubt { awaits_review() } else { failure }.into());
+                    let revoked = known.map(|known| revoked_for(&known, &newest)).unwrap_or_default();
+                    return Err(Rejection { failure: if is_in_doubt { awaits_review() } else { failure }, revoked });
                 }
             }
         }
     }
+}
+
+/// For a key that was admitted once. A refusal wipes an enclave's secrets, but a workload's program keeps its own.
+fn revoked_for(known: &EnclaveRecord, catalog: &Catalog) -> BTreeSet<Subject> {
+    let Some(grants) = catalog.get(&known.deployment) else { return BTreeSet::new() };
+    let secrets = grants.secrets_revoked_since(known.admitted_ms).filter(|_| known.workload.is_some());
+    secrets.chain(grants.barring(&known.deployment, known.key)).collect()
 }
 
 async fn appraise(

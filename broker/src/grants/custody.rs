@@ -87,7 +87,7 @@ impl Custody {
         if let Some(name) = returning.first().filter(|_| !give_back) {
             let message = format!(
                 "this brings back a value of secret `{name}` that `secret set` has replaced; put the present value in \
-                 its source, push with --keep-secrets, or add --give-back if you mean that"
+                 its source, or `secret set` it and push with --keep-secrets; add --give-back if you mean that"
             );
             return Err(Failure::refused(Check::StalePush, message));
         }
@@ -95,9 +95,14 @@ impl Custody {
         Ok(returning.iter().map(|name| format!("an earlier value of secret `{name}`")).collect())
     }
 
-    pub(super) fn note_replaced(&mut self, new: &Parts, old: &Parts) {
+    /// `past` is what earlier pushes gave `secret`.
+    pub(super) fn note_replaced(&mut self, secret: &str, new: &Parts, old: &Parts, past: BTreeSet<Fingerprint>) {
+        let past = past.into_iter().filter(|value| new.values().chain(old.values()).all(|own| own != value));
         let gone = old.iter().filter(|(name, value)| new.get(*name).is_some_and(|new| new != *value));
-        self.replaced.extend(gone.map(|(name, value)| (name.clone(), *value)));
+        for part in past.map(|value| (secret.into(), value)).chain(gone.map(|(name, value)| (name.clone(), *value))) {
+            self.replaced.retain(|known| *known != part);
+            self.replaced.push(part);
+        }
         self.replaced.drain(..self.replaced.len().saturating_sub(REMEMBERED_REPLACED));
     }
 
@@ -107,6 +112,19 @@ impl Custody {
 }
 
 impl Grants {
+    /// After a rollback, the current release also holds values that only the build which was left uses.
+    pub(super) fn uses(&self, secret: &str) -> bool {
+        let has = |build: &Build| build.secrets.contains(secret) || build.per_caller.contains_key(secret);
+        self.newest_build().is_some_and(has)
+            || self.workloads.values().any(|workload| workload.secrets.contains(secret))
+    }
+
+    pub(super) fn parts_in_use(&self) -> Parts {
+        let mut parts = self.releases.first().map(Release::parts).unwrap_or_default();
+        parts.retain(|name, _| self.uses(name.split_once('/').map_or(name, |(secret, _)| secret)));
+        parts
+    }
+
     pub(super) fn all_values(&self) -> BTreeSet<Fingerprint> {
         let parts = self.releases.iter().flat_map(Release::parts).chain(self.custody.waiting_parts());
         parts.map(|(_, value)| value).collect()

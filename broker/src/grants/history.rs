@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use strongroom_protocol::admission::Subject;
 use strongroom_protocol::deployment::as_grantee;
-use strongroom_protocol::owner::{Build, Granted, PastPush, Section};
+use strongroom_protocol::owner::{Build, Change, Granted, PastPush, Section};
 
 use super::withdrawal::still_withdrawn;
 use super::{Grants, Release, scopes};
@@ -100,6 +100,19 @@ impl Grants {
             is_current: release.is_some_and(|release| release.retires_ms.is_none()),
             retires: release.and_then(|release| release.retires_ms).map(rfc3339),
         }
+    }
+
+    /// A build is not, if an earlier release pushed it or if it is too large.
+    fn is_described(&self) -> bool {
+        let Some(current) = self.releases.first().filter(|current| current.build.is_some()) else { return true };
+        self.history.iter().any(|past| past.serial == current.serial && past.described.is_some())
+    }
+
+    /// With whether the two could not be compared. All that is known to be granted then counts as added.
+    pub(crate) fn changes_since(&self, before: &Self) -> (Vec<Change>, bool) {
+        let uncompared = !(before.is_described() && self.is_described());
+        let before = if uncompared { Vec::new() } else { before.granted() };
+        (granted::between(&before, &self.granted()), uncompared)
     }
 
     /// What the current build grants, less what has been withdrawn from it, and then what the newest push decides.

@@ -77,7 +77,7 @@ impl Ledger {
     }
 
     /// All that `name` has had, also under the names that it had before.
-    fn past(&self, name: &str, newest: &Named<'_>) -> BTreeSet<Fingerprint> {
+    pub(super) fn past(&self, name: &str, newest: &Named<'_>) -> BTreeSet<Fingerprint> {
         let mut past = BTreeSet::from_iter(self.names.get(name).into_iter().flat_map(|own| own.had.iter().copied()));
         let mut dropped = Vec::from_iter(self.names.iter().filter(|(other, _)| !newest.contains_key(other)));
         let passed_on = |history: &History, past: &BTreeSet<_>| history.had.last().is_some_and(|it| past.contains(it));

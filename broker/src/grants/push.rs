@@ -56,7 +56,7 @@ impl Grants {
         };
 
         let newest = Release::new(serial, build, secrets, minted.into_iter().map(source).collect());
-        let current = self.releases.first().map(Release::parts).unwrap_or_default();
+        let current = self.parts_in_use();
         changes.given_back.extend(self.custody.admit(&newest.parts(), &current, give_back)?);
         // A value goes on waiting only if this push kept another one, for another service.
         let is_over = |name: &str, waiting: &Held| {

@@ -42,6 +42,12 @@ impl Grants {
         denied
     }
 
+    /// The secrets that a revocation has taken a value of since then, even if they have a new one by now.
+    pub(crate) fn secrets_revoked_since(&self, since_ms: u64) -> impl Iterator<Item = Subject> {
+        let names = self.values.names().filter(move |name| self.values.mark(name).is_some_and(|at| at >= since_ms));
+        names.cloned().map(Subject::Secret)
+    }
+
     /// Whether [`Self::denied_to`] has this caller or its table. It costs no more for many revocations.
     pub(crate) fn denies_caller(&self, entitlement: &Entitlement, caller: &str) -> bool {
         let Some(build) = &entitlement.build else { return true };

@@ -13,6 +13,7 @@ use super::{Grants, Release};
 use crate::granted;
 
 const NAMED_IN_A_REFUSAL: usize = 16;
+const NOT_COMPARED: &str = "its hosts and rules, which the broker cannot compare with today's";
 
 /// What the owner is told of a rollback.
 pub(crate) struct Return {
@@ -42,7 +43,12 @@ impl Grants {
         self.check_pins(build)?;
         let (secrets, minted) = self.values_for(build, now_ms)?;
         let in_force = history.iter().find(|past| past.serial == current.serial).unwrap_or(&history[0]);
-        let given_back = &returning(&history[0], target) & &returning(in_force, target);
+        let mut given_back = returning(&history[0], target);
+        if in_force.described.is_some() {
+            // What an earlier rollback has given back is not asked about again.
+            let lacking = returning(in_force, target);
+            given_back.retain(|what| what == NOT_COMPARED || lacking.contains(what));
+        }
         if !given_back.is_empty() && !asked.give_back {
             return Err(would_give_back(target.serial, &given_back));
         }
@@ -52,7 +58,10 @@ impl Grants {
         // A rollback says nothing against a caller, so the build that it leaves keeps its own for the overlap.
         let left = self.standing(now_ms).filter_map(|left| left.replaced_by(&release, now_ms + asked.overlap_ms));
         let left = left.collect();
+        let used_before = self.parts_in_use();
         self.make_current(release, left, now_ms)?;
+        let used = self.parts_in_use();
+        given_back.extend(self.custody.admit(&used, &used_before, asked.give_back)?);
         self.revision += 1;
         self.history = history.clone();
         self.review.has_begun |= self.restored;
@@ -108,7 +117,7 @@ fn returning(from: &Past, to: &Past) -> BTreeSet<String> {
     let tools = |past: &Past| past.build.as_ref().map(|build| build.tools.clone()).unwrap_or_default();
     let mut all = match from.described.as_ref().zip(to.described.as_ref()) {
         Some((from, to)) => granted::widenings(from, to),
-        None => ["its hosts and rules, which the broker cannot compare with today's".into()].into(),
+        None => [NOT_COMPARED.into()].into(),
     };
     all.extend(tools(to).difference(&tools(from)).map(|tool| format!("tool `{tool}`")));
     all

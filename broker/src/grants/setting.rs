@@ -59,14 +59,15 @@ impl Grants {
         let bytes = |held: &Held| Zeroizing::new(wire::encode(held));
         let changed = old.as_ref().is_none_or(|old| bytes(old) != bytes(&new));
         let minted = if let Held::Minted(new) = &new { Some(Minted::clone(new)) } else { None };
-        let setting = Setting { changed, awaits_push, minted };
+        let setting = Setting { changed, awaits_push: awaits_push || !self.uses(name), minted };
         if !changed {
             return Ok((self, setting));
         }
 
-        let (values_before, current) = (self.all_values(), self.releases.first().map(Release::parts));
-        self.custody.admit(&new_parts, &current.unwrap_or_default(), set.give_back)?;
-        self.custody.note_replaced(&new_parts, &old_parts);
+        let (values_before, current) = (self.all_values(), self.parts_in_use());
+        self.custody.admit(&new_parts, &current, set.give_back)?;
+        let past = self.values.past(name, &self.releases.iter().take(1).flat_map(Release::values).collect());
+        self.custody.note_replaced(name, &new_parts, &old_parts, past);
         self.values.note(name, fingerprint);
         match (self.releases.first_mut().filter(|_| !awaits_push), new) {
             (None, new) => drop(self.custody.waiting.insert(name.clone(), new)),

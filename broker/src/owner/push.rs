@@ -161,16 +161,18 @@ impl Checked {
         let reference = push.build.as_ref().map(|build| &build.reference);
         let digest = reference.map(|reference| reference.deployment_digest);
         let launch_digest = reference.and_then(|reference| reference.launch_digest.clone());
-        let (workloads, granted_before) = (push.workloads.keys().cloned().collect(), before.granted());
+        let workloads = push.workloads.keys().cloned().collect();
         let (grants, Changes { secrets: changed_secrets, given_back }) =
-            before.after(push, Pusher { owner: &owner, edited_ms, described }, transaction.now_ms)?;
+            before.clone().after(push, Pusher { owner: &owner, edited_ms, described }, transaction.now_ms)?;
+        let (changes, uncompared) = grants.changes_since(&before);
         let pushed = Pushed {
             changed_secrets: changed_secrets.clone(),
             given_back: given_back.clone(),
             behind: Vec::new(),
             restored: grants.restored,
             revoked: grants.revocations(),
-            changes: granted::between(&granted_before, &grants.granted()),
+            changes,
+            uncompared,
             forecast: None,
         };
         let event =

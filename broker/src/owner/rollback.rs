@@ -11,7 +11,7 @@ use crate::audit::Event;
 use crate::grants::{Grants, Return};
 use crate::service::Service;
 use crate::store::{StoreError, Transaction};
-use crate::{granted, volumes};
+use crate::volumes;
 
 pub(super) async fn take(service: &Service, authority: Authority, asked: Rollback) -> Result<RolledBack, Failure> {
     let (vetting, has_volumes) = (Vetting::of(service), !service.volumes.is_local());
@@ -48,10 +48,12 @@ fn decide(
         vetting.check_build(build, |caller| !current.withdrawn.contains(&Subject::Caller(caller.into())))?;
         vetting.check_maskable(build, &current.secrets)?;
     }
+    let (changes, uncompared) = grants.changes_since(before);
     let answer = RolledBack {
         to,
         changed,
-        changes: granted::between(&before.granted(), &grants.granted()),
+        changes,
+        uncompared,
         given_back,
         withheld: current.withdrawn.clone(),
         revoked: grants.revocations(),

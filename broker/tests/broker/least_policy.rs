@@ -5,10 +5,12 @@ use std::sync::Arc;
 use strongroom_broker::{Identity, LeastPolicy};
 use strongroom_client::owner::{Push, Workload};
 use strongroom_emulator::Fault;
+use strongroom_protocol::admission::{FromBroker, FromEnclave, Subject};
 
 use crate::distrust::policy;
-use crate::guest::Image;
+use crate::guest::{Guest, Image};
 use crate::rig::{Rig, copy, owner_with};
+use crate::setting::set;
 
 const WAIVERS: &str = "waive = ['debug', 'tcb_floor']\n";
 
@@ -72,6 +74,43 @@ async fn a_forbidden_waiver_refuses_only_those_that_need_it() {
     assert_eq!(rig.refusal(image.boot(debug())).await, "debug");
     assert_eq!(rig.refusal(image.boot_job(debug())).await, "debug");
     rig.admit(&image).await;
+}
+
+/// The revocations that come before its refusal.
+async fn told(rig: &Rig, guest: Guest) -> (Vec<Subject>, Guest) {
+    let (mut enclave, mut subjects) = (rig.connect(guest).await, Vec::new());
+    let evidence = enclave.evidence().await;
+    enclave.send(FromEnclave::Attest(evidence.into())).await;
+    loop {
+        match enclave.next().await {
+            FromBroker::Revoked(subject) => subjects.push(subject),
+            FromBroker::Refused { .. } => return (subjects, enclave.guest),
+            other => panic!("expected a refusal, got {other:?}"),
+        }
+    }
+}
+
+/// Its program may be in a grace period, with the values that it had.
+#[tokio::test]
+async fn a_workload_that_is_refused_still_hears_of_revocations_and_a_stranger_does_not() {
+    let (rig, image) = (Rig::start().await, Image::new("acme", 1));
+    rig.push(push(&image, 1, WAIVERS)).await;
+    let (mut client, mut job) = (rig.client().await, rig.connect(image.boot_job(debug())).await);
+    job.attest().await.unwrap();
+    reload(&rig, None, &["debug"]).await;
+    assert_eq!(job.attest().await.unwrap_err(), "debug");
+    drop(job.channel);
+    let (subjects, guest) = told(&rig, job.guest).await;
+    assert_eq!(subjects, []);
+
+    let all = [Subject::Secret("api".into()), Subject::Deployment("acme".into())];
+    for subject in &all {
+        client.revoke("acme", subject.clone(), false).await.unwrap();
+    }
+    client.set_secret(set("acme", "api", "fresh")).await.unwrap();
+    let subjects = told(&rig, guest).await.0;
+    assert!(all.iter().all(|subject| subjects.contains(subject)), "{subjects:?}");
+    assert_eq!(told(&rig, image.boot_job(debug())).await.0, []);
 }
 
 #[tokio::test]

@@ -138,6 +138,29 @@ async fn the_build_that_is_left_keeps_its_callers_and_secrets_for_its_overlap_an
 }
 
 #[tokio::test]
+async fn a_value_that_was_replaced_after_a_rollback_does_not_return_under_the_newer_builds_name() {
+    let (rig, [old, new]) = (Rig::start().await, images());
+    let mut client = rig.client().await;
+    let renamed = |serial| {
+        let mut push = with_secret(new.push(serial, ""), "api2", "first");
+        build_of(&mut push).secrets.remove("api");
+        push.secrets.remove("api");
+        push
+    };
+    rig.push(old.push(1, "first")).await;
+    rig.push(renamed(2)).await;
+    client.set_secret(set("acme", "api", "first")).await.unwrap();
+    client.rollback(back("acme")).await.unwrap();
+    assert!(!client.set_secret(set("acme", "api", "second")).await.unwrap().awaits_push);
+    assert_eq!(check(client.push(keeping(renamed(3))).await), "stale_push");
+    assert_eq!(check(client.rollback(Rollback { give_back: false, ..to(2) }).await), "stale_push");
+
+    assert!(client.set_secret(set("acme", "api2", "second")).await.unwrap().awaits_push);
+    rig.push(keeping(renamed(3))).await;
+    assert_eq!(rig.lease(&new).await.secrets["api2"].expose(), b"second");
+}
+
+#[tokio::test]
 async fn a_dropped_secret_or_a_policy_that_pins_the_newer_build_stops_it() {
     let (rig, [old, new]) = (Rig::start().await, images());
     let mut client = rig.client().await;

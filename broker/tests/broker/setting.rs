@@ -88,6 +88,16 @@ async fn a_stale_push_does_not_carry_a_replaced_value_back_under_any_name() {
 }
 
 #[tokio::test]
+async fn a_new_value_replaces_all_that_pushes_gave_the_secret() {
+    let (rig, image) = (Rig::start().await, Image::new("acme", 1));
+    let mut client = rig.client().await;
+    rig.push(image.push(1, "first")).await;
+    rig.push(image.push(2, "second")).await;
+    client.set_secret(set("acme", "api", "third")).await.unwrap();
+    assert_eq!(check(client.push(image.push(3, "first")).await), "stale_push");
+}
+
+#[tokio::test]
 async fn a_name_that_shared_the_replaced_value_keeps_it() {
     let (rig, image) = (Rig::start().await, Image::new("acme", 1));
     let (mut client, both) = (rig.client().await, |serial, api| with_secret(image.push(serial, api), "twin", "shared"));

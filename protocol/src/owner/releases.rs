@@ -44,6 +44,8 @@ pub struct RolledBack {
     /// False if that build was the current one already.
     pub changed: bool,
     pub changes: Vec<Change>,
+    /// The broker has no description of one of the two builds, so `changes` lists all that it knows to be granted.
+    pub uncompared: bool,
     /// In words.
     pub given_back: BTreeSet<String>,
     /// The callers, and callers' tools, that the build has and that later pushes took away.
