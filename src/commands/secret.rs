@@ -92,7 +92,7 @@ pub(crate) async fn run(Args { command: Command::Set(set) }: Args, global: &Glob
     let deployment =
         broker_options::one_deployment(set.deployment.clone(), global, &mut target.connect().await?).await?;
     // A manifest that is broken, or another deployment's, must not stand in the way of a value that is piped in.
-    let manifest = global.manifest.exists().then(|| Manifest::read(&global.manifest).map_err(Failure::from));
+    let manifest = global.manifest.exists().then(|| Manifest::read(&global.manifest));
     let (manifest, unread) = manifest.transpose().map_or_else(|failure| (None, Some(failure)), |read| (read, None));
     let manifest = manifest.filter(|manifest| manifest.name == deployment);
     let source = manifest.as_ref().and_then(|manifest| manifest.secrets.get(&set.name));
