@@ -48,7 +48,9 @@ fn a_guest_without_a_tpm_serves_and_stops_when_asked() {
     owner.extend("tpm = \"none\"\nvcpus = 1");
     owner.build("vm");
     let broker = owner.push();
-    let launcher = Daemon::start(owner.launch(&broker));
+    let mut launch = owner.launch(&broker);
+    launch.env_remove("STRONGROOM_DRAIN");
+    let launcher = Daemon::start(launch);
     assert_eq!(owner.call(&launcher.line_with("ready: ")), "has the secret\n");
     let processes = children(&launcher);
     assert!(processes.iter().all(|process| !process.arguments.contains("swtpm")));
