@@ -6,7 +6,9 @@ use strongroom_protocol::deployment::{
 
 /// Its kind, what it runs, and what one of its sandboxes lasts for.
 pub(super) fn program(kind: &Kind) -> (&'static str, String, &'static str) {
-    let line = |argv: &[String]| Vec::from_iter(argv.iter().map(|word| quoted(word))).join(" ");
+    let line = |argv: &[String]| {
+        shlex::Quoter::new().allow_nul(true).join(argv.iter().map(String::as_str)).expect("any word is allowed")
+    };
     match kind {
         Kind::Command { argv, .. } => ("tool", line(argv), "call"),
         Kind::Python { .. } => ("tool", "any Python code that it is given".into(), "call"),
@@ -31,16 +33,6 @@ pub(super) fn program(kind: &Kind) -> (&'static str, String, &'static str) {
                 Transport::Stdio | Transport::Listening { .. } => ("server", line(argv), lifetime),
             }
         }
-    }
-}
-
-/// So that a reader sees where each word ends. Nothing runs this text.
-fn quoted(word: &str) -> String {
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"+-./:@_".contains(&byte);
-    if !word.is_empty() && word.bytes().all(is_plain) {
-        word.into()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
     }
 }
 

@@ -71,7 +71,7 @@ impl Authority {
     }
 
     /// The deployments whose entries this owner may read, or `None` for the whole log.
-    pub(super) fn log_scope(&self, _: &Catalog) -> Result<Option<BTreeSet<String>>, Failure> {
+    pub(super) fn log_scope(&self) -> Result<Option<BTreeSet<String>>, Failure> {
         match &self.access {
             access if access.has_for_the_whole_log(Role::Audit) => Ok(None),
             Access::Roles(roles) => {
@@ -82,8 +82,8 @@ impl Authority {
         }
     }
 
-    pub(super) fn over_the_log(&self, catalog: &Catalog) -> Result<(), Failure> {
-        let Some(names) = self.log_scope(catalog)? else { return Ok(()) };
+    pub(super) fn over_the_log(&self) -> Result<(), Failure> {
+        let Some(names) = self.log_scope()? else { return Ok(()) };
         let message = format!("owner `{}` may read only the entries of these deployments: {}", self.name, list(&names));
         Err(Failure::refused(Check::OwnerScope, message))
     }

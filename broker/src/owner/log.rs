@@ -48,7 +48,7 @@ pub(super) async fn answer(service: &Service, authority: &Authority, request: Re
             tree::of(store, permitted(Filter::default())?, entry, newest).await.map(Response::Call)
         }
         Request::Archives => {
-            authority.log_scope(&catalog)?;
+            authority.log_scope()?;
             Ok(Response::Archives(store.read(|transaction| transaction.archives()).await?))
         }
         Request::Archive(archive) => {
@@ -60,7 +60,7 @@ pub(super) async fn answer(service: &Service, authority: &Authority, request: Re
 
 /// The filter, narrowed to what the owner may read.
 fn permitted(authority: &Authority, catalog: &Catalog, mut filter: Filter) -> Result<Filter, Failure> {
-    if let Some(scope) = authority.log_scope(catalog)? {
+    if let Some(scope) = authority.log_scope()? {
         // A filter that names no deployment takes them all, so an empty scope must not become one.
         if scope.is_empty() || !filter.deployments.is_subset(&scope) {
             let (owner, names) = (&authority.name, Vec::from_iter(scope).join(", "));

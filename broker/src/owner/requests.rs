@@ -101,7 +101,7 @@ pub(super) async fn answer(service: &Service, authority: Authority, request: Req
         }
         Request::Log { after, wait } => {
             count("log");
-            authority.over_the_log(&*catalog().await?)?;
+            authority.over_the_log()?;
             if wait {
                 let mut head = store.head.clone();
                 let grown = tokio::time::timeout(FOLLOW_TIMEOUT, head.wait_for(|head| head.sequence > after));

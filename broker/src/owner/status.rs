@@ -31,7 +31,7 @@ pub(super) fn of(
         Err(failure) => return Ok(Err(failure)),
     };
     // Whoever may read the log also sees the refusals that named no known deployment.
-    let whole_broker = authority.over_the_log(&catalog).is_ok();
+    let whole_broker = authority.over_the_log().is_ok();
     let now_ms = transaction.now_ms;
     let mut enclaves = transaction.enclaves(&name, now_ms.saturating_sub(EXPIRED_SHOWN_MS))?;
     enclaves.sort_by_key(|enclave| enclave.admitted_ms);
