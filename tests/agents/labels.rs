@@ -162,6 +162,12 @@ fn a_named_conversation_keeps_its_labels_across_sandboxes_and_connections() {
 }
 
 #[test]
+fn a_client_that_loses_a_response_is_told_to_assume_the_open_webs_label_too() {
+    let lab = Lab::start(&manifest(""));
+    assert_eq!(lab.user("ada").ask("a", json!([])).headers["strongroom-labels-at-most"], "private,untrusted");
+}
+
+#[test]
 fn a_bridge_is_one_conversation() {
     let lab = Lab::start(&manifest(""));
     let mut bridge = Agent::start(lab.project.line("mcp"));

@@ -11,7 +11,7 @@ static SPREADING: Mutex<()> = Mutex::new(());
 /// All that a conversation could take on here. A client that loses an agent's response halfway assumes these.
 pub(crate) fn at_most(deployment: &Deployment) -> Labels {
     let programs = deployment.programs.values().map(|program| program.labels);
-    let upstreams = deployment.upstreams.values().map(|upstream| upstream.labels);
+    let upstreams = deployment.upstreams.values().map(|upstream| upstream.all_labels());
     let volumes = deployment.volumes.values().map(|volume| volume.labels);
     programs.chain(upstreams).chain(volumes).fold(Labels::NONE, |all, more| all | more).carried()
 }
