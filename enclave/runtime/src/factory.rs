@@ -5,10 +5,11 @@ use std::sync::Arc;
 use strongroom_gateway::{Keyring, Routes};
 use strongroom_protocol::Failure;
 use strongroom_protocol::deployment::Program;
-use strongroom_sandbox::{BlueprintId, Observer, Sandbox, Sockets, Spawner};
+use strongroom_sandbox::{Observer, Sandbox, Sockets, Spawner};
 
 use crate::instance::DeniedAtStart;
 use crate::labels::Carrier;
+use crate::layout::Layout;
 use crate::services::Services;
 use crate::volumes::Mounted;
 
@@ -18,7 +19,7 @@ pub(crate) struct InstanceFactory {
     pub(crate) name: String,
     pub(crate) services: Arc<Services>,
     pub(crate) spawner: Arc<Spawner>,
-    pub(crate) blueprint: BlueprintId,
+    pub(crate) layout: Arc<Layout>,
     pub(crate) routes: Arc<Routes>,
     pub(crate) denied_at_start: Arc<DeniedAtStart>,
     /// Empty, unless it was made [`Self::with`].
@@ -28,6 +29,17 @@ pub(crate) struct InstanceFactory {
 }
 
 impl InstanceFactory {
+    pub(crate) fn new(
+        name: String,
+        services: Arc<Services>,
+        spawner: Arc<Spawner>,
+        layout: Arc<Layout>,
+        routes: Arc<Routes>,
+    ) -> Self {
+        let (denied_at_start, mounted, callers_keyring) = Default::default();
+        Self { name, services, spawner, layout, routes, denied_at_start, mounted, callers_keyring }
+    }
+
     pub(crate) fn program(&self) -> &Program {
         &self.services.deployment.programs[&self.name]
     }
@@ -54,6 +66,6 @@ impl InstanceFactory {
         observer: Arc<dyn Observer>,
         stored: &Arc<Carrier>,
     ) -> Result<(Sandbox, Sockets), Failure> {
-        self.mounted.spawn(&self.spawner, self.blueprint, observer, stored).await
+        self.mounted.spawn(&self.spawner, self.layout.ready().await?, observer, stored).await
     }
 }

@@ -20,6 +20,7 @@ mod instance;
 mod json;
 mod kinds;
 mod labels;
+mod layout;
 mod lease;
 mod link;
 mod listings;

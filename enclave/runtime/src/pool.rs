@@ -220,6 +220,8 @@ impl<P: Prepared> Pool<P> {
 }
 
 async fn start<P: Prepared>(factory: &InstanceFactory) -> Result<P, Failure> {
+    // The time that its files take to arrive is not the program's.
+    factory.layout.ready().await?;
     let limits = &factory.program().limits;
     let time_limit = Duration::from_millis(limits.time_ms).max(MIN_START_TIME);
     let prepared = timeout(time_limit, P::prepare(factory)).await.unwrap_or_else(|_| Err(Limit::Time.failure(limits)));

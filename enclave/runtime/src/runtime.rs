@@ -25,12 +25,13 @@ use crate::broker::Outbox;
 use crate::dispatch::Dispatcher;
 use crate::factory::InstanceFactory;
 use crate::kinds::{self, AnyPool};
+use crate::layout::Layout;
 use crate::machine::Machine;
 use crate::reception::Reception;
 use crate::roster::Roster;
 use crate::schema::Validation;
 use crate::services::Services;
-use crate::volumes::{Mounted, Volumes};
+use crate::volumes::Volumes;
 use crate::{callers, link, pool};
 
 /// How long a stopping enclave waits for a broker to store its last receipts.
@@ -211,7 +212,7 @@ struct Booted {
 /// No secret has arrived yet: the broker is not contacted until this is done.
 async fn boot(settings: BootSettings, machine: Arc<dyn Machine>) -> Result<Booted, Failure> {
     harden();
-    let (mut spawner, (deployment, described)) =
+    let (spawner, (deployment, described)) =
         tokio::try_join!(Spawner::start(machine.cgroups()), fetch_deployment(settings, &*machine))?;
     if settings.mode != Mode::Process
         && (machine.cgroups().is_none() || deployment.programs.values().any(|p| p.root == Root::Host))
@@ -244,16 +245,7 @@ async fn boot(settings: BootSettings, machine: Arc<dyn Machine>) -> Result<Boote
     let volumes = Volumes::new(services.clone(), spawner.clone());
     let (mut pools, mut agents) = (BTreeMap::new(), Vec::new());
     for (name, blueprint, routes) in defined {
-        let factory = InstanceFactory {
-            name,
-            services: services.clone(),
-            spawner: spawner.clone(),
-            blueprint,
-            routes,
-            denied_at_start: Arc::default(),
-            mounted: Mounted::default(),
-            callers_keyring: None,
-        };
+        let factory = InstanceFactory::new(name, services.clone(), spawner.clone(), Layout(blueprint).into(), routes);
         match factory.program().agent() {
             Some(_) => agents.push(factory),
             None => _ = pools.insert(factory.name.clone(), Arc::new(AnyPool::new(factory, &volumes, budget.clone()))),

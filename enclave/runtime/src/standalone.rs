@@ -39,7 +39,7 @@ impl Observer for Log {
 impl Standalone {
     /// `archives` says where each of the program's archives is. The program's time limit is the caller's to enforce.
     pub async fn start(program: &Program, archives: &BTreeMap<Digest, PathBuf>) -> Result<(Self, Stdio), Failure> {
-        let mut spawner = Spawner::start(None).await?;
+        let spawner = Spawner::start(None).await?;
         for (digest, path) in archives {
             let unreadable =
                 |error| Failure::unavailable(Check::Archive, format!("cannot read {}: {error}", path.display()));

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::net::{Ipv4Addr, SocketAddrV4};
 
-use strongroom_protocol::deployment::{EnvValue, Kind, Program, TOOLS_PORT, placeholder};
+use serde::{Deserialize, Serialize};
+use strongroom_protocol::Digest;
+use strongroom_protocol::deployment::{EnvValue, Kind, Limits, Program, Root, TOOLS_PORT, placeholder};
 
-use crate::messages::{Blueprint, HOSTNAME, TOOL_ID};
+use crate::messages::{HOSTNAME, TOOL_ID};
 
 pub(crate) const CA_FILE: &str = "ssl/certs/ca-certificates.crt";
 const CA_VARIABLES: [&str; 11] = [
@@ -37,6 +39,27 @@ const HASH_SEED: (&str, &str) = ("PYTHONHASHSEED", "0");
 const MACHINE_ID: &str = "5374726f6e67726f6f6d2073616e6462\n";
 /// Parts of the options with which a user sizes Java's heap.
 const HEAP_OPTIONS: [&str; 5] = ["-Xmx", "-Xms", "HeapSize=", "MaxRAM", "RAMPercentage="];
+
+/// Everything that the sandboxes of one program have in common. It holds no secret.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Blueprint {
+    pub argv: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub root: Root,
+    /// Archives, by the name of their folder under `/`.
+    pub mounts: BTreeMap<String, Digest>,
+    /// Where the program starts.
+    pub workdir: String,
+    /// Folders that are made for volumes to be shown at.
+    pub mount_points: Vec<String>,
+    /// Generated files, by their path under `/etc`.
+    pub etc: BTreeMap<String, String>,
+    /// The addresses that its loopback interface gets besides its own.
+    pub aliases: Vec<Ipv4Addr>,
+    /// Where the gateway listens inside the sandbox, and last, for an agent, where its tools are served.
+    pub listeners: Vec<SocketAddrV4>,
+    pub limits: Limits,
+}
 
 /// What a sandbox needs to know to reach its gateway.
 #[derive(Default)]

@@ -1,13 +1,13 @@
 //! What the runtime, the spawner and a new sandbox say to each other.
 
-use std::collections::BTreeMap;
 use std::io;
-use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::OwnedFd;
 
 use serde::{Deserialize, Serialize};
-use strongroom_protocol::deployment::{Limits, LocalFolder, Root};
+use strongroom_protocol::deployment::LocalFolder;
 use strongroom_protocol::{Digest, Secret};
+
+use crate::delivery::Delivery;
 
 /// The first argument with which the runtime's executable becomes the spawner.
 pub const SPAWNER_ARGUMENT: &str = "__spawner";
@@ -15,36 +15,15 @@ pub(crate) const HOSTNAME: &str = "strongroom";
 /// The user and group that a tool sees itself as.
 pub(crate) const TOOL_ID: u32 = 1000;
 
-/// Everything that the sandboxes of one program have in common. It holds no secret.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Blueprint {
-    pub argv: Vec<String>,
-    pub env: BTreeMap<String, String>,
-    pub root: Root,
-    /// Archives, by the name of their folder under `/`.
-    pub mounts: BTreeMap<String, Digest>,
-    /// Where the program starts.
-    pub workdir: String,
-    /// Folders that are made for volumes to be shown at.
-    pub mount_points: Vec<String>,
-    /// Generated files, by their path under `/etc`.
-    pub etc: BTreeMap<String, String>,
-    /// The addresses that its loopback interface gets besides its own.
-    pub aliases: Vec<Ipv4Addr>,
-    /// Where the gateway listens inside the sandbox, and last, for an agent, where its tools are served.
-    pub listeners: Vec<SocketAddrV4>,
-    pub limits: Limits,
-}
-
 /// To the spawner. Each comes with a socket for its answer, and then with the descriptor named here.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
     /// Answered with [`Done`] once the spawner has shown that every layer works here.
     Begin { cgroups: bool },
-    /// With the archive. Answered with [`Done`].
-    Unpack(Digest),
-    /// With a file that holds a [`Blueprint`]. Answered with [`Done`]. Blueprints are numbered as they arrive.
-    Define,
+    /// Answered with [`Done`].
+    Store(Delivery),
+    /// With a file that holds the blueprint that is to have this number. Answered with [`Done`].
+    Define(usize),
     /// With the namespace of each volume, and then the `cgroup.procs` to join, if any. Answered with [`Report`]s.
     Spawn { blueprint: usize },
     /// With a network namespace. Answered with [`Done`], and a TCP socket that belongs to it.

@@ -33,6 +33,7 @@ impl Builder<'_> {
             env: of_image.chain(declared.env.clone()).collect(),
             limits: declared.limits,
             warm: declared.warm,
+            preload: declared.preload.clone(),
             labels: declared.labels,
         };
         let has_open_web = program.uses.iter().any(|name| self.manifest.upstreams[name].origin.is_open_web());

@@ -60,6 +60,8 @@ pub struct Program {
     pub env: BTreeMap<String, EnvValue>,
     pub limits: Limits,
     pub warm: Option<u32>,
+    /// Set for a Python that is to be copied from a template.
+    pub preload: Option<Vec<String>>,
     pub labels: Labels,
 }
 
@@ -103,6 +105,7 @@ pub(super) fn read(name: &str, table: &Table, runs: Runs, limits: Limits, declar
         env: table.optional("env", |node| environment(node, declared))?.unwrap_or_default(),
         limits: table.optional("limits", |node| limits::read(node, limits))?.unwrap_or(limits),
         warm: table.optional("warm", |node| node.integer(0..=MAX_WARM))?,
+        preload: None,
         labels: table.labels()?,
     })
 }

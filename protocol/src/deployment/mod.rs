@@ -80,6 +80,9 @@ pub struct Program {
     pub limits: Limits,
     /// Sandboxes to keep ready. Unset, the pool follows demand.
     pub warm: Option<u32>,
+    /// Set for a Python that is to be copied from a template: the modules to import ahead of a call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preload: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels: Labels,
 }
@@ -283,7 +286,7 @@ impl Program {
     /// With nothing granted.
     pub fn new(kind: Kind, root: Root) -> Self {
         let (mounts, volumes, uses, env, limits, labels) = Default::default();
-        Self { kind, root, mounts, volumes, workdir: None, uses, env, limits, warm: None, labels }
+        Self { kind, root, mounts, volumes, workdir: None, uses, env, limits, warm: None, preload: None, labels }
     }
 
     pub fn agent(&self) -> Option<&Agent> {

@@ -17,8 +17,9 @@ use strongroom_protocol::deployment::{Limits, NAMES_NETWORK};
 use strongroom_protocol::{descriptors, wire};
 
 use super::{During, map_ids, private, volumes};
+use crate::blueprint::Blueprint;
 use crate::interfaces;
-use crate::messages::{Blueprint, Descriptors, Report, Start, TOOL_ID};
+use crate::messages::{Descriptors, Report, Start, TOOL_ID};
 use crate::sys::{self, SingleThreaded};
 
 pub(super) fn spawn(

@@ -10,7 +10,7 @@ use rustix::thread::CpuSet;
 
 use super::During;
 use super::filesystem::{mount_proc, mount_tmpfs};
-use crate::messages::Blueprint;
+use crate::blueprint::Blueprint;
 
 const PAGE_BYTES: u64 = 4096;
 /// Each holds buffers in the kernel, and all sandboxes draw on one supply of a few thousand.

@@ -1,5 +1,6 @@
 //! The spawner's life: give up privilege, enter its own namespaces, and carry out the runtime's orders.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
@@ -11,10 +12,11 @@ use rustix::thread::{self, CapabilitySets, LinkNameSpaceType, UnshareFlags};
 use serde::de::DeserializeOwned;
 use strongroom_protocol::{descriptors, wire};
 
-use super::filesystem::{Store, Template};
+use super::filesystem::{Store, View};
 use super::volumes::{self, Depot};
 use super::{During, confine, map_ids};
-use crate::messages::{Blueprint, Done, Order, Report};
+use crate::blueprint::Blueprint;
+use crate::messages::{Done, Order, Report};
 use crate::sys::{self, SingleThreaded};
 use crate::syscalls;
 
@@ -83,7 +85,7 @@ struct Spawner {
     process: SingleThreaded,
     store: Store,
     depot: Depot,
-    programs: Vec<(Blueprint, Template)>,
+    programs: BTreeMap<usize, (Blueprint, View)>,
     blocking_filter: seccompiler::BpfProgram,
 }
 
@@ -94,7 +96,7 @@ impl Spawner {
         rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
         let (depot, store) = Depot::with_store(process).during("mounting in a user namespace")?;
         seccompiler::apply_filter(&syscalls::allow_list(cgroups)?).during("installing a seccomp filter")?;
-        Ok(Self { process, store, depot, programs: Vec::new(), blocking_filter: syscalls::blocking_filter()? })
+        Ok(Self { process, store, depot, programs: BTreeMap::new(), blocking_filter: syscalls::blocking_filter()? })
     }
 
     fn serve(mut self) -> io::Result<()> {
@@ -112,18 +114,18 @@ impl Spawner {
             // Whoever ordered may have given up, and then needs no answer.
             let _ = match (order, attached.next().map(File::from)) {
                 (Order::Volume, Some(file)) => self.make_volume(file, attached.next(), &answer),
-                (Order::Unpack(digest), Some(file)) => reply(&answer, self.store.unpack(&digest, file)),
+                (Order::Store(delivery), Some(file)) => reply(&answer, self.store.receive(&delivery, file)),
                 (Order::Socket, Some(network)) => self.open_socket(&network, &answer),
-                (Order::Define, Some(file)) => reply(&answer, self.define(file)),
+                (Order::Define(number), Some(file)) => reply(&answer, self.define(number, file)),
                 _ => reply(&answer, Err(io::ErrorKind::InvalidInput.into())),
             };
         }
     }
 
-    fn define(&mut self, file: File) -> io::Result<()> {
+    fn define(&mut self, number: usize, file: File) -> io::Result<()> {
         let blueprint = decode(file)?;
-        let template = self.store.template(self.process, &blueprint)?;
-        self.programs.push((blueprint, template));
+        let view = self.store.view(self.process, &blueprint)?;
+        self.programs.insert(number, (blueprint, view));
         Ok(())
     }
 
@@ -150,12 +152,12 @@ impl Spawner {
     }
 
     fn spawn(&self, blueprint: usize, control: &OwnedFd, attached: &[OwnedFd]) -> io::Result<()> {
-        let (blueprint, template) = &self.programs[blueprint];
+        let (blueprint, view) = &self.programs[&blueprint];
         let spawn = || {
             let missing = || io::Error::other("a program was started without its volumes");
             let (namespaces, rest) = attached.split_at_checked(blueprint.mount_points.len()).ok_or_else(missing)?;
             let trees = namespaces.iter().map(volumes::take).collect::<io::Result<Vec<_>>>()?;
-            template.enter()?;
+            view.enter()?;
             let cgroup = rest.first().map(OwnedFd::as_fd);
             confine::spawn(self.process, blueprint, &self.blocking_filter, control.as_fd(), cgroup, &trees)
         };

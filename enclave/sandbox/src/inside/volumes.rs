@@ -155,7 +155,7 @@ pub(super) fn take(namespace: &OwnedFd) -> io::Result<OwnedFd> {
     enter(namespace).and_then(|()| duplicate(locate(SHELF)?)).during("fetching a volume")
 }
 
-/// In a new sandbox, once it has its own `/tmp`. The other mount points are in its template.
+/// In a new sandbox, once it has its own `/tmp`. The other mount points are in its view.
 pub(super) fn show(trees: &[OwnedFd], mount_points: &[String]) -> io::Result<()> {
     trees.iter().zip(mount_points).try_for_each(|(tree, at)| {
         fs::create_dir_all(at).and_then(|()| attach(tree, at)).during(format_args!("mounting a volume at {at}"))

@@ -1,5 +1,6 @@
 //! The runtime's handle on the spawner.
 
+mod archives;
 mod volumes;
 
 use std::fs::File;
@@ -9,33 +10,35 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rustix::fs::MemfdFlags;
 use strongroom_protocol::deployment::Limits;
 use strongroom_protocol::descriptors::{self, AsyncPackets};
-use strongroom_protocol::{Check, Digest, Failure, wire};
-use tokio::io::{AsyncRead, AsyncReadExt};
+use strongroom_protocol::{Check, Failure, wire};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::process::{Child, Command};
 use tokio::sync::Mutex;
 
+use crate::blueprint::Blueprint;
 use crate::cgroup::Cgroup;
-use crate::messages::{Blueprint, Done, Order, Report, SPAWNER_ARGUMENT};
+use crate::messages::{Done, Order, Report, SPAWNER_ARGUMENT};
 use crate::sandbox::{Observer, Sandbox, Sockets};
 use crate::volume::Volume;
 pub use volumes::{FILE_OVERHEAD_BYTES, memory_of};
-
-const MAX_ARCHIVE_BYTES: u64 = 8 << 30;
 
 pub struct Spawner {
     orders: AsyncPackets,
     process: Mutex<Child>,
     cgroups: Option<PathBuf>,
-    blueprints: Vec<Limits>,
+    blueprints: AtomicUsize,
 }
 
 #[derive(Clone, Copy)]
-pub struct BlueprintId(usize);
+pub struct BlueprintId {
+    number: usize,
+    limits: Limits,
+}
 
 fn unavailable(cause: impl ToString) -> Failure {
     let message = format!("sandboxes cannot be made: {}; `strongroom doctor` shows the fix", cause.to_string());
@@ -57,7 +60,7 @@ impl Spawner {
             .spawn()
             .map_err(unavailable)?;
         let orders = AsyncPackets::new(ours).map_err(unavailable)?;
-        let spawner = Self { orders, process: process.into(), cgroups, blueprints: Vec::new() };
+        let spawner = Self { orders, process: process.into(), cgroups, blueprints: 0.into() };
         spawner.carry_out(Order::Begin { cgroups: spawner.cgroups.is_some() }, None).await?;
         Ok(spawner)
     }
@@ -73,32 +76,13 @@ impl Spawner {
         self.exited().await;
     }
 
-    /// Takes the whole archive into RAM and checks that copy, so that only checked bytes are ever parsed.
-    pub async fn unpack(&self, digest: Digest, source: impl AsyncRead + Unpin) -> Result<(), Failure> {
-        let unreadable =
-            |error: io::Error| Failure::unavailable(Check::Archive, format!("cannot read archive {digest}: {error}"));
-        let mut copy = memory_file().map_err(unreadable)?;
-        let (mut source, mut buffer) = (source.take(MAX_ARCHIVE_BYTES), vec![0; 256 << 10]);
-        while let read @ 1.. = source.read(&mut buffer).await.map_err(unreadable)? {
-            copy.write_all(&buffer[..read]).map_err(unreadable)?;
-        }
-        let actual = copy.rewind().and_then(|()| Digest::of_reader(&copy)).map_err(unreadable)?;
-        if actual != digest {
-            let message =
-                format!("tool archive {digest} arrived with digest {actual}; launch the build's folder unchanged");
-            return Err(Failure::refused(Check::ArchiveDigest, message));
-        }
-        copy.rewind().map_err(unreadable)?;
-        self.carry_out(Order::Unpack(digest), Some(copy.as_fd())).await
-    }
-
     /// The blueprint's archives must have been unpacked.
-    pub async fn define(&mut self, blueprint: &Blueprint) -> Result<BlueprintId, Failure> {
+    pub async fn define(&self, blueprint: &Blueprint) -> Result<BlueprintId, Failure> {
         let mut file = memory_file().map_err(unavailable)?;
         file.write_all(&wire::encode(blueprint)).and_then(|()| file.rewind()).map_err(unavailable)?;
-        self.carry_out(Order::Define, Some(file.as_fd())).await?;
-        self.blueprints.push(blueprint.limits);
-        Ok(BlueprintId(self.blueprints.len() - 1))
+        let number = self.blueprints.fetch_add(1, Ordering::Relaxed);
+        self.carry_out(Order::Define(number), Some(file.as_fd())).await?;
+        Ok(BlueprintId { number, limits: blueprint.limits })
     }
 
     /// For a blueprint with no mount point.
@@ -113,14 +97,14 @@ impl Spawner {
         observer: Arc<dyn Observer>,
         volumes: &[&Volume],
     ) -> Result<(Sandbox, Sockets), Failure> {
-        let limits = self.blueprints[id.0];
+        let limits = id.limits;
         let spawned = async {
             let cgroup = self.cgroups.as_deref().map(|parent| cgroup(parent, id, limits, volumes)).transpose()?;
             let entrance = cgroup.as_ref().map(Cgroup::entrance).transpose()?;
             let attached =
                 volumes.iter().map(|volume| volume.namespace.as_fd()).chain(entrance.iter().map(File::as_fd));
             let attached = Vec::from_iter(attached);
-            let control = self.order(Order::Spawn { blueprint: id.0 }, attached).await?;
+            let control = self.order(Order::Spawn { blueprint: id.number }, attached).await?;
             match control.receive().await? {
                 (Report::Ready, passed) => Sandbox::new(control, passed, cgroup, limits, observer, volumes),
                 (Report::Unavailable(cause), _) => Err(io::Error::other(cause)),
@@ -161,7 +145,7 @@ impl Spawner {
 
 fn cgroup(parent: &Path, id: BlueprintId, limits: Limits, volumes: &[&Volume]) -> io::Result<Cgroup> {
     let new = || Cgroup::with_room(parent, &limits, volumes.iter().map(|volume| volume.memory).sum());
-    volumes.first().map_or_else(new, |volume| volume.cgroup(id.0, new))
+    volumes.first().map_or_else(new, |volume| volume.cgroup(id.number, new))
 }
 
 fn memory_file() -> io::Result<File> {

@@ -21,8 +21,8 @@ use strongroom_protocol::Digest;
 use strongroom_protocol::deployment::Root;
 
 use super::During;
-use crate::blueprint::CA_FILE;
-use crate::messages::Blueprint;
+use crate::blueprint::{Blueprint, CA_FILE};
+use crate::delivery::Delivery;
 use crate::sys::{self, SingleThreaded};
 pub(super) use tree::mount_tmpfs;
 use tree::{Folders, Tree, add};
@@ -48,10 +48,10 @@ const UTC: &str = "/usr/share/zoneinfo/Etc/UTC";
 /// For a root without zones. RFC 8536: a header that counts one type and four letters, and then those.
 const UTC_ZONE: [&[u8]; 4] = [b"TZif", &[0; 32], &[0, 0, 0, 1, 0, 0, 0, 4], b"\0\0\0\0\0\0UTC\0"];
 
-/// A mount namespace.
-pub(super) struct Template(File);
+/// What a program sees of files: a mount namespace.
+pub(super) struct View(File);
 
-impl Template {
+impl View {
     fn current() -> io::Result<Self> {
         File::open("/proc/self/ns/mnt").map(Self)
     }
@@ -64,7 +64,7 @@ impl Template {
 
 /// The unpacked archives, in RAM.
 pub(super) struct Store {
-    namespace: Template,
+    namespace: View,
     /// The archives whose lists of roots have the gateway's authority. A spawner serves only one gateway.
     trusting: RefCell<BTreeSet<Digest>>,
     hosts_lists_of_roots: LazyCell<Vec<PathBuf>>,
@@ -77,20 +77,20 @@ impl Store {
         fs::create_dir(NEW_ROOT)?;
         fs::create_dir(STAGING)?;
         Ok(Self {
-            namespace: Template::current()?,
+            namespace: View::current()?,
             trusting: RefCell::default(),
             hosts_lists_of_roots: LazyCell::new(host::lists_of_roots),
         })
     }
 
-    pub(super) fn unpack(&self, digest: &Digest, archive: File) -> io::Result<()> {
+    pub(super) fn receive(&self, Delivery::Archive(digest): &Delivery, archive: File) -> io::Result<()> {
         self.namespace.enter()?;
         fs::create_dir(unpacked(digest))?;
         // `tar` refuses entries that would land outside the folder, by their path or through a link.
         tar::Archive::new(BufReader::with_capacity(1 << 16, archive)).unpack(unpacked(digest))
     }
 
-    pub(super) fn template(&self, process: SingleThreaded, blueprint: &Blueprint) -> io::Result<Template> {
+    pub(super) fn view(&self, process: SingleThreaded, blueprint: &Blueprint) -> io::Result<View> {
         self.namespace.enter()?;
         // A step of the build has no gateway, and must see its archives as they are.
         let authority = blueprint.etc.get(CA_FILE).filter(|pem| !pem.is_empty() && !blueprint.listeners.is_empty());
@@ -117,7 +117,7 @@ impl Store {
         rustix::process::chdir(root)?;
         rustix::process::pivot_root(".", ".").during("changing root")?;
         mount::unmount(".", UnmountFlags::DETACH)?;
-        Template::current()
+        View::current()
     }
 
     fn add_trust_to_archives(&self, trust: &Trust, blueprint: &Blueprint) -> io::Result<()> {

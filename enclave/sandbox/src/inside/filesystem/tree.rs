@@ -1,4 +1,4 @@
-//! A template's tree while it is being built.
+//! A program's tree while it is being built.
 //!
 //! Most of it is other folders, bound into it. Nothing here writes to those, nor through a link that leads out of the tree.
 
