@@ -61,11 +61,8 @@ impl Relay {
         match request {
             GuestRequest::Status => return reply(&mut guest, Ok(())).await.map(|()| Some(guest)),
             GuestRequest::Deployment => send_file(guest, Ok(&self.deployment[..])).await?,
-            GuestRequest::Archive(digest) => {
-                let file = tokio::fs::File::open(self.folder.join(files::archive(&digest))).await;
-                let missing = |error| format!("cannot read {}: {error}", files::archive(&digest));
-                send_file(guest, file.map(|file| BufReader::with_capacity(1 << 20, file)).map_err(missing)).await?;
-            }
+            GuestRequest::Archive(digest) => send_file(guest, self.open(&files::archive(&digest)).await).await?,
+            GuestRequest::Layer(digest) => send_file(guest, self.open(&files::layer(&digest)).await).await?,
             GuestRequest::Storage => {
                 let storage = self.storage.as_ref().ok_or_else(|| "this launcher has no place for volumes".into());
                 reply(&mut guest, storage).await?.serve(guest).await?;
@@ -74,6 +71,11 @@ impl Relay {
             GuestRequest::Upstream(name) => self.connect_upstream(guest, &name).await?,
         }
         Ok(None)
+    }
+
+    async fn open(&self, name: &str) -> Result<BufReader<tokio::fs::File>, String> {
+        let file = tokio::fs::File::open(self.folder.join(name)).await;
+        file.map(|file| BufReader::with_capacity(1 << 20, file)).map_err(|error| format!("cannot read {name}: {error}"))
     }
 
     async fn connect_upstream(&self, mut guest: impl AsyncRead + AsyncWrite + Unpin, name: &str) -> io::Result<()> {

@@ -71,10 +71,11 @@ pub struct Drain {
 }
 
 impl Supervisor {
-    /// Runs until `stop`. A guest that ends is started again, unless the first one never got as far as its broker:
-    /// then the build or the machine is at fault, and that is the error. A stop that may have lost receipts is one too.
+    /// Runs until `stop`. A guest that ends is started again, unless the first one never got as far as its broker,
+    /// or did not get its tools' files: then the build or the machine is at fault, and that is the error. A stop that
+    /// may have lost receipts is one too.
     pub async fn run(&self, stop: &CancellationToken, mut on_event: impl FnMut(Event)) -> Result<(), Failure> {
-        let (mut has_booted, mut back_off) = (false, FIRST_BACK_OFF);
+        let (mut is_first, mut has_booted, mut back_off) = (true, false, FIRST_BACK_OFF);
         loop {
             let started = Instant::now();
             let on_status = |status: GuestStatus| {
@@ -82,7 +83,9 @@ impl Supervisor {
                 on_event(Event::Status(status));
             };
             let Err(cause) = self.run_once(stop, on_status).await else { return Ok(()) };
-            if !has_booted || stop.is_cancelled() || cause.kind == FailureKind::Usage {
+            let lacks_files =
+                std::mem::take(&mut is_first) && matches!(cause.check, Check::Archive | Check::ArchiveDigest);
+            if !has_booted || lacks_files || stop.is_cancelled() || cause.kind == FailureKind::Usage {
                 return Err(cause);
             }
             back_off = if started.elapsed() > LAST_BACK_OFF { FIRST_BACK_OFF } else { back_off };

@@ -4,14 +4,17 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use strongroom_protocol::boot::files;
+use strongroom_protocol::boot::{Mode, files};
+use strongroom_protocol::deployment::Deployment;
 use strongroom_protocol::{Check, Digest, Failure};
 
-use crate::{archive, disk, memo};
+use crate::archive::{self, Form};
+use crate::{disk, memo};
 
 pub(crate) struct Output {
     folder: PathBuf,
-    archives: BTreeSet<Digest>,
+    /// Their names in the folder.
+    archives: BTreeSet<String>,
 }
 
 impl Output {
@@ -55,37 +58,44 @@ impl Output {
         }
     }
 
-    /// Brings in these archives, and removes those of earlier builds.
-    pub(crate) fn set_archives(&mut self, digests: BTreeSet<Digest>, link: bool) -> Result<(), Failure> {
-        for digest in &digests {
-            place(digest, &self.path(&files::archive(digest)), link)?;
+    /// Brings in the deployment's archives and layers, and removes those of earlier builds.
+    pub(crate) fn set_archives(&mut self, deployment: &Deployment, mode: Mode, link: bool) -> Result<(), Failure> {
+        let tars = deployment.archives().into_iter().filter(|digest| !deployment.layered.contains_key(digest));
+        let layers = deployment.layers().into_iter().map(|layer| (Form::Layer, layer.digest));
+        for (form, digest) in tars.map(|digest| (Form::Tar, digest)).chain(layers) {
+            let (cached, name) = (form.in_cache(&digest)?, form.in_build(&digest));
+            // A guest would find damage only once it is running, when the cache can no longer be mended unnoticed.
+            if link && mode != Mode::Process {
+                archive::open_checked(&cached, &digest)?;
+            }
+            place(&cached, &digest, &self.path(&name), link)?;
+            self.archives.insert(name);
         }
         let folder = self.path("archives");
         for entry in folder.read_dir().map_err(|error| disk::unwritable(&folder, error))?.flatten() {
-            if let Some(stale) = archive::named_by(&entry).filter(|digest| !digests.contains(digest)) {
-                self.remove(&files::archive(&stale))?;
+            let name = format!("archives/{}", entry.file_name().display());
+            if archive::named_by(&entry).is_some() && !self.archives.contains(&name) {
+                self.remove(&name)?;
             }
         }
-        self.archives = digests;
         Ok(())
     }
 
     /// The names of the files that a guest reads after it has booted.
     pub(crate) fn served(&self) -> impl Iterator<Item = String> {
-        [files::DEPLOYMENT.into()].into_iter().chain(self.archives.iter().map(files::archive))
+        [files::DEPLOYMENT.into()].into_iter().chain(self.archives.iter().cloned())
     }
 }
 
-fn place(digest: &Digest, path: &Path, link: bool) -> Result<(), Failure> {
-    let cached = archive::path(digest)?;
+fn place(cached: &Path, digest: &Digest, path: &Path, link: bool) -> Result<(), Failure> {
     // This fails across file systems. An enclave that starts at once checks the archive.
-    if link && std::fs::hard_link(&cached, path).is_ok() {
+    if link && std::fs::hard_link(cached, path).is_ok() {
         return Ok(());
     }
     if memo::file_digest(path) == Ok(*digest) {
         return Ok(());
     }
-    let mut checked = archive::open_checked(&cached, digest)?;
+    let mut checked = archive::open_checked(cached, digest)?;
     let copied = disk::staged_in(&path.with_file_name("")).and_then(|mut staged| {
         io::copy(&mut checked, staged.as_file_mut())?;
         disk::keep(staged, path)

@@ -22,11 +22,16 @@ pub mod files {
     pub fn archive(digest: &crate::Digest) -> String {
         format!("archives/{digest}.tar")
     }
+
+    pub fn layer(digest: &crate::Digest) -> String {
+        format!("archives/{digest}.squashfs")
+    }
 }
 
 /// Folders of the initrd. Init loads the kernel modules in each by the order of their names.
 pub mod modules {
     pub const VSOCK: &str = "/modules/vsock";
+    pub const LAYERS: &str = "/modules/layers";
     pub const SNP: &str = "/modules/snp";
     pub const HYPER_V: &str = "/modules/hyper-v";
     pub const VIRTIO: &str = "/modules/virtio";

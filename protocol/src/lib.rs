@@ -5,6 +5,7 @@
 pub mod admission;
 pub mod azure;
 pub mod boot;
+pub mod bundles;
 pub mod call;
 pub mod checkpoint;
 pub mod deployment;

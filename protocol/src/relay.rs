@@ -37,6 +37,8 @@ pub enum GuestRequest {
     Deployment,
     /// An archive's bytes, then end of stream.
     Archive(Digest),
+    /// Likewise, a layer's.
+    Layer(Digest),
     /// A byte stream to a broker.
     Broker,
     /// A byte stream to the upstream of this name. For a wildcard, [`name_host`] comes first.

@@ -6,6 +6,7 @@ use serde_json::json;
 use strongroom_measurements::paravisor;
 use strongroom_test_support::{Daemon, Ran, installed};
 
+use crate::layers;
 use crate::owner::Owner;
 
 fn owner() -> Option<Owner> {
@@ -35,6 +36,7 @@ fn refused_after_editing(from: &[u8], to: &[u8], check: &str) -> String {
 #[test]
 fn the_disk_boots_with_the_predicted_pcrs_and_gets_its_secret() {
     let Some(owner) = owner() else { return };
+    layers::add_tools(&owner);
     let predicted = owner.build("vm")["pcrs"]["sha256"].take();
     assert!(["2", "4", "9", "11", "12"].iter().all(|index| predicted[index].is_string()), "{predicted}");
     let broker = owner.push();
@@ -42,6 +44,7 @@ fn the_disk_boots_with_the_predicted_pcrs_and_gets_its_secret() {
     launch.args(["--log", "info"]);
     let launcher = Daemon::start(launch);
     assert_eq!(owner.call(&launcher.line_with("ready")), "has the secret\n");
+    layers::check_tools(&owner);
     launcher.logged("reported itself ready to the platform");
     assert_eq!(launcher.end(rustix::process::Signal::TERM), Some(0));
 }

@@ -5,6 +5,7 @@ use std::fs;
 use strongroom_protocol::Digest;
 use strongroom_test_support::{Ran, prebuilt};
 
+use crate::layers;
 use crate::owner::Owner;
 
 fn failure(owner: &Owner, mode: &str) -> (i32, String) {
@@ -20,6 +21,7 @@ fn two_builds_in_different_folders_with_different_caches_give_the_same_bytes() {
     for name in ["agent.pub", "broker/broker.pub"] {
         fs::copy(first.path(name), second.path(name)).unwrap();
     }
+    [&first, &second].into_iter().for_each(layers::add_tools);
     first.build("vm");
     let mut build = second.line("build --mode vm --out dist --locked");
     Ran::of(build.env("STRONGROOM_CACHE", second.path("cache"))).succeeded();

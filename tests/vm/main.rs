@@ -10,6 +10,7 @@ mod firmware;
 mod hardware;
 mod host;
 mod host_code;
+mod layers;
 mod lifecycle;
 mod marker;
 mod measure;

@@ -5,6 +5,7 @@ use std::fs;
 use rustix::process::Signal;
 use strongroom_test_support::Daemon;
 
+use crate::layers;
 use crate::owner::Owner;
 
 /// Asserts that the launcher reports `check` and `names` the input, and that the broker admitted nobody.
@@ -25,10 +26,12 @@ fn refused(change: impl FnOnce(&Owner), check: &str, names: &str) {
 #[test]
 fn the_unchanged_build_gets_its_secret() {
     let Some(owner) = Owner::new() else { return };
+    layers::add_tools(&owner);
     owner.build("vm");
     let broker = owner.push();
     let launcher = Daemon::start(owner.launch(&broker));
     assert_eq!(owner.call(&launcher.line_with("ready")), "has the secret\n");
+    layers::check_tools(&owner);
     assert_eq!(owner.status(&broker)["enclaves"].as_array().unwrap().len(), 1);
     assert_eq!(launcher.stderr(), "");
 }
@@ -74,14 +77,18 @@ fn a_changed_deployment_gets_no_secret() {
     refused(|owner| owner.replace("dist/deployment.json", "30000", "90000"), "deployment_digest", "a deployment with");
 }
 
+/// The enclave may have been admitted by the time that the archive has arrived. It ends before any tool has run.
 #[test]
 #[ignore = "one more boot"]
 fn a_changed_tool_archive_gets_no_secret() {
-    let change = |owner: &Owner| {
-        let archive = fs::read_dir(owner.path("dist/archives")).unwrap().next().unwrap().unwrap().path();
-        owner.edit(archive.to_str().unwrap(), |bytes| bytes[100_000] ^= 1);
-    };
-    refused(change, "archive_digest", "tool archive");
+    let Some(owner) = Owner::new() else { return };
+    owner.build("vm");
+    let broker = owner.push();
+    let archive = fs::read_dir(owner.path("dist/archives")).unwrap().next().unwrap().unwrap().path();
+    owner.edit(archive.to_str().unwrap(), |bytes| bytes[100_000] ^= 1);
+    let launcher = Daemon::start(owner.launch(&broker));
+    launcher.logged("error [archive_digest]: tool archive");
+    assert_eq!(launcher.wait().code(), Some(3));
 }
 
 /// With the control above, this shows that the booted PCRs are compared with the predicted ones, and equal them.

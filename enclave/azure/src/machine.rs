@@ -31,10 +31,11 @@ pub(crate) async fn run(cmdline: &str) -> Result<(), Failure> {
     let drivers = if settings.mode == Mode::Hardware { modules::HYPER_V } else { modules::VIRTIO };
     init::load_modules(drivers).map_err(init::failed("loading drivers"))?;
     let cgroups = init::lock_down()?;
-    let (name_server, disk, (tpm, hcl_report)) = tokio::try_join!(
+    let (name_server, disk, (tpm, hcl_report), ()) = tokio::try_join!(
         blocking(|| dhcp::configure().map_err(init::failed("taking an address by DHCP"))),
         blocking(|| Disk::find().map_err(init::failed("reading its disk"))),
         blocking(Tpm::of_paravisor),
+        blocking(init::load_last_modules),
     )?;
     let callers = TcpListener::bind((Ipv4Addr::UNSPECIFIED, CALLER_PORT)).await.map_err(init::failed("listening"))?;
     tokio::spawn(platform::report_ready(endpoints.wire_server));
@@ -151,6 +152,7 @@ impl Machine for Guest {
             match request {
                 GuestRequest::Deployment => Ok(read_only(io::Cursor::new(self.deployment.clone()))),
                 GuestRequest::Archive(digest) => self.disk.open(&files::archive(digest)).await.map(read_only),
+                GuestRequest::Layer(digest) => self.disk.open(&files::layer(digest)).await.map(read_only),
                 GuestRequest::Broker => self.dial(self.peers.broker()).await,
                 GuestRequest::Upstream(name) => self.dial(self.peers.upstreams.get(name)).await,
                 GuestRequest::Storage => Err(io::Error::other("platform `azure` has no launcher to store volumes")),

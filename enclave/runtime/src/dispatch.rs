@@ -20,6 +20,7 @@ use crate::call::{Call, Record, Session};
 use crate::kinds::server::Sessions;
 use crate::kinds::{AnyPool, Produced};
 use crate::lease::Dependant;
+use crate::loader::Loader;
 use crate::schema::Validation;
 use crate::services::Services;
 use crate::volumes::Volumes;
@@ -31,6 +32,7 @@ pub(crate) struct Dispatcher {
     pub(crate) services: Arc<Services>,
     /// By program.
     pub(crate) pools: BTreeMap<String, Arc<AnyPool>>,
+    pub(crate) loader: Arc<Loader>,
     pub(crate) volumes: Arc<Volumes>,
     pub(crate) validation: Validation,
 }
@@ -147,6 +149,7 @@ impl Dispatcher {
         let work = async {
             self.validation.check_input(caller, &call.tool, &request.input).await?;
             asking::await_ask(call, &request.input).await?;
+            self.loader.await_files(call).await?;
             let opened = self.volumes.mounted_for(call).await?;
             asking::await_clearance(call, &request.input, opened.declared()).await?;
             call.keep(opened.share_labels(&call.labels));

@@ -24,6 +24,7 @@ mod layout;
 mod lease;
 mod link;
 mod listings;
+mod loader;
 mod machine;
 mod needs;
 mod peer;

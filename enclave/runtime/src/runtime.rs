@@ -25,7 +25,7 @@ use crate::broker::Outbox;
 use crate::dispatch::Dispatcher;
 use crate::factory::InstanceFactory;
 use crate::kinds::{self, AnyPool};
-use crate::layout::Layout;
+use crate::loader::Loader;
 use crate::machine::Machine;
 use crate::reception::Reception;
 use crate::roster::Roster;
@@ -138,6 +138,11 @@ async fn boot_and_serve(
     pools.spawn(reception.clone().follow_deletions());
     let warming = dispatcher.clone();
     pools.spawn(async move { warming.validation.warm_up().await });
+    let mut loading = JoinSet::new();
+    if settings.mode != Mode::Process {
+        let loader = dispatcher.loader.clone();
+        loading.spawn(async move { loader.load_all().await });
+    }
     let serve_until_stopped = async {
         let mut serving = pin!(callers::serve(reception.clone()).fuse());
         let ended = tokio::select! {
@@ -145,6 +150,7 @@ async fn boot_and_serve(
             () = &mut stop => Ok(()),
             () = orders.carry_out(dispatcher) => Ok(()),
             failure = spawner.exited() => Err(failure),
+            Some(Ok(Err(failure))) = loading.join_next() => Err(failure),
         };
         services.lease.close();
         // Without the host no broker can be reached. Until it goes, callers are told that the enclave is stopping.
@@ -165,6 +171,7 @@ async fn boot_and_serve(
         never = follow_lease(reception, gateway, status) => never,
     };
     pools.abort_all();
+    loading.abort_all();
     let _ = timeout(FAREWELL, spawner.stop()).await;
     ended
 }
@@ -184,7 +191,8 @@ fn check_no_receipt_is_lost(outbox: &Outbox) -> Result<(), Failure> {
     Err(Failure::unavailable(Check::ReceiptsLost, message))
 }
 
-/// At each change in the lease, drops what held an old secret and tells the host.
+/// At each change in the lease, drops what held an old secret and tells the host. Pools then report how they stand, so
+/// this also runs when a program's files are in.
 async fn follow_lease(reception: &Reception, gateway: &Gateway, status: &watch::Sender<GuestStatus>) -> ! {
     let Reception { services, dispatcher, agents, .. } = reception;
     let notes = Vec::from_iter(services.machine.cgroups().is_none().then(|| NO_CGROUPS.to_owned()));
@@ -199,7 +207,10 @@ async fn follow_lease(reception: &Reception, gateway: &Gateway, status: &watch::
         dispatcher.pools.values().for_each(|pool| pool.forget_retired());
         agents.forget_retired();
         gateway.forget_retired();
-        let _ = standing.changed().await;
+        tokio::select! {
+            _ = standing.changed() => {}
+            () = dispatcher.loader.progress.notified() => {}
+        }
     }
 }
 
@@ -222,12 +233,9 @@ async fn boot(settings: BootSettings, machine: Arc<dyn Machine>) -> Result<Boote
             "outside `process` mode every tool needs cgroups and a `root` of its own",
         ));
     }
-    for digest in deployment.archives() {
-        spawner.unpack(digest, machine.request(&GuestRequest::Archive(digest)).await.map_err(host_failed)?).await?;
-    }
     let services = Arc::new(Services::new(settings, deployment, machine));
     let gateway = Gateway::new(services.deployment.clone(), &uplink(&services))?;
-    let mut defined = Vec::new();
+    let (mut blueprints, mut routed) = (Vec::new(), Vec::new());
     for (name, program) in &services.deployment.programs {
         let routes = gateway.routes(program);
         let network = Network {
@@ -237,22 +245,31 @@ async fn boot(settings: BootSettings, machine: Arc<dyn Machine>) -> Result<Boote
             listeners: routes.addresses(),
         };
         let argv = kinds::argv(program, services.deployment.readable_secrets_of(program).next().is_some());
-        let blueprint = spawner.define(&Blueprint::new(program, argv, &network)).await?;
-        defined.push((name.clone(), blueprint, Arc::new(routes)));
+        blueprints.push((name.clone(), Blueprint::new(program, argv, &network)));
+        routed.push((name.clone(), Arc::new(routes)));
     }
     let spawner = Arc::new(spawner);
+    let loader = Arc::new(Loader::new(services.clone(), spawner.clone(), gateway.authority().into(), blueprints));
+    // Here the files are at hand, so all that is wrong with them is found before anything is served.
+    if settings.mode == Mode::Process {
+        loader.load_all().await?;
+        for (name, _) in &routed {
+            loader.layout(name).ready().await?;
+        }
+    }
     let budget = pool::memory_budget();
-    let volumes = Volumes::new(services.clone(), spawner.clone());
+    let volumes = Volumes::new(services.clone(), spawner.clone(), loader.clone());
     let (mut pools, mut agents) = (BTreeMap::new(), Vec::new());
-    for (name, blueprint, routes) in defined {
-        let factory = InstanceFactory::new(name, services.clone(), spawner.clone(), Layout(blueprint).into(), routes);
+    for (name, routes) in routed {
+        let layout = loader.layout(&name).clone();
+        let factory = InstanceFactory::new(name, services.clone(), spawner.clone(), layout, routes);
         match factory.program().agent() {
             Some(_) => agents.push(factory),
             None => _ = pools.insert(factory.name.clone(), Arc::new(AnyPool::new(factory, &volumes, budget.clone()))),
         }
     }
     let validation = Validation::new(&services.deployment, services.machine.validator());
-    let dispatcher = Arc::new(Dispatcher { services: services.clone(), pools, volumes, validation });
+    let dispatcher = Arc::new(Dispatcher { services: services.clone(), pools, loader, volumes, validation });
     let roster = Roster::new(services.clone(), &gateway);
     let agents = Agents::new(dispatcher.clone(), agents, &budget).into();
     let reception = Reception { services, dispatcher, agents, roster, described, challenges: Arc::default() };

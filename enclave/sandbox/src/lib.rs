@@ -10,6 +10,7 @@ mod cgroup;
 mod delivery;
 mod ending;
 mod inside;
+mod loop_device;
 mod messages;
 mod monitor;
 mod sandbox;

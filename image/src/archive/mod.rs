@@ -1,7 +1,8 @@
-//! Tool file systems as reproducible tar archives, kept in the user's cache under their digests.
+//! Tool file systems as reproducible tar archives and layers, kept in the user's cache under their digests.
 
 mod folder;
 mod image;
+pub(crate) mod layers;
 pub(crate) mod oci;
 mod tree;
 mod unpack;
@@ -11,6 +12,7 @@ use std::io::{self, BufReader, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use strongroom_protocol::boot::files;
 use strongroom_protocol::{Check, Digest, Failure};
 
 pub(crate) use folder::{Leave, describe_folder, of_folder};
@@ -24,9 +26,57 @@ use crate::{disk, progress};
 /// Smaller archives are not worth a wait for the disk. One that a crash cut short no longer matches its stamp.
 const SYNCED_FROM_BYTES: u64 = 1 << 20;
 
+#[derive(Clone, Copy)]
+pub(crate) enum Form {
+    Tar,
+    Layer,
+}
+
+impl Form {
+    /// Its name in a build's folder.
+    pub(crate) fn in_build(self, digest: &Digest) -> String {
+        match self {
+            Self::Tar => files::archive(digest),
+            Self::Layer => files::layer(digest),
+        }
+    }
+
+    pub(crate) fn in_cache(self, digest: &Digest) -> Result<PathBuf, Failure> {
+        Ok(disk::cache("archives")?.join(Path::new(&self.in_build(digest)).file_name().unwrap_or_default()))
+    }
+
+    fn is_intact(self, digest: &Digest) -> bool {
+        let file = self.in_cache(digest).ok().and_then(|path| path.metadata().ok());
+        file.is_some_and(|file| file.is_file() && file.modified().is_ok_and(|modified| modified == stamp(file.len())))
+    }
+
+    pub(crate) fn discard(self, digest: &Digest) {
+        self.in_cache(digest).iter().for_each(|path| disk::discard(path));
+    }
+
+    /// Returns the digest and the size of what `write` wrote.
+    fn store(self, write: impl FnOnce(&File) -> io::Result<()>) -> Result<(Digest, u64), Failure> {
+        let folder = disk::cache("archives")?;
+        let stage = || {
+            let staged = disk::staged_in(&folder)?;
+            write(staged.as_file())?;
+            let digest = Digest::of_reader(File::open(staged.path())?)?;
+            let size = staged.as_file().metadata()?.len();
+            staged.as_file().set_modified(stamp(size))?;
+            if size >= SYNCED_FROM_BYTES {
+                staged.as_file().sync_all()?;
+            }
+            io::Result::Ok((staged, digest, size))
+        };
+        let (staged, digest, size) = stage().map_err(|error| disk::unwritable(&folder, error))?;
+        disk::keep(staged, &self.in_cache(&digest)?).map_err(|error| disk::unwritable(&folder, error))?;
+        Ok((digest, size))
+    }
+}
+
 /// Where the cache keeps this archive.
 pub fn path(digest: &Digest) -> Result<PathBuf, Failure> {
-    Ok(disk::cache("archives")?.join(format!("{digest}.tar")))
+    Form::Tar.in_cache(digest)
 }
 
 /// The archive of the tree that `make` returns, which is called only if the recipe is new.
@@ -46,8 +96,7 @@ fn stamp(size: u64) -> SystemTime {
 }
 
 pub(crate) fn is_intact(digest: &Digest) -> bool {
-    let file = path(digest).ok().and_then(|path| path.metadata().ok());
-    file.is_some_and(|file| file.is_file() && file.modified().is_ok_and(|modified| modified == stamp(file.len())))
+    Form::Tar.is_intact(digest)
 }
 
 /// The archive at `path`, once it has been seen to have this digest.
@@ -68,10 +117,6 @@ pub(crate) fn lay_over(tree: &mut Tree, digest: &Digest) -> Result<(), Failure> 
     tree.unpack(BufReader::new(file), Overlay::Package).map_err(|error| Failure::usage(Check::Package, error))
 }
 
-pub(crate) fn discard(digest: &Digest) {
-    path(digest).iter().for_each(|path| disk::discard(path));
-}
-
 /// If the failure may come of damaged archives in the cache, removes them. True if it is worth trying again.
 pub fn mended_after(failure: &Failure) -> bool {
     if !matches!(failure.check, Check::ArchiveDigest | Check::Archive) {
@@ -79,37 +124,26 @@ pub fn mended_after(failure: &Failure) -> bool {
     }
     let Ok(folder) = disk::cache("archives") else { return false };
     let _progress = progress::begin("checking the cache for damage", 0);
-    let stored = folder.read_dir().into_iter().flatten().flatten().filter_map(|entry| named_by(&entry));
-    for digest in stored {
-        if path(&digest).and_then(|path| open_checked(&path, &digest)).is_err() {
-            discard(&digest);
+    for entry in folder.read_dir().into_iter().flatten().flatten() {
+        if named_by(&entry).is_some_and(|digest| open_checked(&entry.path(), &digest).is_err()) {
+            disk::discard(&entry.path());
         }
     }
     // Also if none was found here: another build may have just removed it.
     true
 }
 
-/// The digest in an archive's file name.
+/// The digest in the file name of an archive or a layer.
 pub(crate) fn named_by(entry: &std::fs::DirEntry) -> Option<Digest> {
-    entry.file_name().to_str()?.strip_suffix(".tar")?.parse().ok()
+    let name = entry.file_name().into_string().ok()?;
+    let digest = name.split_once('.')?.0.parse().ok()?;
+    [Form::Tar, Form::Layer].iter().any(|form| form.in_build(&digest).ends_with(&name)).then_some(digest)
 }
 
 pub(crate) fn store(tree: &Tree) -> Result<Digest, Failure> {
-    let folder = disk::cache("archives")?;
-    let write = |folder: &Path| -> io::Result<Digest> {
-        let staged = disk::staged_in(folder)?;
-        let mut writer = BufWriter::with_capacity(256 << 10, staged.as_file());
-        tree.write_tar(&mut writer)?;
-        writer.flush()?;
-        drop(writer);
-        let digest = Digest::of_reader(File::open(staged.path())?)?;
-        let size = staged.as_file().metadata()?.len();
-        staged.as_file().set_modified(stamp(size))?;
-        if size >= SYNCED_FROM_BYTES {
-            staged.as_file().sync_all()?;
-        }
-        disk::keep(staged, &folder.join(format!("{digest}.tar")))?;
-        Ok(digest)
+    let write = |file: &File| {
+        let mut writer = BufWriter::with_capacity(256 << 10, file);
+        tree.write_tar(&mut writer).and_then(|()| writer.flush())
     };
-    write(&folder).map_err(|error| disk::unwritable(&folder, error))
+    Ok(Form::Tar.store(write)?.0)
 }

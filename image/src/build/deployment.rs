@@ -8,9 +8,9 @@ use strongroom_protocol::{Blob, Failure};
 
 use super::servers::LeftOut;
 use super::{Builder, Parties};
+use crate::leaks;
 use crate::manifest::{self, Caller, LOCAL_CALLER, Manifest, Runs, origin_of};
 use crate::packages::pypi;
-use crate::{archive, leaks};
 
 impl Builder<'_> {
     /// Makes a program's archives, and returns it with its tools.
@@ -44,7 +44,7 @@ impl Builder<'_> {
             )));
         }
         // Before any code of a server or a package runs with these files.
-        leaks::check_program(declared, &program, &self.secrets, archive::path)?;
+        leaks::check_program(declared, &program, &self.secrets, &leaks::Shelf::Cache)?;
         let one_tool = |definition: &Definition| {
             [(name.into(), Tool { ask: declared.ask, ..Tool::new(name, definition.clone()) })].into()
         };
@@ -80,7 +80,7 @@ impl Builder<'_> {
                 let mounts = super::wasm::mounts(self.sandboxes, program.root, path);
                 program.mounts.extend(mounts.map_err(|failure| declared.place.blame(failure))?);
                 program.kind = Kind::Wasm { args: args.clone() };
-                leaks::check_program(declared, &program, &self.secrets, archive::path)?;
+                leaks::check_program(declared, &program, &self.secrets, &leaks::Shelf::Cache)?;
                 one_tool(definition)
             }
         };

@@ -90,8 +90,12 @@ fn build_once(manifest: &Manifest, request: &Request) -> Result<Reference, Failu
     let declared = staleness::declared(manifest)?;
     let builder = Builder::new(manifest, request.sandboxes, if request.locked { Changes::None } else { Changes::Add })?;
     let mut builder = Builder { mode: request.mode, out: Some(request.out), ..builder };
-    let deployment = deployment::assemble(&mut builder, &request.parties)?;
+    let mut deployment = deployment::assemble(&mut builder, &request.parties)?;
     servers::LeftOut::check(&deployment.left_out, request.private)?;
+    // Only a machine's real root can mount layers.
+    if request.mode != Mode::Process {
+        archive::layers::compress(&mut deployment)?;
+    }
     let bytes = deployment.to_bytes();
     if bytes.len() > strongroom_protocol::deployment::MAX_BYTES {
         let limit = strongroom_protocol::deployment::MAX_BYTES;
@@ -106,7 +110,7 @@ fn build_once(manifest: &Manifest, request: &Request) -> Result<Reference, Failu
     };
     let mut output = Output::open(request.out)?;
     output.write(files::DEPLOYMENT, &bytes)?;
-    output.set_archives(deployment.archives(), request.private)?;
+    output.set_archives(&deployment, request.mode, request.private)?;
     let reference = match request.mode {
         Mode::Process => process::build(manifest, settings, &output)?,
         Mode::Vm | Mode::Hardware => guest::build(manifest, &mut builder.lock, settings, &output)?,

@@ -106,7 +106,7 @@ impl Trial {
         };
         let mut output = Output::open(out)?;
         output.write(files::DEPLOYMENT, &bytes)?;
-        output.set_archives(deployment.archives(), true)?;
+        output.set_archives(&deployment, Mode::Process, true)?;
         let reference = process::build(manifest, settings, &output)?;
         output.write(files::REFERENCE, &serde_json::to_vec_pretty(&reference).expect("a reference can be encoded"))?;
         Ok(reference)

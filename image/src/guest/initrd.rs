@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use strongroom_protocol::boot::Platform;
+use strongroom_protocol::boot::{Platform, modules};
 use strongroom_protocol::{Check, Failure, validation};
 
 use super::cpio::Cpio;
@@ -12,8 +12,9 @@ use crate::prebuilt::Programs;
 use crate::{debian, disk, progress};
 
 /// Raise this when the same inputs come to give another initrd.
-const LAYOUT_VERSION: u32 = 4;
+const LAYOUT_VERSION: u32 = 5;
 const COMPRESSION_LEVEL: i32 = 6;
+const LAYER_MODULES: (&str, &[&str]) = (modules::LAYERS, &["loop", "squashfs", "overlay"]);
 
 pub(super) fn cached(programs: &Programs, pins: &Pins, platform: Platform) -> Result<Vec<u8>, Failure> {
     let inputs = (
@@ -49,7 +50,7 @@ fn assemble(programs: &Programs, pins: &Pins, platform: Platform) -> Result<Vec<
         Platform::Snp => snp::MODULES,
         Platform::Azure => azure::MODULES,
     };
-    for (folder, wanted) in modules {
+    for (folder, wanted) in modules.into_iter().chain([LAYER_MODULES]) {
         cpio.folder(folder.trim_start_matches('/'));
         for (position, (name, module)) in available.in_load_order(wanted)?.into_iter().enumerate() {
             cpio.file(&format!("{folder}/{position:02}-{name}.ko"), &module);

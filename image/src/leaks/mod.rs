@@ -5,12 +5,14 @@
 mod beside;
 mod keys;
 mod names;
+mod shelf;
 pub(crate) mod spotting;
 mod values;
 mod volumes;
 
 use std::collections::BTreeSet;
-use std::io::{self, BufReader, Read};
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -20,13 +22,15 @@ use strongroom_protocol::{Digest, Failure};
 
 pub use beside::files_with_secrets;
 pub(crate) use names::is_left_out;
+pub(crate) use shelf::Shelf;
 pub use values::Values;
 pub(crate) use values::is_distinctive;
 pub(crate) use volumes::{check_seeds, credentials_in};
 
+use crate::archive::layers::squashfs::Found;
 use crate::manifest::{self, Program, RootSource, Runs};
 use crate::memo::Recipe;
-use crate::{Manifest, archive, disk};
+use crate::{Manifest, disk};
 
 const CHUNK_BYTES: u64 = 1 << 20;
 /// A smaller archive is searched again sooner than its result is remembered.
@@ -87,7 +91,7 @@ pub(crate) fn check_program(
     declared: &Program,
     built: &deployment::Program,
     values: &Values,
-    path_of: impl Fn(&Digest) -> Result<PathBuf, Failure>,
+    shelf: &Shelf<'_>,
 ) -> Result<(), Failure> {
     let root = match (&declared.root, &built.root) {
         (Some(RootSource::Folder(path) | RootSource::Oci { path, .. }), Root::Archive(digest)) => Some((path, digest)),
@@ -95,7 +99,7 @@ pub(crate) fn check_program(
     };
     // A registry's image has test keys wherever its maker put them, but may also be the owner's own.
     if let (Some(RootSource::Image(image)), Root::Archive(digest)) = (&declared.root, &built.root)
-        && let Some((name, leak)) = search(&path_of(digest)?, digest, Origin::Registry, values)?
+        && let Some((name, leak)) = search(shelf, digest, Origin::Registry, values)?
     {
         return Err(declared.place.error(leak.of(format_args!("/{name} of {image}"))));
     }
@@ -106,8 +110,8 @@ pub(crate) fn check_program(
         (program.zip(built.mounts.get(wasm::PROGRAM.0)), Origin::Files),
     ];
     for (source, digest, origin) in own.into_iter().filter_map(|(pair, origin)| Some((pair?.0, pair?.1, origin))) {
-        if let Some((name, leak)) = search(&path_of(digest)?, digest, origin, values)? {
-            archive::discard(digest);
+        if let Some((name, leak)) = search(shelf, digest, origin, values)? {
+            shelf.discard(digest);
             return Err(declared.place.error(leak.of(source.join(name).display())));
         }
     }
@@ -121,55 +125,66 @@ pub fn check_build(manifest: &Manifest, folder: &Path, values: &Values) -> Resul
     check_manifest(manifest, values)?;
     check_deployment(manifest, &bytes, values)?;
     let deployment = Deployment::parse(&bytes).map_err(|error| disk::unreadable(&path, error))?;
-    // A pipeline may hand on only the reference and the deployment, and have the archives in the cache or not at all.
-    let path_of = |digest: &Digest| match folder.join(files::archive(digest)) {
-        path if path.exists() => Ok(path),
-        _ => archive::path(digest),
-    };
+    let shelf = Shelf::Build(folder, &deployment);
     for (name, built) in &deployment.programs {
-        manifest.programs.get(name).map_or(Ok(()), |declared| check_program(declared, built, values, path_of))?;
+        manifest.programs.get(name).map_or(Ok(()), |declared| check_program(declared, built, values, &shelf))?;
     }
-    check_seeds(manifest, &deployment, values, path_of)
+    check_seeds(manifest, &deployment, values, &shelf)
 }
 
-fn search(path: &Path, digest: &Digest, origin: Origin, values: &Values) -> Result<Option<(String, Leak)>, Failure> {
-    let Ok(file) = path.metadata() else { return Ok(None) };
+/// The name of the file that has a leak, and the leak.
+type Finding = Option<(String, Leak)>;
+
+fn search(shelf: &Shelf<'_>, digest: &Digest, origin: Origin, values: &Values) -> Result<Finding, Failure> {
+    let stored = shelf.files_of(digest)?;
     let search = || {
-        let archive = BufReader::new(archive::open_checked(path, digest)?);
-        search_archive(archive, origin, values).map_err(|error| disk::unreadable(path, error))
+        let mut search = Search { origin, values, suspects: Vec::new(), installed: BTreeSet::new() };
+        for file in stored.iter().flatten() {
+            if let found @ Some(_) = file.find(|path, entry| search.look_at(path, entry))? {
+                return Ok(found);
+            }
+        }
+        Ok(search.suspects.into_iter().find(|(name, _)| !search.installed.contains(Path::new(name))))
     };
-    if file.len() < REMEMBERED_FROM_BYTES {
+    let size: Option<u64> = stored.iter().map(|file| Some(file.as_ref()?.size)).sum();
+    // A search that lacks a file says nothing of the next.
+    if size.is_none_or(|size| size < REMEMBERED_FROM_BYTES) {
         return search();
     }
     Recipe::new(("leaks", digest, origin, values.digest)).remember(Option::is_none, search)
 }
 
-fn search_archive(archive: impl Read, origin: Origin, values: &Values) -> io::Result<Option<(String, Leak)>> {
-    let (mut suspects, mut installed) = (Vec::new(), BTreeSet::new());
-    for entry in tar::Archive::new(archive).entries()? {
-        let mut entry = entry?;
-        let path = entry.path()?.into_owned();
+/// One pass over an archive.
+struct Search<'a> {
+    origin: Origin,
+    values: &'a Values,
+    /// These are leaks unless a package has `installed` them.
+    suspects: Vec<(String, Leak)>,
+    installed: BTreeSet<PathBuf>,
+}
+
+impl Search<'_> {
+    fn look_at(&mut self, path: &Path, entry: Found<'_>) -> io::Result<Finding> {
+        let Self { origin, values, .. } = *self;
         let name = path.to_string_lossy().into_owned();
-        let target = entry.link_name_bytes().unwrap_or_default();
-        if let Some((_, secret)) = values.find(name.as_bytes()).or_else(|| values.find(&target)) {
+        let target = if let Found::Link(target) = &entry { target.as_os_str().as_bytes() } else { &[] };
+        if let Some((_, secret)) = values.find(name.as_bytes()).or_else(|| values.find(target)) {
             return Ok(Some((String::new(), Leak::Value(secret.into()))));
         }
-        if !entry.header().entry_type().is_file() {
-            continue;
-        }
-        let is_own = origin != Origin::Registry && !names::is_of_a_package(&path, origin == Origin::Root);
+        let Found::File(contents) = entry else { return Ok(None) };
+        let is_own = origin != Origin::Registry && !names::is_of_a_package(path, origin == Origin::Root);
         let mut chunk = Vec::new();
-        entry.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk)?;
+        (&mut *contents).take(CHUNK_BYTES).read_to_end(&mut chunk)?;
         if is_own {
-            installed.extend(recorded(&path, &chunk));
+            self.installed.extend(recorded(path, &chunk));
         }
-        match search_file(&path, chunk, entry, is_own, values)? {
+        match search_file(path, chunk, contents, is_own, values)? {
             Some(leak @ Leak::Value(_)) => return Ok(Some((name, leak))),
-            Some(leak) => suspects.push((name, leak)),
+            Some(leak) => self.suspects.push((name, leak)),
             None => {}
         }
+        Ok(None)
     }
-    Ok(suspects.into_iter().find(|(name, _)| !installed.contains(Path::new(name))))
 }
 
 /// The files that a wheel's `RECORD` lists. `pip install --target` puts them in a folder of any name.

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use strongroom_protocol::Failure;
 use strongroom_protocol::deployment::Deployment;
-use strongroom_protocol::{Digest, Failure};
 
-use super::{Values, names, search, spotting};
-use crate::{Manifest, archive, disk};
+use super::{Shelf, Values, names, search, spotting};
+use crate::{Manifest, disk};
 
 const MAX_BYTES: u64 = 1 << 20;
 /// Where editors keep the configuration that a project was imported from.
@@ -17,13 +17,13 @@ pub(crate) fn check_seeds(
     manifest: &Manifest,
     deployment: &Deployment,
     values: &Values,
-    path_of: impl Fn(&Digest) -> Result<PathBuf, Failure>,
+    shelf: &Shelf<'_>,
 ) -> Result<(), Failure> {
     for (name, declared) in &manifest.volumes {
         let built = deployment.volumes.get(name).and_then(|volume| volume.from.as_ref());
         let Some((source, digest)) = declared.from.as_ref().zip(built) else { continue };
-        if let Some((name, leak)) = search(&path_of(digest)?, digest, super::Origin::Files, values)? {
-            archive::discard(digest);
+        if let Some((name, leak)) = search(shelf, digest, super::Origin::Files, values)? {
+            shelf.discard(digest);
             let file = if source.is_dir() { source.join(name) } else { source.clone() };
             return Err(declared.place.error(leak.of(file.display())));
         }

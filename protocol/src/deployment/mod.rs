@@ -3,6 +3,7 @@
 mod agent;
 mod auth;
 mod caller;
+mod layers;
 mod server;
 mod service;
 mod tool;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 pub use agent::*;
 pub use auth::{AuthScheme, ClientCertificate, HttpAuth};
 pub use caller::*;
+pub use layers::*;
 pub use server::*;
 pub use service::{Database, Rds, Service};
 pub use tool::*;
@@ -50,6 +52,9 @@ pub struct Deployment {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub volumes: BTreeMap<String, Volume>,
     pub programs: BTreeMap<String, Program>,
+    /// The archives that are layers, by [`Layered::digest`]. Any other is an uncompressed tar archive.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub layered: BTreeMap<Digest, Layered>,
     pub tools: BTreeMap<String, Tool>,
     pub callers: BTreeMap<String, Caller>,
     /// The secrets of which each caller has its own value.
@@ -148,7 +153,6 @@ pub mod wasm {
 pub enum Root {
     /// This machine's `/usr`, which nothing measures: for `process` mode only.
     Host,
-    /// An uncompressed tar archive.
     Archive(Digest),
     /// For a program that has no sandbox, such as a remote server.
     Empty,
@@ -205,6 +209,8 @@ pub enum DeploymentError {
     Format(#[from] FormatError),
     #[error("the deployment names `{0}` and does not define it; build it again")]
     Undefined(String),
+    #[error("the layers of the deployment's archive {0} are not as a build writes them; build it again")]
+    Layers(Digest),
 }
 
 impl Deployment {
@@ -214,6 +220,10 @@ impl Deployment {
             return Err(DeploymentError::TooLarge);
         }
         let this: Self = from_versioned_json(bytes, VERSION)?;
+        let is_unfit = |(name, layered): &(&Digest, &Layered)| !layered.is_well_formed() || layered.digest() != **name;
+        if let Some((name, _)) = this.layered.iter().find(is_unfit) {
+            return Err(DeploymentError::Layers(*name));
+        }
         let issuers = this.callers.values().filter_map(|c| Some(&c.oidc.as_ref()?.upstream));
         let upstreams = this.programs.values().flat_map(|p| &p.uses).chain(issuers);
         let upstreams = upstreams.filter(|name| !this.upstreams.contains_key(*name));
@@ -273,12 +283,12 @@ impl Deployment {
     }
 
     pub fn archives(&self) -> BTreeSet<Digest> {
-        let roots = self.programs.values().filter_map(|program| match program.root {
-            Root::Host | Root::Empty => None,
-            Root::Archive(digest) => Some(digest),
-        });
-        let mounts = self.programs.values().flat_map(|program| program.mounts.values().copied());
-        roots.chain(mounts).chain(self.volumes.values().filter_map(|volume| volume.from)).collect()
+        let seeds = self.volumes.values().filter_map(|volume| volume.from);
+        self.programs.values().flat_map(Program::archives).chain(seeds).collect()
+    }
+
+    pub fn layers(&self) -> BTreeSet<Layer> {
+        self.layered.values().flat_map(|layered| &layered.layers).copied().collect()
     }
 }
 
@@ -287,6 +297,11 @@ impl Program {
     pub fn new(kind: Kind, root: Root) -> Self {
         let (mounts, volumes, uses, env, limits, labels) = Default::default();
         Self { kind, root, mounts, volumes, workdir: None, uses, env, limits, warm: None, preload: None, labels }
+    }
+
+    pub fn archives(&self) -> impl Iterator<Item = Digest> {
+        let root = if let Root::Archive(digest) = self.root { Some(digest) } else { None };
+        root.into_iter().chain(self.mounts.values().copied())
     }
 
     pub fn agent(&self) -> Option<&Agent> {

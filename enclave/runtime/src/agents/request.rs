@@ -134,6 +134,7 @@ impl Agents {
     ) -> Result<(), Failure> {
         let (residents, limits, mut mounted) = (&self.hosted[&call.tool], &call.actor.grants().limits, None);
         let work = async {
+            self.dispatcher.loader.await_files(call).await?;
             call.services.lease.await_tokens(&call.tool).await?;
             let mounted = mounted.insert(self.dispatcher.volumes.mounted_for(call).await?);
             let starting = call.stop_clock();

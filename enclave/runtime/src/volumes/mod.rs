@@ -17,6 +17,7 @@ use strongroom_sandbox::{BlueprintId, Observer, Sandbox, Sockets, Spawner};
 use crate::asking;
 use crate::call::Call;
 use crate::labels::{Carrier, Flow};
+use crate::loader::Loader;
 use crate::services::Services;
 pub(crate) use files::Files;
 use room::Room;
@@ -31,14 +32,17 @@ type Slot = tokio::sync::Mutex<Option<Arc<Volume>>>;
 pub(crate) struct Volumes {
     services: Arc<Services>,
     spawner: Arc<Spawner>,
+    loader: Arc<Loader>,
     room: Arc<Room>,
     slots: Mutex<BTreeMap<Key, Arc<Slot>>>,
 }
 
 impl Volumes {
-    /// Once the tools' archives are in memory.
-    pub(crate) fn new(services: Arc<Services>, spawner: Arc<Spawner>) -> Arc<Self> {
-        let this = Arc::new(Self { services, spawner, room: Room::of_this_machine(), slots: Mutex::default() });
+    /// Before any layer is in memory.
+    pub(crate) fn new(services: Arc<Services>, spawner: Arc<Spawner>, loader: Arc<Loader>) -> Arc<Self> {
+        let coming = services.deployment.layers().iter().map(|layer| layer.size).fold(0, u64::saturating_add);
+        let this =
+            Arc::new(Self { services, spawner, loader, room: Room::of_this_machine(coming), slots: Mutex::default() });
         tokio::spawn(this.clone().make_room());
         this
     }
@@ -65,6 +69,7 @@ impl Volumes {
         let mut volumes = Vec::new();
         for name in call.actor.grants().volumes.values() {
             let _paused = call.stop_clock();
+            self.await_seed(call, name).await?;
             let volume = self.open(name, &call.actor.caller).await?;
             call.keep(volume.share_labels(&call.labels, false));
             volumes.push((volume.tree.is_full(), volume));
@@ -80,11 +85,19 @@ impl Volumes {
         name: &str,
         writes: bool,
     ) -> Result<Arc<Volume>, Failure> {
+        self.await_seed(call, name).await?;
         let volume = self.open(name, &call.actor.caller).await?;
         call.keep(volume.share_labels(&call.labels, false));
         asking::await_clearance(call, input, std::iter::once(&volume.declared)).await?;
         call.keep(volume.share_labels(&call.labels, writes));
         Ok(volume)
+    }
+
+    /// The time that a volume's `from` takes to arrive is not the call's.
+    async fn await_seed(&self, call: &Call, name: &str) -> Result<(), Failure> {
+        let Some(seed) = &self.services.deployment.volumes[name].from else { return Ok(()) };
+        let _paused = call.stop_clock();
+        self.loader.await_seed(seed).await
     }
 
     /// Closes all of a caller's own. Nothing of that caller may be running.

@@ -22,10 +22,11 @@ pub(super) struct Room {
 }
 
 impl Room {
-    /// Half of what tools' archives leave.
-    pub(super) fn of_this_machine() -> Arc<Self> {
+    /// Half of what tools' archives leave: those that are in memory, and `coming` bytes more.
+    pub(super) fn of_this_machine(coming: u64) -> Arc<Self> {
         let memory = rustix::system::sysinfo();
-        Self::new(memory.totalram.saturating_sub(memory.sharedram) * u64::from(memory.mem_unit) / 2)
+        let unused = memory.totalram.saturating_sub(memory.sharedram) * u64::from(memory.mem_unit);
+        Self::new(unused.saturating_sub(coming) / 2)
     }
 
     fn new(total: u64) -> Arc<Self> {

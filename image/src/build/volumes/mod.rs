@@ -29,7 +29,7 @@ impl Builder<'_> {
             let callers = if declared.files == FileAccess::None { BTreeSet::new() } else { users(deployment, name) };
             deployment.volumes.insert(name.clone(), Volume { callers, ..self.volume(declared)? });
         }
-        leaks::check_seeds(self.manifest, deployment, &self.secrets, archive::path)?;
+        leaks::check_seeds(self.manifest, deployment, &self.secrets, &leaks::Shelf::Cache)?;
         tools::add(self.manifest, deployment)
     }
 

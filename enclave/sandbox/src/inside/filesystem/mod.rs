@@ -3,6 +3,7 @@
 mod browser;
 mod host;
 mod keystore;
+mod layers;
 mod tree;
 mod trust;
 
@@ -62,7 +63,7 @@ impl View {
     }
 }
 
-/// The unpacked archives, in RAM.
+/// The archives, in RAM: unpacked, or as mounts of their layers.
 pub(super) struct Store {
     namespace: View,
     /// The archives whose lists of roots have the gateway's authority. A spawner serves only one gateway.
@@ -83,11 +84,20 @@ impl Store {
         })
     }
 
-    pub(super) fn receive(&self, Delivery::Archive(digest): &Delivery, archive: File) -> io::Result<()> {
+    pub(super) fn receive(&self, delivery: &Delivery, file: File) -> io::Result<()> {
         self.namespace.enter()?;
-        fs::create_dir(unpacked(digest))?;
-        // `tar` refuses entries that would land outside the folder, by their path or through a link.
-        tar::Archive::new(BufReader::with_capacity(1 << 16, archive)).unpack(unpacked(digest))
+        match delivery {
+            Delivery::Archive(digest) => {
+                fs::create_dir(unpacked(digest))?;
+                // `tar` refuses entries that would land outside the folder, by their path or through a link.
+                tar::Archive::new(BufReader::with_capacity(1 << 16, file)).unpack(unpacked(digest))
+            }
+            Delivery::Layer(digest) => layers::attach(Path::new(STORE), digest, &file),
+            Delivery::Layered(digest) => {
+                self.trusting.borrow_mut().insert(*digest);
+                layers::assemble(Path::new(STORE), file, &unpacked(digest))
+            }
+        }
     }
 
     pub(super) fn view(&self, process: SingleThreaded, blueprint: &Blueprint) -> io::Result<View> {

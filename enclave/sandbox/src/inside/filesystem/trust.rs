@@ -4,6 +4,8 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use strongroom_protocol::bundles::{self, is_java_store};
+
 use super::keystore;
 use super::tree::Tree;
 
@@ -11,12 +13,6 @@ use super::tree::Tree;
 const JAVA_STORE: &str = "/etc/ssl/certs/java/cacerts";
 /// Where programs that were built on Alpine or Fedora look.
 const SYSTEM_BUNDLES: [&str; 2] = ["/etc/ssl/cert.pem", "/etc/pki/tls/certs/ca-bundle.crt"];
-/// A file with one of these names is a list of roots, however short.
-const BUNDLE_NAMES: [&str; 6] =
-    ["cacert.pem", "cacerts.pem", "cacerts.txt", "ca-bundle.crt", "ca-certificates.crt", "roots.pem"];
-/// Any other `.pem` or `.crt` is one if it is longer than a chain would be.
-const MIN_ROOTS: usize = 10;
-const MAX_BUNDLE_BYTES: u64 = 4 << 20;
 
 /// The gateway's authority, in each form that clients read.
 pub(super) struct Trust {
@@ -46,12 +42,28 @@ impl Trust {
                 } else if is_java_store(&path) {
                     replace(&path, &self.java_store)?;
                 } else if kind.is_file()
-                    && may_be_bundle(&path)
-                    && entry.metadata()?.len() <= MAX_BUNDLE_BYTES
+                    && bundles::may_be_pem(&path, || entry.metadata().map_or(u64::MAX, |file| file.len()))
                     && let Some(bundle) = self.extended(&path, fs::read(&path)?)
                 {
                     replace(&path, &bundle)?;
                 }
+            }
+        }
+        Ok(())
+    }
+
+    /// Layers cannot be changed, so the `listed` files get their new contents in `top`, which is to lie over them.
+    pub(super) fn cover(&self, layers: &[PathBuf], listed: &[String], top: &Path) -> io::Result<()> {
+        for path in listed.iter().map(Path::new) {
+            let contents = if is_java_store(path) {
+                Some(self.java_store.clone())
+            } else {
+                let file = layers.iter().map(|layer| layer.join(path)).find(|file| file.is_file());
+                self.extended(path, fs::read(file.ok_or(io::ErrorKind::NotFound)?)?)
+            };
+            if let Some(contents) = contents {
+                path.parent().map_or(Ok(()), |folder| fs::create_dir_all(top.join(folder)))?;
+                fs::write(top.join(path), contents)?;
             }
         }
         Ok(())
@@ -77,22 +89,9 @@ impl Trust {
     /// `None` for a file that is no list of roots, or has the authority already.
     fn extended(&self, path: &Path, bundle: Vec<u8>) -> Option<Vec<u8>> {
         let text = String::from_utf8_lossy(&bundle);
-        let enough = if has_bundle_name(path) { 1 } else { MIN_ROOTS };
-        let is_bundle = text.matches("CERTIFICATE-----").count() >= 2 * enough && !text.contains("PRIVATE KEY-----");
-        (is_bundle && !text.contains(&self.pem)).then(|| [&bundle[..], b"\n", self.pem.as_bytes()].concat())
+        (bundles::is_pem(path, &text) && !text.contains(&self.pem))
+            .then(|| [&bundle[..], b"\n", self.pem.as_bytes()].concat())
     }
-}
-
-fn is_java_store(path: &Path) -> bool {
-    ["security/cacerts", "security/jssecacerts", "java/cacerts"].iter().any(|end| path.ends_with(end))
-}
-
-fn has_bundle_name(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| BUNDLE_NAMES.iter().any(|known| name == *known))
-}
-
-fn may_be_bundle(path: &Path) -> bool {
-    has_bundle_name(path) || path.extension().is_some_and(|extension| extension == "pem" || extension == "crt")
 }
 
 /// Leaves alone what the old file was a link to, whether symbolic or hard.
