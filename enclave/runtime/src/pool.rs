@@ -143,7 +143,7 @@ impl<P: Prepared> Pool<P> {
         let status = match state.failing {
             _ if !self.factory.services.lease.covers(&self.factory.name) => ToolStatus::Stopped,
             Some(_) => ToolStatus::Failed,
-            None if state.is_starting => ToolStatus::Starting,
+            None if state.is_starting || self.factory.layout.is_loading() => ToolStatus::Starting,
             None => ToolStatus::Ready,
         };
         self.factory.services.outbox.set_status(&self.factory.name, status);
