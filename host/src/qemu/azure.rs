@@ -1,14 +1,9 @@
 //! Platform `azure`, emulated: a disk, a network, and a TPM that a paravisor has prepared.
 
-use std::path::Path;
-use std::time::Duration;
-
 use strongroom_protocol::boot::files;
-use strongroom_protocol::{Check, Failure};
 
-use super::command::{Daemon, Devices, SWTPM};
-use super::program::Program;
-use super::{DAEMON_TIMEOUT, Paravisor, link, network};
+use super::command::Devices;
+use super::{link, network};
 
 pub(super) fn devices(added_words: &str, upstreams: &[String], address: link::Address) -> Devices {
     let options = vec![
@@ -25,34 +20,4 @@ pub(super) fn devices(added_words: &str, upstreams: &[String], address: link::Ad
         whole_words.push(("-smbios", format!("type=11,value=io.systemd.stub.kernel-cmdline-extra={escaped}")));
     }
     Devices { options, whole_words, tpm: "tpm-crb" }
-}
-
-fn tpm_for_paravisor() -> Daemon {
-    let socket = "paravisor.sock";
-    let line = format!(
-        "{SWTPM} socket --tpm2 --tpmstate dir=. --server type=unixio,path={socket} --flags not-need-init,startup-clear"
-    );
-    Daemon { words: line.split(' ').map(String::from).collect(), socket }
-}
-
-/// swtpm runs once for the paravisor, and keeps its state in `folder` for the guest.
-pub(super) async fn provision_tpm(paravisor: &Paravisor, folder: &Path) -> Result<(), Failure> {
-    let daemon = tpm_for_paravisor();
-    let mut swtpm = Program::start(&daemon.words, folder)?;
-    let provisioned = async {
-        let tpm = loop {
-            match link::connect_in(folder, daemon.socket).await {
-                Ok(tpm) => break tpm,
-                Err(_) => tokio::time::sleep(Duration::from_millis(5)).await,
-            }
-        };
-        paravisor(tpm).await
-    };
-    let silent = |_| Failure::unavailable(Check::Launch, "swtpm did not answer the emulated paravisor");
-    let outcome = tokio::select! {
-        outcome = tokio::time::timeout(DAEMON_TIMEOUT, provisioned) => outcome.map_err(silent).flatten(),
-        failure = swtpm.ended() => Err(failure),
-    };
-    swtpm.kill().await;
-    outcome
 }

@@ -10,6 +10,7 @@ mod program;
 pub mod requirements;
 mod scratch;
 mod snp;
+mod tpm;
 
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -124,11 +125,14 @@ impl Machine {
                 write(files::KERNEL, kernel)?;
                 write(files::INITRD, initrd)?;
                 write(command::HASHES_TABLE, hashes_table)?;
+                if self.tpm == Tpm::Required {
+                    tpm::prepare(scratch.path(), tpm::keep_only_sha256).await?;
+                }
             }
             Image::Azure { disk, paravisor, .. } => {
                 symlink(disk, scratch.path().join(files::DISK)).map_err(unprepared)?;
                 network::place_pipe(scratch.path()).map_err(unprepared)?;
-                azure::provision_tpm(paravisor, scratch.path()).await?;
+                tpm::prepare(scratch.path(), paravisor).await?;
             }
         }
         let link = if self.mode == Mode::Hardware {
