@@ -29,13 +29,13 @@ pub(crate) async fn run(cmdline: &str) -> Result<(), Failure> {
     let settings: BootSettings = cmdline.parse().map_err(|error| Failure::refused(Check::Cmdline, error))?;
     let endpoints: Endpoints = cmdline.parse().map_err(|error| Failure::refused(Check::Cmdline, error))?;
     let drivers = if settings.mode == Mode::Hardware { modules::HYPER_V } else { modules::VIRTIO };
-    init::load_modules(drivers).map_err(init::failed("loading drivers"))?;
+    let (drivers, file_systems) = init::load_drivers(drivers);
+    drivers.map_err(init::failed("loading drivers")).and(file_systems)?;
     let cgroups = init::lock_down()?;
-    let (name_server, disk, (tpm, hcl_report), ()) = tokio::try_join!(
+    let (name_server, disk, (tpm, hcl_report)) = tokio::try_join!(
         blocking(|| dhcp::configure().map_err(init::failed("taking an address by DHCP"))),
         blocking(|| Disk::find().map_err(init::failed("reading its disk"))),
         blocking(Tpm::of_paravisor),
-        blocking(init::load_last_modules),
     )?;
     let callers = TcpListener::bind((Ipv4Addr::UNSPECIFIED, CALLER_PORT)).await.map_err(init::failed("listening"))?;
     tokio::spawn(platform::report_ready(endpoints.wire_server));

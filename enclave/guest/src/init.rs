@@ -16,7 +16,8 @@ const CONTROLLERS: &str = "+cpu +memory +pids";
 /// Process 1 starts with 4,096, which a few hundred sandboxes would use up.
 const MAX_OPEN_FILES: u64 = 1 << 19;
 
-const KERNEL_SETTINGS: [(&str, &str); 5] = [
+const KERNEL_SETTINGS: [(&str, &str); 6] = [
+    ("kernel/modules_disabled", "1"),
     ("kernel/kexec_load_disabled", "1"),
     ("kernel/dmesg_restrict", "1"),
     ("kernel/kptr_restrict", "2"),
@@ -37,26 +38,18 @@ pub(crate) fn begin() -> Result<String, Failure> {
     fs::read_to_string("/proc/cmdline").map_err(failed("reading the command line"))
 }
 
-/// Returns the cgroup under which sandboxes go.
+/// No module can be loaded after this. Returns the cgroup under which sandboxes go.
 pub fn lock_down() -> Result<PathBuf, Failure> {
-    KERNEL_SETTINGS.into_iter().try_for_each(|(name, value)| set_in_kernel(name, value))?;
+    for (name, value) in KERNEL_SETTINGS {
+        match fs::write(Path::new("/proc/sys").join(name), value) {
+            // A kernel built without the feature has nothing to turn off.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            written => written.map_err(failed(name))?,
+        }
+    }
     let open_files = Rlimit { current: Some(MAX_OPEN_FILES), maximum: Some(MAX_OPEN_FILES) };
     rustix::process::setrlimit(Resource::Nofile, open_files).map_err(|error| failed("raising limits")(error.into()))?;
     sandbox_cgroup()
-}
-
-/// Loads the modules that layers need. No module can be loaded after this, and it must come before any attestation.
-pub fn load_last_modules() -> Result<(), Failure> {
-    load_modules(modules::LAYERS).map_err(failed("loading file systems"))?;
-    set_in_kernel("kernel/modules_disabled", "1")
-}
-
-fn set_in_kernel(name: &'static str, value: &str) -> Result<(), Failure> {
-    match fs::write(Path::new("/proc/sys").join(name), value) {
-        // A kernel built without the feature has nothing to turn off.
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        written => written.map_err(failed(name)),
-    }
 }
 
 /// Tools read the wall clock, which until the first lease was the host's to set.
@@ -89,7 +82,7 @@ pub fn mount_kernel_fs(kind: &'static str, at: &str) -> Result<(), Failure> {
 }
 
 /// The files' names put them in order.
-pub fn load_modules(folder: &str) -> io::Result<()> {
+pub(crate) fn load_modules(folder: &str) -> io::Result<()> {
     let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     paths.sort();
     paths.iter().try_for_each(|path| {
@@ -97,6 +90,14 @@ pub fn load_modules(folder: &str) -> io::Result<()> {
         let parameters = if path.to_string_lossy().ends_with("-loop.ko") { c"max_loop=0" } else { c"" };
         let loaded = rustix::system::finit_module(File::open(path)?, parameters, 0);
         loaded.map_err(|error| io::Error::other(format!("{}: {error}", path.display())))
+    })
+}
+
+/// Loads a platform's drivers and, meanwhile, the modules that layers need. Returns how each of the two went.
+pub fn load_drivers(folder: &str) -> (io::Result<()>, Result<(), Failure>) {
+    std::thread::scope(|scope| {
+        let layers = scope.spawn(|| load_modules(modules::LAYERS).map_err(failed("loading file systems")));
+        (load_modules(folder), layers.join().expect("loading modules does not panic"))
     })
 }
 

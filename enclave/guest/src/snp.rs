@@ -23,15 +23,16 @@ use crate::{init, tsm};
 /// Returns when the host has stopped the guest, or it has failed.
 pub async fn run(cmdline: &str) -> Result<(), Failure> {
     let settings = cmdline.parse::<BootSettings>().map_err(|error| Failure::refused(Check::Cmdline, error));
-    let vsock = init::load_modules(modules::VSOCK).and_then(|()| Vsock::open());
+    let (drivers, file_systems) = init::load_drivers(modules::VSOCK);
+    let vsock = drivers.and_then(|()| Vsock::open());
     let vsock = vsock.map_err(|error| Failure::unavailable(Check::Vsock, format!("there is no vsock: {error}")))?;
-    match settings.and_then(|settings| Ok((settings, prepare(settings.mode)?))) {
+    match file_systems.and(settings).and_then(|settings| Ok((settings, prepare(settings.mode)?))) {
         Ok((settings, cgroups)) => {
-            let guest = Arc::new(Guest { settings, vsock, cgroups, tpm: OnceCell::new(), modules: OnceCell::new() });
-            // The TPM makes its key, and the kernel takes its last modules, while the runtime starts.
+            let guest = Arc::new(Guest { settings, vsock, cgroups, tpm: OnceCell::new() });
+            // The TPM makes its key while the runtime starts.
             tokio::spawn({
                 let guest = guest.clone();
-                async move { tokio::join!(guest.attestation_key(), guest.prepared()) }
+                async move { guest.attestation_key().await }
             });
             strongroom_runtime::run(settings, guest).await
         }
@@ -72,7 +73,6 @@ struct Guest {
     vsock: Vsock,
     cgroups: PathBuf,
     tpm: OnceCell<SharedTpm>,
-    modules: OnceCell<Result<(), Failure>>,
 }
 
 impl Guest {
@@ -115,14 +115,9 @@ impl Machine for Guest {
 
     fn evidence<'a>(&'a self, binding: &'a Binding) -> BoxFuture<'a, Result<Evidence, Failure>> {
         Box::pin(async move {
-            self.prepared().await?;
             let (report, quote) = tokio::try_join!(self.report(binding), self.quote(binding.quote_nonce()))?;
             Ok(Evidence { platform: boot::Platform::Snp, report, quote })
         })
-    }
-
-    fn prepared(&self) -> BoxFuture<'_, Result<(), Failure>> {
-        Box::pin(async move { self.modules.get_or_init(|| blocking(init::load_last_modules)).await.clone() })
     }
 
     fn cgroups(&self) -> Option<PathBuf> {

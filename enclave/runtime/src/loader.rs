@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use strongroom_gateway::Stream;
-use strongroom_protocol::deployment::Deployment;
+use strongroom_protocol::deployment::Layer;
 use strongroom_protocol::relay::GuestRequest;
 use strongroom_protocol::{Check, Digest, Failure};
 use strongroom_sandbox::{Blueprint, Spawner};
@@ -15,6 +15,9 @@ use tokio::sync::{Notify, OnceCell, Semaphore};
 use crate::call::Call;
 use crate::layout::{Arrival, Layout};
 use crate::services::Services;
+
+/// How much is fetched unasked before the broker's first answer. More would compete with attesting for the processors.
+const EARLY_BYTES: u64 = 32 << 20;
 
 pub(crate) struct Loader {
     services: Arc<Services>,
@@ -78,13 +81,24 @@ impl Loader {
 
     /// Fails if the host does not serve the very bytes that the deployment names. The enclave must then end.
     pub(crate) async fn load_all(&self) -> Result<(), Failure> {
-        self.services.machine.prepared().await?;
         let programs = self.programs.keys().map(|name| Job::Program(name));
-        let mut jobs = Vec::from_iter(programs.chain(self.seeds.keys().copied().map(Job::Seed)));
-        jobs.sort_by_cached_key(|job| layers_size(&self.services.deployment, &self.archives_of(*job)));
+        let jobs = programs.chain(self.seeds.keys().copied().map(Job::Seed));
+        let mut jobs = Vec::from_iter(jobs.map(|job| (self.layers_of(job), job)));
+        jobs.sort_by_key(|(layers, _)| Layer::total_size(layers));
         // It serves those who wait in the order in which they came.
         let turns = Semaphore::new(1);
-        try_join_all(jobs.into_iter().map(|job| self.carry_out(job, &turns))).await.map(drop)
+        let mut so_far = BTreeSet::new();
+        let jobs = jobs.into_iter().map(|(layers, job)| {
+            so_far.extend(layers);
+            self.carry_out(job, &turns, Layer::total_size(&so_far) <= EARLY_BYTES)
+        });
+        try_join_all(Vec::from_iter(jobs)).await.map(drop)
+    }
+
+    /// In a guest, the archives that are not layered are small.
+    fn layers_of(&self, job: Job<'_>) -> BTreeSet<Layer> {
+        let layered = self.archives_of(job).into_iter().filter_map(|name| self.services.deployment.layered.get(&name));
+        layered.flat_map(|layered| &layered.layers).copied().collect()
     }
 
     fn archives_of(&self, job: Job<'_>) -> BTreeSet<Digest> {
@@ -94,15 +108,20 @@ impl Loader {
         }
     }
 
-    async fn carry_out(&self, job: Job<'_>, turns: &Semaphore) -> Result<(), Failure> {
+    async fn carry_out(&self, job: Job<'_>, turns: &Semaphore, is_early: bool) -> Result<(), Failure> {
         let needed = async {
             match job {
                 Job::Program(name) => self.layout(name).needed().await,
                 Job::Seed(digest) => self.seeds[&digest].needed().await,
             }
         };
+        let turn = async {
+            let turn = turns.acquire().await;
+            let _ = self.services.lease.standing().wait_for(|standing| is_early || standing.is_some()).await;
+            turn.ok()
+        };
         let _turn = tokio::select! {
-            turn = turns.acquire() => turn.ok(),
+            turn = turn => turn,
             () = needed => None,
         };
         for digest in self.archives_of(job) {
@@ -137,11 +156,4 @@ impl Loader {
             Failure::unavailable(Check::Archive, format!("the host did not serve a tool's files: {error}; {remedy}"))
         })
     }
-}
-
-/// An archive that is not layered counts as nothing, as in a guest it is small.
-fn layers_size(deployment: &Deployment, archives: &BTreeSet<Digest>) -> u64 {
-    let layers =
-        archives.iter().filter_map(|digest| deployment.layered.get(digest)).flat_map(|layered| &layered.layers);
-    layers.fold(0, |sum, layer| sum.saturating_add(layer.size))
 }

@@ -33,11 +33,6 @@ pub trait Machine: Send + Sync {
     /// A cgroup (version 2) with the cpu, memory and pids controllers enabled for its children.
     fn cgroups(&self) -> Option<PathBuf>;
 
-    /// Returns when it can mount layers, and is fit to run tools.
-    fn prepared(&self) -> BoxFuture<'_, Result<(), Failure>> {
-        Box::pin(std::future::ready(Ok(())))
-    }
-
     /// The program that checks schemas.
     fn validator(&self) -> &'static str {
         validation::PATH_IN_GUEST

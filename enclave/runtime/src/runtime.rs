@@ -223,18 +223,22 @@ struct Booted {
 /// No secret has arrived yet: the broker is not contacted until this is done.
 async fn boot(settings: BootSettings, machine: Arc<dyn Machine>) -> Result<Booted, Failure> {
     harden();
-    let (spawner, (deployment, described)) =
-        tokio::try_join!(Spawner::start(machine.cgroups()), fetch_deployment(settings, &*machine))?;
-    if settings.mode != Mode::Process
-        && (machine.cgroups().is_none() || deployment.programs.values().any(|p| p.root == Root::Host))
-    {
-        return Err(Failure::refused(
-            Check::Sandbox,
-            "outside `process` mode every tool needs cgroups and a `root` of its own",
-        ));
-    }
-    let services = Arc::new(Services::new(settings, deployment, machine));
-    let gateway = Gateway::new(services.deployment.clone(), &uplink(&services))?;
+    // The keys are made while the spawner starts.
+    let prepare = async {
+        let (deployment, described) = fetch_deployment(settings, &*machine).await?;
+        if settings.mode != Mode::Process
+            && (machine.cgroups().is_none() || deployment.programs.values().any(|p| p.root == Root::Host))
+        {
+            return Err(Failure::refused(
+                Check::Sandbox,
+                "outside `process` mode every tool needs cgroups and a `root` of its own",
+            ));
+        }
+        let services = Arc::new(Services::new(settings, deployment, machine.clone()));
+        let gateway = Gateway::new(services.deployment.clone(), &uplink(&services))?;
+        Ok((services, gateway, described))
+    };
+    let (spawner, (services, gateway, described)) = tokio::try_join!(Spawner::start(machine.cgroups()), prepare)?;
     let (mut blueprints, mut routed) = (Vec::new(), Vec::new());
     for (name, program) in &services.deployment.programs {
         let routes = gateway.routes(program);

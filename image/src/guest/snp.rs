@@ -29,6 +29,9 @@ const LEFT_OFF: &[&str] = &[
     "virtio_fs_init",
     // Xen's platform device.
     "platform_driver_init",
+    // No driver, but the self-test of a function that only `keyctl` uses. It would stop the boot until the initrd is
+    // unpacked.
+    "crypto_kdf108_init",
 ];
 /// Without ACPI the kernel must be told where the PCI bus is, and how to reset. `noearly` skips the workarounds that
 /// change the memory map on a device's word.

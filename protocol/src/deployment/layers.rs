@@ -1,5 +1,7 @@
 //! Archives that stay compressed in a guest.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::Digest;
@@ -25,6 +27,12 @@ pub struct Layered {
 pub struct Layer {
     pub digest: Digest,
     pub size: u64,
+}
+
+impl Layer {
+    pub fn total_size(layers: &BTreeSet<Self>) -> u64 {
+        layers.iter().fold(0, |sum, layer| sum.saturating_add(layer.size))
+    }
 }
 
 impl Layered {

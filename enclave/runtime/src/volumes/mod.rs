@@ -10,7 +10,7 @@ mod walk;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use strongroom_protocol::deployment::{self, Keeping};
+use strongroom_protocol::deployment::{self, Keeping, Layer};
 use strongroom_protocol::{Check, Failure};
 use strongroom_sandbox::{BlueprintId, Observer, Sandbox, Sockets, Spawner};
 
@@ -40,7 +40,7 @@ pub(crate) struct Volumes {
 impl Volumes {
     /// Before any layer is in memory.
     pub(crate) fn new(services: Arc<Services>, spawner: Arc<Spawner>, loader: Arc<Loader>) -> Arc<Self> {
-        let coming = services.deployment.layers().iter().map(|layer| layer.size).fold(0, u64::saturating_add);
+        let coming = Layer::total_size(&services.deployment.layers());
         let this =
             Arc::new(Self { services, spawner, loader, room: Room::of_this_machine(coming), slots: Mutex::default() });
         tokio::spawn(this.clone().make_room());
