@@ -16,6 +16,8 @@ use crate::archive::tree::refusal;
 
 /// As in Linux.
 const MAX_NAME_BYTES: usize = 255;
+/// The most that the reader of layers takes.
+const MAX_TARGET_BYTES: usize = 255;
 /// A file is compressed again for each of its hard links.
 const MAX_BYTES_WITH_LINKS: u64 = 4 * MAX_BYTES;
 
@@ -57,6 +59,10 @@ impl Listing {
             let target = entry.link_name()?.unwrap_or_default().into_owned();
             let item = match entry.header().entry_type() {
                 EntryType::Directory => Item::Folder,
+                EntryType::Symlink if target.as_os_str().len() > MAX_TARGET_BYTES => {
+                    let fault = format!("is a link whose target passes {MAX_TARGET_BYTES} bytes; shorten or remove it");
+                    return Err(refusal(&path, &fault));
+                }
                 EntryType::Symlink => Item::Link(target.into()),
                 EntryType::Link => {
                     this.entries.get(&target).cloned().ok_or_else(|| refusal(&path, "is a link to nothing"))?
@@ -84,6 +90,13 @@ impl Listing {
                 _ => false,
             };
             this.bundles.extend(path.to_str().filter(|_| is_bundle).map(String::from));
+            // A root keeps a licence even where it drops the folders above it.
+            for folder in path.ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty()) {
+                if this.entries.contains_key(folder) {
+                    break;
+                }
+                this.entries.insert(folder.into(), Item::Folder);
+            }
             this.entries.insert(path, item);
         }
         Ok(this)
@@ -105,5 +118,47 @@ struct ReadFrom<'a> {
 impl Read for ReadFrom<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.file.read_at(buffer, self.position).inspect(|read| self.position += *read as u64)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Seek;
+
+    use super::*;
+
+    /// Each entry is a kind, a path and, for a link, its target.
+    fn listing(entries: &[(EntryType, &str, &str)]) -> io::Result<Listing> {
+        let mut archive = tar::Builder::new(tempfile::tempfile()?);
+        for &(kind, path, target) in entries {
+            let mut header = tar::Header::new_gnu();
+            header.set_entry_type(kind);
+            header.set_mode(0o755);
+            header.set_size(if kind.is_file() { 4 } else { 0 });
+            match kind {
+                EntryType::Regular => archive.append_data(&mut header, path, &b"text"[..])?,
+                _ => archive.append_link(&mut header, path, target)?,
+            }
+        }
+        let mut file = archive.into_inner()?;
+        file.rewind().and_then(|()| Listing::of(&file))
+    }
+
+    #[test]
+    fn missing_folders_are_made_and_a_hard_link_is_its_file() {
+        let Listing { entries, .. } =
+            listing(&[(EntryType::Regular, "a/b/file", ""), (EntryType::Link, "link", "a/b/file")]).unwrap();
+        let [a, b, file, link] = ["a", "a/b", "a/b/file", "link"].map(|path| &entries[&PathBuf::from(path)]);
+        assert!(matches!((a, b), (Item::Folder, Item::Folder)) && entries.len() == 4);
+        let is_text = |item: &Item| matches!(item, Item::File(file) if file.digest == Digest::of(b"text"));
+        assert!(is_text(file) && is_text(link));
+    }
+
+    #[test]
+    fn a_name_or_a_target_over_its_limit_is_refused() {
+        let link = |name, target| listing(&[(EntryType::Symlink, &"n".repeat(name), &"t".repeat(target))]).map(drop);
+        link(MAX_NAME_BYTES, MAX_TARGET_BYTES).unwrap();
+        assert!(link(MAX_NAME_BYTES + 1, 1).unwrap_err().to_string().contains("a name that is too long"));
+        assert!(link(1, MAX_TARGET_BYTES + 1).unwrap_err().to_string().contains("whose target passes 255 bytes"));
     }
 }

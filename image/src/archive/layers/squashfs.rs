@@ -6,7 +6,7 @@ use std::io::{self, BufReader, BufWriter, Read, Seek};
 use std::path::Path;
 
 use backhand::compression::{CompressionOptions, Compressor, Zstd};
-use backhand::{FilesystemCompressor, FilesystemReader, FilesystemWriter, InnerNode, NodeHeader};
+use backhand::{BackhandError, FilesystemCompressor, FilesystemReader, FilesystemWriter, InnerNode, NodeHeader};
 use strongroom_protocol::Digest;
 use strongroom_protocol::deployment::LAYER_OWNER;
 
@@ -29,7 +29,9 @@ pub(crate) enum Found<'a> {
 /// `archive` has the files' contents.
 pub(super) fn write(entries: &BTreeMap<&Path, &Item>, archive: &File, mut layer: &File) -> io::Result<()> {
     let mut writer = FilesystemWriter::default();
-    writer.set_compressor(FilesystemCompressor::new(Compressor::Zstd, Some(CompressionOptions::Zstd(COMPRESSION)))?);
+    writer.set_compressor(
+        FilesystemCompressor::new(Compressor::Zstd, Some(CompressionOptions::Zstd(COMPRESSION))).map_err(explained)?,
+    );
     writer.set_block_size(BLOCK_BYTES);
     writer.set_root_mode(0o755);
     if !entries.is_empty() {
@@ -45,13 +47,19 @@ pub(super) fn write(entries: &BTreeMap<&Path, &Item>, archive: &File, mut layer:
             Item::File(file) => {
                 writer.push_file(file.in_archive(archive), path, header(if file.executable { 0o755 } else { 0o644 }))
             }
-        }?;
+        }
+        .map_err(explained)?;
     }
-    let (_, size) = writer.write(BufWriter::with_capacity(256 << 10, layer))?;
+    let (_, size) = writer.write(BufWriter::with_capacity(256 << 10, layer)).map_err(explained)?;
     // A repeated file is written and then taken back.
     layer.set_len(size)?;
     layer.rewind()?;
     check(entries, layer)
+}
+
+/// The crate's own conversion drops the cause.
+fn explained(error: BackhandError) -> io::Error {
+    io::Error::other(format!("SquashFS: {error}"))
 }
 
 /// The writer tells repeated files by a hash that a package's maker could make collide.
@@ -77,7 +85,7 @@ pub(crate) fn find<T>(
     layer: &File,
     mut look: impl FnMut(&Path, Found<'_>) -> io::Result<Option<T>>,
 ) -> io::Result<Option<T>> {
-    let reader = FilesystemReader::from_reader(BufReader::new(layer))?;
+    let reader = FilesystemReader::from_reader(BufReader::new(layer)).map_err(explained)?;
     for node in reader.files().filter(|node| node.fullpath.parent().is_some()) {
         let path = node.fullpath.strip_prefix("/").unwrap_or(&node.fullpath);
         let seen = match &node.inner {
