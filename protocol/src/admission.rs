@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::call::ToolStatus;
+use crate::call::{TemplateStatus, ToolStatus};
 use crate::evidence::Evidence;
 pub use crate::minting::Token;
 use crate::personal::broker as personal;
@@ -49,6 +49,8 @@ pub enum FromEnclave {
     },
     /// Sent at each change.
     Tools(BTreeMap<String, ToolStatus>),
+    /// Likewise.
+    Templates(BTreeMap<String, TemplateStatus>),
     Volume {
         id: u64,
         request: volumes::Request,

@@ -245,6 +245,15 @@ pub enum ToolStatus {
     Stopped,
 }
 
+/// Whether a program's sandboxes are copied from a template.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TemplateStatus {
+    pub used: bool,
+    /// Why it is started afresh for each. This may quote the program.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
 /// Word from a call that is still running.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Notice {

@@ -23,7 +23,7 @@ pub use self::releases::{
 pub use self::roles::{Action, Role, Whoami};
 use crate::admission::{ApprovalRequest, Subject, Verdict};
 use crate::boot::{Mode, Platform, Reference};
-use crate::call::ToolStatus;
+use crate::call::{TemplateStatus, ToolStatus};
 use crate::checkpoint::Checkpoint;
 use crate::deployment::Issuer;
 pub use crate::minting::MintedStatus;
@@ -74,12 +74,12 @@ pub enum Request {
         deployment: String,
         request: volumes::Request,
     },
-    /// With `wait`, the answer is held back for a while if there is no new entry.
     /// Deletes all that is held for one caller, as the caller itself can.
     Forget {
         deployment: String,
         caller: String,
     },
+    /// With `wait`, the answer is held back for a while if there is no new entry.
     Log {
         after: u64,
         wait: bool,
@@ -338,6 +338,9 @@ pub struct EnclaveStatus {
     pub lease_end: String,
     pub receipts: u64,
     pub tools: BTreeMap<String, ToolStatus>,
+    /// Of the programs that may have one, once the enclave has tried to make it.
+    #[serde(default)]
+    pub templates: BTreeMap<String, TemplateStatus>,
     /// Absent once its lease is over, and after a restore until it attests again.
     pub evidence: Option<EnclaveEvidence>,
 }

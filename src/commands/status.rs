@@ -133,7 +133,11 @@ fn enclave(enclave: &EnclaveStatus) -> String {
     };
     let tools = Vec::from_iter(enclave.tools.iter().map(|(name, state)| format!("{name} {}", word(state))));
     let tools = if tools.is_empty() { String::new() } else { format!("\n  {}", tools.join(", ")) };
-    format!("{id}  {}, serial {serial}, {runs}, lease until {lease_end}{tools}", word(state))
+    let templates = String::from_iter(enclave.templates.iter().map(|(name, template)| match &template.reason {
+        Some(reason) => format!("\n  {name} is started afresh each time: {}", visible_line(reason.as_bytes())),
+        None => format!("\n  {name} starts from a template"),
+    }));
+    format!("{id}  {}, serial {serial}, {runs}, lease until {lease_end}{tools}{templates}", word(state))
 }
 
 fn refusal(TimedRefusal { time, refusal, .. }: &TimedRefusal) -> String {

@@ -9,5 +9,6 @@ mod gateway;
 mod notebook;
 mod python;
 mod sql;
+mod templates;
 mod vm;
 mod wasm;

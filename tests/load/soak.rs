@@ -23,6 +23,7 @@ crash = { command = ["sh", "-c", "kill -SEGV $$"], warm = 1, limits.time = "5m" 
 sleep = { command = ["sh", "-c", "sleep 600 & sleep 600"], warm = 1, limits.time = "100ms" }
 flood = { command = ["yes"], warm = 1, limits = { output = "64KiB", time = "5m" } }
 fill = { command = ["sh", "-c", "yes >full"], warm = 1, limits = { scratch = "64KiB", time = "5m" } }
+python = { builtin = "python", preload = ["json"], warm = 2, limits.time = "5m" }
 request = { command = ["curl", "-sS", "https://api.test/items"], uses = ["api"], warm = 1, limits.time = "5m" }
 "#;
 
@@ -74,6 +75,8 @@ fn make_call(agent: &mut Agent, caller: usize, number: usize) {
         2 => drop(agent.error("flood", input, "output")),
         3 => drop(agent.error("fill", input, "scratch")),
         4 => assert_eq!(agent.text("request", input), "three items"),
+        5..=7 => assert_eq!(agent.text("python", json!({ "code": format!("print({number})") })), format!("{number}\n")),
+        8 => drop(agent.error("python", json!({ "code": "import os; os.fork(); os.abort()" }), "exit_status")),
         _ => assert_eq!(agent.text("echo", input.clone()), input.to_string()),
     }
 }

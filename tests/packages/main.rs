@@ -12,4 +12,5 @@ mod registries;
 mod registry;
 mod runtimes;
 mod sources;
+mod templates;
 mod web;

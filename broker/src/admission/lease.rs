@@ -282,6 +282,7 @@ impl Admission {
             stored: known.as_ref().map_or(ChainHead::EMPTY, |known| known.stored),
             anchored: receipts,
             account: known.as_ref().and_then(|known| known.account.clone()),
+            templates: known.as_ref().map(|known| known.templates.clone()).unwrap_or_default(),
             tools: known.map(|known| known.tools).unwrap_or_default(),
         })?;
         transaction.put_evidence(&matched.appraised.summary(), &proof)?;

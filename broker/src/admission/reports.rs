@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use strongroom_protocol::admission::{self, EventKind, FromBroker, FromEnclave, Write};
-use strongroom_protocol::call::ToolStatus;
+use strongroom_protocol::call::{TemplateStatus, ToolStatus};
 use strongroom_protocol::receipt::{ChainHead, Denial, VerifiedReceipt};
 use strongroom_protocol::{Blob, Check, Digest, PublicKey};
 
@@ -32,6 +32,7 @@ struct Batch {
     receipts: Vec<(VerifiedReceipt, Blob)>,
     finished: Option<ChainHead>,
     tools: Option<BTreeMap<String, ToolStatus>>,
+    templates: Option<BTreeMap<String, TemplateStatus>>,
     /// The push that the enclave now holds.
     edition: Option<Edition>,
 }
@@ -60,6 +61,7 @@ impl Reports {
             FromEnclave::Events(events) => self.batch.events.extend(events),
             FromEnclave::Finished(receipts) => self.batch.finished = Some(receipts),
             FromEnclave::Tools(tools) => self.batch.tools = Some(tools),
+            FromEnclave::Templates(templates) => self.batch.templates = Some(templates),
             _ => {}
         }
         Ok(())
@@ -108,6 +110,7 @@ impl Batch {
             && self.finished.is_none()
             && self.receipts.is_empty()
             && self.tools.is_none()
+            && self.templates.is_none()
             && self.edition.is_none()
     }
 
@@ -147,6 +150,7 @@ impl Batch {
         }
         record.account = own_account;
         record.tools = self.tools.unwrap_or(record.tools);
+        record.templates = self.templates.unwrap_or(record.templates);
         if let Some(Edition { serial, revision }) = self.edition {
             (record.serial, record.revision) = (serial, revision);
         }

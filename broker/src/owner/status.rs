@@ -114,6 +114,7 @@ fn enclave_status(
         lease_end: rfc3339(enclave.lease_end_ms),
         receipts: enclave.stored.sequence,
         tools: enclave.tools,
+        templates: enclave.templates,
         evidence,
     }
 }

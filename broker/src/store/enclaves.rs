@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use strongroom_protocol::boot::Mode;
-use strongroom_protocol::call::ToolStatus;
+use strongroom_protocol::call::{TemplateStatus, ToolStatus};
 use strongroom_protocol::owner::Unfinished;
 use strongroom_protocol::receipt::ChainHead;
 use strongroom_protocol::{Digest, PublicKey};
@@ -37,6 +37,8 @@ pub(crate) struct EnclaveRecord {
     /// The newest receipt that it owned to when it last attested.
     pub(crate) anchored: ChainHead,
     pub(crate) tools: BTreeMap<String, ToolStatus>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) templates: BTreeMap<String, TemplateStatus>,
     /// Absent for a workload, which has no calls, and for an enclave that only an earlier release admitted.
     #[serde(default)]
     pub(crate) account: Option<Account>,

@@ -40,6 +40,7 @@ mod schema;
 mod sealed;
 mod services;
 mod standalone;
+mod templates;
 mod thinking;
 mod volumes;
 mod web;

@@ -7,9 +7,9 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use strongroom_protocol::Failure;
 use strongroom_protocol::admission::EventKind;
 use strongroom_protocol::call::ToolStatus;
+use strongroom_protocol::{Check, Failure};
 use strongroom_sandbox::{Limit, RESULT_TIME};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -28,7 +28,6 @@ const DEMAND_PERIOD: Duration = Duration::from_secs(30);
 const REFILL_DELAY: Duration = Duration::from_millis(20);
 /// A stack that is started for one call is not slowed by the other programs' first instances.
 const FIRST_FILL_DELAY: Duration = Duration::from_millis(250);
-const MIN_START_TIME: Duration = Duration::from_secs(30);
 const FIRST_BACK_OFF: Duration = Duration::from_millis(250);
 const LAST_BACK_OFF: Duration = Duration::from_secs(60);
 
@@ -165,6 +164,13 @@ impl<P: Prepared> Pool<P> {
         if !self.is_pinned() {
             sleep(FIRST_FILL_DELAY).await;
         }
+        let templates = &self.factory.templates;
+        // Instances that were started before the template would each repeat its work.
+        templates.make(&self.factory, &self.budget).await;
+        tokio::join!(templates.renew(&self.factory, &self.budget), self.keep_filled());
+    }
+
+    async fn keep_filled(&self) {
         let mut period_ends = Instant::now() + DEMAND_PERIOD;
         loop {
             self.fill().await;
@@ -220,11 +226,20 @@ impl<P: Prepared> Pool<P> {
 }
 
 async fn start<P: Prepared>(factory: &InstanceFactory) -> Result<P, Failure> {
+    let has_template = factory.templates.is_used();
+    match start_once(factory).await {
+        Err(failure) if has_template && failure.check == Check::ExitStatus => {}
+        started => return started,
+    }
+    start_once(&factory.without_template()).await.inspect(|_| factory.templates.give_up(factory))
+}
+
+async fn start_once<P: Prepared>(factory: &InstanceFactory) -> Result<P, Failure> {
     // The time that its files take to arrive is not the program's.
     factory.layout.ready().await?;
     let limits = &factory.program().limits;
-    let time_limit = Duration::from_millis(limits.time_ms).max(MIN_START_TIME);
-    let prepared = timeout(time_limit, P::prepare(factory)).await.unwrap_or_else(|_| Err(Limit::Time.failure(limits)));
+    let prepared =
+        timeout(factory.start_time(), P::prepare(factory)).await.unwrap_or_else(|_| Err(Limit::Time.failure(limits)));
     let prepared = prepared
         .map_err(|failure| factory.denied_at_start.explain(failure, &factory.services.deployment, factory.program()));
     let started = prepared.as_ref().ok().map(P::instance);

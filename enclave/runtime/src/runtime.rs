@@ -13,7 +13,7 @@ use strongroom_protocol::boot::{BootSettings, Mode};
 use strongroom_protocol::deployment::{self, Deployment, Root};
 use strongroom_protocol::relay::{GuestRequest, GuestStatus, StopOrder};
 use strongroom_protocol::{Blob, Check, Digest, Failure, wire};
-use strongroom_sandbox::{Blueprint, Network, Spawner};
+use strongroom_sandbox::{Network, Spawner};
 use tokio::io::AsyncReadExt;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -31,6 +31,7 @@ use crate::reception::Reception;
 use crate::roster::Roster;
 use crate::schema::Validation;
 use crate::services::Services;
+use crate::templates::Templates;
 use crate::volumes::Volumes;
 use crate::{callers, link, pool};
 
@@ -248,25 +249,25 @@ async fn boot(settings: BootSettings, machine: Arc<dyn Machine>) -> Result<Boote
             aliases: routes.aliases(),
             listeners: routes.addresses(),
         };
-        let argv = kinds::argv(program, services.deployment.readable_secrets_of(program).next().is_some());
-        blueprints.push((name.clone(), Blueprint::new(program, argv, &network)));
-        routed.push((name.clone(), Arc::new(routes)));
+        let can_read_secrets = services.deployment.readable_secrets_of(program).next().is_some();
+        blueprints.push((name.clone(), kinds::blueprint(program, can_read_secrets, &network)));
+        routed.push((name.clone(), Templates::new(kinds::recipe(program, can_read_secrets)), Arc::new(routes)));
     }
     let spawner = Arc::new(spawner);
     let loader = Arc::new(Loader::new(services.clone(), spawner.clone(), gateway.authority().into(), blueprints));
     // Here the files are at hand, so all that is wrong with them is found before anything is served.
     if settings.mode == Mode::Process {
         loader.load_all().await?;
-        for (name, _) in &routed {
+        for (name, ..) in &routed {
             loader.layout(name).ready().await?;
         }
     }
     let budget = pool::memory_budget();
     let volumes = Volumes::new(services.clone(), spawner.clone(), loader.clone());
     let (mut pools, mut agents) = (BTreeMap::new(), Vec::new());
-    for (name, routes) in routed {
+    for (name, templates, routes) in routed {
         let layout = loader.layout(&name).clone();
-        let factory = InstanceFactory::new(name, services.clone(), spawner.clone(), layout, routes);
+        let factory = InstanceFactory::new(name, services.clone(), spawner.clone(), layout, templates.into(), routes);
         match factory.program().agent() {
             Some(_) => agents.push(factory),
             None => _ = pools.insert(factory.name.clone(), Arc::new(AnyPool::new(factory, &volumes, budget.clone()))),

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use strongroom_protocol::deployment::Program;
 use strongroom_protocol::{Check, Digest, Failure};
-use strongroom_sandbox::{Blueprint, Limit, Network, Observer, Sandbox, Spawner, Stdio};
+use strongroom_sandbox::{Limit, Network, Observer, Sandbox, Spawner, Stdio};
 
 use crate::kinds::{self, Produced};
 
@@ -45,8 +45,7 @@ impl Standalone {
                 |error| Failure::unavailable(Check::Archive, format!("cannot read {}: {error}", path.display()));
             spawner.unpack(*digest, tokio::fs::File::open(path).await.map_err(unreadable)?).await?;
         }
-        let blueprint =
-            spawner.define(&Blueprint::new(program, kinds::argv(program, false), &Network::default())).await?;
+        let blueprint = spawner.define(&kinds::blueprint(program, false, &Network::default())).await?;
         // With the name server's socket closed, every lookup fails at once.
         let (mut sandbox, _) = spawner.spawn(blueprint, Arc::new(Log)).await?;
         let stdio = sandbox.start(Vec::new()).await?;

@@ -24,6 +24,6 @@ pub use ending::{Ending, Limit};
 pub use inside::run as run_spawner;
 pub use messages::SPAWNER_ARGUMENT;
 pub use sandbox::{Observer, RESULT_TIME, Sandbox, Sockets, Stdio};
-pub use spawner::{BlueprintId, FILE_OVERHEAD_BYTES, Spawner, memory_of};
+pub use spawner::{BlueprintId, FILE_OVERHEAD_BYTES, Spawner, Template, memory_of};
 pub use sys::has_no_writer;
 pub use volume::Volume;

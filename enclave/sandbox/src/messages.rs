@@ -24,12 +24,36 @@ pub(crate) enum Order {
     Store(Delivery),
     /// With a file that holds the blueprint that is to have this number. Answered with [`Done`].
     Define(usize),
-    /// With the namespace of each volume, and then the `cgroup.procs` to join, if any. Answered with [`Report`]s.
-    Spawn { blueprint: usize },
+    /// With the image and the volumes' namespaces, if the role has them, and then the `cgroup.procs` to join, if any.
+    /// Answered with [`Report`]s.
+    Spawn { blueprint: usize, role: Role },
     /// With a network namespace. Answered with [`Done`], and a TCP socket that belongs to it.
     Socket,
     /// With a file that holds a [`Wanted`], and for a folder perhaps its mount. Answered with [`Done`], and what it names.
     Volume,
+}
+
+/// What a sandbox is for.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Role {
+    /// It executes the blueprint's program.
+    Program,
+    /// It executes a template's image.
+    Copy,
+    /// It runs for the sake of later ones. If its process stops, that is saved as an image.
+    Template,
+    /// A copy that only shows that the image works.
+    Trial,
+}
+
+impl Role {
+    pub(crate) fn has_image(self) -> bool {
+        matches!(self, Self::Copy | Self::Trial)
+    }
+
+    pub(crate) fn has_volumes(self) -> bool {
+        matches!(self, Self::Program | Self::Copy)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,6 +76,8 @@ pub(crate) enum Report {
     /// A layer could not be set up.
     Unavailable(String),
     NotExecutable(String),
+    /// From a template. Comes with its image.
+    Captured(Done),
     /// `stragglers`: other processes live on, and the sandbox waits to be counted and killed.
     Exited {
         status: i32,
@@ -62,6 +88,8 @@ pub(crate) enum Report {
 /// Written to the sandbox's start pipe. The spawner never sees it.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Start {
+    /// In place of the blueprint's.
+    pub(crate) argv: Option<Vec<String>>,
     pub(crate) revealed: Vec<(String, Secret)>,
 }
 

@@ -3,8 +3,8 @@
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
@@ -37,6 +37,7 @@ pub(crate) struct Shared {
     pub(crate) ending: watch::Sender<Option<Ending>>,
     /// Processor time, in milliseconds, that does not count against the present call.
     pub(crate) cpu_spent_before: AtomicU64,
+    pub(crate) captured: Mutex<Option<Result<OwnedFd, String>>>,
 }
 
 impl Shared {
@@ -74,9 +75,8 @@ impl Monitor {
         let ending = loop {
             tokio::select! {
                 report = self.control.receive() => {
-                    let report = report.ok().map(|(report, _)| report);
-                    is_empty = matches!(report, Some(Report::Exited { stragglers: false, .. }));
-                    break self.conclude(report);
+                    is_empty = matches!(report, Ok((Report::Exited { stragglers: false, .. }, _)));
+                    break self.conclude(report.ok());
                 }
                 name = self.next_blocked_call() => self.observer.blocked(name),
                 _ = busy.changed() => next_look = next_look.min(Instant::now() + self.interval(*busy.borrow())),
@@ -108,14 +108,19 @@ impl Monitor {
         }
     }
 
-    fn conclude(&self, report: Option<Report>) -> Ending {
+    fn conclude(&self, report: Option<(Report, Vec<OwnedFd>)>) -> Ending {
         match report {
-            Some(Report::Exited { status, stragglers }) => {
+            Some((Report::Exited { status, stragglers }, _)) => {
                 // The tool itself has gone, and counted while it ran.
                 let overrun = if stragglers { self.inspect(1) } else { self.limit_recorded() };
                 overrun.unwrap_or(Ending::Exited(ExitStatus::from_raw(status)))
             }
-            Some(Report::NotExecutable(cause)) => Ending::NotExecutable(cause),
+            Some((Report::NotExecutable(cause), _)) => Ending::NotExecutable(cause),
+            Some((Report::Captured(done), mut passed)) => {
+                let image = done.and_then(|()| passed.pop().ok_or("the runtime is out of file descriptors".into()));
+                *self.shared.captured.lock().expect("no panic holds an image") = Some(image);
+                Ending::Killed
+            }
             _ => self.limit_recorded().unwrap_or(Ending::Killed),
         }
     }

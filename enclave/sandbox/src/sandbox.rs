@@ -1,15 +1,18 @@
 //! One sandbox, as the runtime holds it.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use rustix::fs::{Mode, OFlags};
 use strongroom_protocol::deployment::Limits;
 use strongroom_protocol::descriptors::AsyncPackets;
 use strongroom_protocol::{Check, Failure, Secret, wire};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::net::{TcpListener, UdpSocket};
 use tokio::sync::watch;
@@ -18,7 +21,7 @@ use zeroize::Zeroizing;
 use crate::census::Window;
 use crate::cgroup::Cgroup;
 use crate::ending::Ending;
-use crate::messages::{Descriptors, Start};
+use crate::messages::{Descriptors, Role, Start};
 use crate::monitor::{Monitor, Shared};
 use crate::sys;
 use crate::volume::Volume;
@@ -35,6 +38,7 @@ pub trait Observer: Send + Sync {
 pub struct Sandbox {
     shared: Arc<Shared>,
     unstarted: Option<(pipe::Sender, Stdio)>,
+    role: Role,
     limits: Limits,
     pub(crate) network: OwnedFd,
 }
@@ -55,6 +59,7 @@ pub struct Sockets {
 
 impl Sandbox {
     pub(crate) fn new(
+        role: Role,
         control: AsyncPackets,
         passed: Vec<OwnedFd>,
         cgroup: Option<Cgroup>,
@@ -71,6 +76,7 @@ impl Sandbox {
             busy: watch::Sender::new(false),
             ending: watch::Sender::new(None),
             cpu_spent_before: 0.into(),
+            captured: None.into(),
         });
         let start = pipe::Sender::from_owned_fd_unchecked(nonblocking(passed.start)?)?;
         let stdio = Stdio {
@@ -84,7 +90,7 @@ impl Sandbox {
         // A volume's cgroup is free for another sandbox once nothing else holds it.
         let kept = cgroup.clone().filter(|_| !volumes.is_empty());
         tokio::spawn(Monitor { shared: shared.clone(), control, held_calls, cgroup, limits, observer }.run());
-        let this = Self { shared, unstarted: Some((start, stdio)), limits, network: passed.network };
+        let this = Self { shared, unstarted: Some((start, stdio)), role, limits, network: passed.network };
         volumes.iter().for_each(|volume| volume.let_in(&this.shared));
         if kept.is_some() {
             this.keep_until_gone(kept)?;
@@ -104,12 +110,42 @@ impl Sandbox {
 
     /// Executes the program, with `revealed` added to its environment. A sandbox starts once.
     pub async fn start(&mut self, revealed: Vec<(String, Secret)>) -> Result<Stdio, Failure> {
-        let (mut start, stdio) = self.unstarted.take().expect("a sandbox is started once");
+        self.start_as(None, revealed).await
+    }
+
+    /// As [`Self::start`], with `argv` in place of the blueprint's.
+    pub async fn start_as(
+        &mut self,
+        argv: Option<Vec<String>>,
+        revealed: Vec<(String, Secret)>,
+    ) -> Result<Stdio, Failure> {
+        assert!(revealed.is_empty() || !self.role.has_image(), "a copy has its template's variables");
+        let (mut start, mut stdio) = self.unstarted.take().expect("a sandbox is started once");
         self.shared.busy.send_replace(true);
-        match start.write_all(&Zeroizing::new(wire::encode(&Start { revealed }))).await {
-            Ok(()) => Ok(stdio),
-            Err(_) => Err(self.failure().await),
+        let is_told = start.write_all(&Zeroizing::new(wire::encode(&Start { argv, revealed }))).await.is_ok();
+        drop(start);
+        let first_byte =
+            if is_told && self.role.has_image() { stdio.stdout.read_u8().await.ok() } else { is_told.then_some(0) };
+        match first_byte {
+            Some(0) => Ok(stdio),
+            Some(_) => Err(Failure::tool(Check::Command, "it writes to standard output when it is forked")),
+            None => Err(self.failure().await),
         }
+    }
+
+    /// A template's image, or why it has none. `None` if it ended before it was ready.
+    pub(crate) async fn captured(&self) -> Option<Result<OwnedFd, String>> {
+        self.ended().await;
+        self.shared.captured.lock().expect("no panic holds an image").take()
+    }
+
+    /// A file in its `/tmp`, which may be anything that the program has put there.
+    pub(crate) fn read_scratch(&self, name: &str, limit: u64) -> Option<Vec<u8>> {
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let file = File::from(rustix::fs::openat(&self.shared.window.scratch, name, flags, Mode::empty()).ok()?);
+        let size = file.metadata().ok().filter(|facts| facts.is_file() && facts.len() <= limit)?.len();
+        let mut bytes = vec![0; size as usize];
+        file.read_exact_at(&mut bytes, 0).ok().map(|()| bytes)
     }
 
     pub fn limits(&self) -> &Limits {

@@ -7,9 +7,10 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::Range;
 
 use libc::*;
-use seccompiler::SeccompCmpArgLen::Dword;
+use seccompiler::SeccompCmpArgLen::{Dword, Qword};
 use seccompiler::{BpfProgram, SeccompAction, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule, TargetArch};
 
 #[rustfmt::skip]
@@ -110,6 +111,21 @@ pub(crate) fn blocking_filter() -> io::Result<BpfProgram> {
     }
     filter.extend(recorded);
     Ok(filter)
+}
+
+/// For a copy, whose memory in `range` is mapped from its template's image where it was anonymous.
+///
+/// Such a block would grow past the image's end, and dropping its pages would not leave zeros. So both fail, and an
+/// allocator then copies or clears the block itself.
+pub(crate) fn mapped_pages_filter(range: Range<u64>) -> io::Result<BpfProgram> {
+    let filter = || {
+        let bound = |comparison, address| SeccompCondition::new(0, Qword, comparison, address);
+        let within = vec![bound(SeccompCmpOp::Ge, range.start)?, bound(SeccompCmpOp::Lt, range.end)?];
+        let dropping = [&within[..], &[argument(2, SeccompCmpOp::Eq, MADV_DONTNEED)?]].concat();
+        let rules = [(SYS_mremap, vec![SeccompRule::new(within)?]), (SYS_madvise, vec![SeccompRule::new(dropping)?])];
+        compile(rules.into(), SeccompAction::Allow, SeccompAction::Errno(EINVAL as u32))
+    };
+    filter().map_err(io::Error::other)
 }
 
 fn returns(instruction: &seccompiler::sock_filter, action: u32) -> bool {

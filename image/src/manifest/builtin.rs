@@ -8,6 +8,7 @@ use strongroom_protocol::listing::Definition;
 
 use super::Runs;
 use super::node::{Node, Read, Table};
+use super::preload::module_name;
 use super::program::{self, Declared, short_set};
 
 pub(super) const KEYS: &[&str] = &["deny_imports", "lifetime", "max_rows"];
@@ -21,7 +22,6 @@ pub(super) const NOTEBOOK_LIMITS: Limits = Limits {
     scratch: 256 << 20,
     output: 16 << 20,
 };
-const MAX_MODULE_NAME_BYTES: usize = 256;
 const DEFAULT_ROWS: u32 = 1000;
 const MAX_ROWS: u32 = 1_000_000;
 /// The protocol counts them in 16 bits.
@@ -93,12 +93,4 @@ fn complete(mut definition: Definition, description: String, properties: Value, 
         json!({ "type": "object", "properties": properties, "required": [required], "additionalProperties": false });
     definition.insert("inputSchema".into(), schema);
     definition
-}
-
-fn module_name(node: &Node) -> Read<String> {
-    let is_identifier = |part: &str| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || c == '_');
-    match node.string()? {
-        name if name.len() <= MAX_MODULE_NAME_BYTES && name.split('.').all(is_identifier) => Ok(name),
-        _ => Err(node.error("expected a module's name, such as \"subprocess\" or \"urllib.request\"")),
-    }
 }

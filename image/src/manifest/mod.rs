@@ -12,6 +12,7 @@ mod machine;
 mod minted;
 mod node;
 mod pattern;
+mod preload;
 mod program;
 mod remote;
 mod runs;

@@ -12,7 +12,7 @@ use strongroom_protocol::deployment::{EnvValue, Limits, MAX_UPSTREAMS_PER_PROGRA
 use strongroom_protocol::labels::Labels;
 
 use super::node::{Node, Read, Table};
-use super::{Place, Runs, SecretSource, Volume, volume};
+use super::{Place, Runs, SecretSource, Volume, preload, volume};
 use crate::packages::npm::names::is_npm_package;
 use crate::packages::pypi::names::{is_requirement, without_at};
 use crate::services::{self, Shape};
@@ -35,11 +35,13 @@ pub(super) const KEYS: &[&str] = &[
     "env",
     "limits",
     "warm",
+    "preload",
+    "template",
     "labels",
 ];
 /// Linux's limit on one argument or variable.
 const MAX_STRING_BYTES: usize = 128 << 10;
-const MAX_LISTED: usize = 256;
+pub(super) const MAX_LISTED: usize = 256;
 const MAX_WARM: u32 = 256;
 
 pub struct Program {
@@ -94,6 +96,7 @@ pub(super) fn read(name: &str, table: &Table, runs: Runs, limits: Limits, declar
     Ok(Program {
         place: table.node.place(),
         entry_args: if matches!(runs, Runs::Command { .. }) { table.list("args", argument)? } else { Vec::new() },
+        preload: preload::read(table, &runs)?,
         runs,
         ask: false,
         files: table.optional("files", Node::path)?,
@@ -105,7 +108,6 @@ pub(super) fn read(name: &str, table: &Table, runs: Runs, limits: Limits, declar
         env: table.optional("env", |node| environment(node, declared))?.unwrap_or_default(),
         limits: table.optional("limits", |node| limits::read(node, limits))?.unwrap_or(limits),
         warm: table.optional("warm", |node| node.integer(0..=MAX_WARM))?,
-        preload: None,
         labels: table.labels()?,
     })
 }

@@ -61,6 +61,7 @@
  * @property {string} lease_end
  * @property {number} receipts
  * @property {Record<string, string>} tools
+ * @property {Record<string, { used: boolean, reason?: string } | undefined>} templates
  * @property {Evidence | null} evidence
  *
  * @typedef {Record<"platform" | "report" | "quote", string>

@@ -1,4 +1,6 @@
 //! What a tool can and cannot do. The tests share one running stack, which also shows that they do not disturb it.
+//!
+//! With `STRONGROOM_TEST_COPIES` set, each shell is executed by a Python that was copied from a template.
 
 mod clients;
 mod edges;
@@ -72,7 +74,7 @@ limits = { time = "20s", cpu = 0.02 }
 limits = { time = "10m", cpu = 0.2 }
 
 [tools.typed]
-@SHELL@
+@COMMAND@
 input_schema = { properties = { count = { type = "integer" } } }
 output_schema = { required = ["total"] }
 limits = { time = "10m" }
@@ -81,6 +83,12 @@ limits = { time = "10m" }
 /// Runs the lines that its input has in hex, and so needs nothing to parse JSON.
 const SHELL: &str =
     r#"command = ["sh", "-c", '''eval "$(sed 's/.*"script":"\([^"]*\)".*/\1/' | basenc --base16 -d)"''']"#;
+/// Python ignores two signals and sets a variable, which the shell must not inherit.
+const IN_COPY: &str = "import os, signal
+assert os.readlink('/proc/self/exe') == '/python' or 'API_TOKEN' in os.environ and 'DECLARED' not in os.environ
+signal.signal(signal.SIGPIPE, signal.SIG_DFL), signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+del os.environ['LC_CTYPE']
+os.execvp('sh', ['sh', '-c', 'eval \"$(echo @SCRIPT@ | basenc --base16 -d)\"'])";
 const GUEST_ROOT: &str = r#"root = { debian = ["dash", "coreutils", "sed", "grep", "curl", "git", "python3-requests", "nodejs", "bsdutils", "util-linux"] }"#;
 
 struct Lab {
@@ -96,8 +104,10 @@ static LAB: LazyLock<Lab> = LazyLock::new(|| {
         clients::git_server(request).or_else(|| secrecy::answer(request)).unwrap_or_else(|| api::usual(request))
     });
     let raw = RawApi::start("raw.test", edges::reply);
-    let shell = if in_guest() { format!("{SHELL}\n{GUEST_ROOT}") } else { SHELL.into() };
+    let with_root = |keys| format!("{keys}\n{}", if in_guest() { GUEST_ROOT } else { "" });
+    let shell = with_root(if in_copies() { "builtin = 'python'" } else { SHELL });
     let manifest = MANIFEST.replace("@API@", r#"dial = "@ADDRESS@", ca = "ca.pem""#).replace("@SHELL@", &shell);
+    let manifest = manifest.replace("@COMMAND@", &with_root(SHELL));
     let platform = std::env::var("STRONGROOM_TEST_PLATFORM").unwrap_or_else(|_| "snp".into());
     let manifest = format!("machine.platform = '{platform}'\n{manifest}").replace("@RAW@", &raw.address.to_string());
     let project = Project::new(&manifest.replace("@ADDRESS@", &api.address.to_string()))
@@ -107,11 +117,20 @@ static LAB: LazyLock<Lab> = LazyLock::new(|| {
         .env("STRONGROOM_LOG", "debug");
     project.write("ca.pem", &api.ca);
     project.write("raw.pem", &raw.ca);
-    Lab { stack: project.up(&mode()), api, raw, project }
+    let stack = project.up(&mode());
+    if in_copies() {
+        // All but `typed`.
+        project.templates(MANIFEST.matches("@SHELL@").count());
+    }
+    Lab { stack, api, raw, project }
 });
 
 fn in_guest() -> bool {
     mode() == "vm"
+}
+
+fn in_copies() -> bool {
+    std::env::var_os("STRONGROOM_TEST_COPIES").is_some()
 }
 
 fn input(script: &str) -> Value {
@@ -119,7 +138,8 @@ fn input(script: &str) -> Value {
 }
 
 fn run(tool: &str, script: &str) -> Ran {
-    LAB.project.call(tool, &input(script))
+    let in_copy = || json!({ "code": IN_COPY.replace("@SCRIPT@", &hex::encode_upper(script)) });
+    LAB.project.call(tool, &if in_copies() { in_copy() } else { input(script) })
 }
 
 /// The output of a script that must succeed.

@@ -124,6 +124,17 @@ impl Project {
         self.run_with_input(&["call", tool, "--json", "--input", "-"], input.to_string().as_bytes())
     }
 
+    /// What `status` says of the running stack's templates, by program, once it has tried to make `count` of them.
+    #[track_caller]
+    pub fn templates(&self, count: usize) -> Value {
+        let look = || {
+            let templates = self.run_json("status").json()["deployments"][0]["enclaves"][0]["templates"].take();
+            thread::sleep(std::time::Duration::from_millis(100));
+            Some(templates).filter(|templates| templates.as_object().is_some_and(|each| each.len() == count))
+        };
+        wait_up_to(WAIT_TIMEOUT, || format!("{count} templates"), look)
+    }
+
     /// Starts a command that runs until it is stopped.
     pub fn spawn(&self, arguments: &[&str]) -> Daemon {
         Daemon::start(self.command(arguments))

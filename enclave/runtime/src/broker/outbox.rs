@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use strongroom_protocol::admission::{Event, EventKind, FromEnclave, Write};
-use strongroom_protocol::call::ToolStatus;
+use strongroom_protocol::call::{TemplateStatus, ToolStatus};
 use strongroom_protocol::receipt::{ChainHead, Receipt};
 use strongroom_protocol::{Blob, Check, Digest, Failure, SigningKey};
 use tokio::sync::{Notify, oneshot, watch};
@@ -52,6 +52,8 @@ struct State {
     refusals: BTreeMap<(String, Check), u64>,
     tools: BTreeMap<String, ToolStatus>,
     tools_are_sent: bool,
+    templates: BTreeMap<String, TemplateStatus>,
+    templates_are_sent: bool,
     last_word: LastWord,
 }
 
@@ -159,6 +161,14 @@ impl Outbox {
         }
     }
 
+    pub(crate) fn set_template(&self, program: &str, status: TemplateStatus) {
+        let mut state = self.state();
+        if state.templates.insert(program.into(), status.clone()) != Some(status) {
+            state.templates_are_sent = false;
+            self.news.notify_one();
+        }
+    }
+
     /// How many calls have no receipt in a broker's log.
     pub(crate) fn missing_receipts(&self) -> usize {
         let state = self.state();
@@ -210,7 +220,7 @@ impl Outbox {
         let mut state = self.state();
         state.receipts.rewind();
         state.writes.rewind();
-        state.tools_are_sent = false;
+        (state.tools_are_sent, state.templates_are_sent) = (false, false);
         if state.last_word == LastWord::Sent {
             state.last_word = LastWord::Owed;
         }
@@ -248,6 +258,9 @@ impl Outbox {
         let is_finishing = state.last_word == LastWord::Owed && state.running_calls == 0 && !has_lease();
         if is_finishing {
             state.report_refusals();
+        }
+        if !std::mem::replace(&mut state.templates_are_sent, true) && !state.templates.is_empty() {
+            return Some(FromEnclave::Templates(state.templates.clone()));
         }
         if !std::mem::replace(&mut state.tools_are_sent, true) {
             return Some(FromEnclave::Tools(state.tools.clone()));

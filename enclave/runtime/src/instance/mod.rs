@@ -14,6 +14,7 @@ use std::time::Duration;
 use strongroom_gateway::{Account, Keyring, Note, Routes, Tenant};
 use strongroom_protocol::Failure;
 use strongroom_sandbox::{Ending, Sandbox, Stdio};
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -22,6 +23,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::call::Call;
 use crate::factory::InstanceFactory;
 use crate::peer::Peer;
+use crate::templates::Form;
 use calls::ActiveCalls;
 pub(crate) use denied::DeniedAtStart;
 pub(crate) use lines::{Line, Port, Purpose};
@@ -40,6 +42,8 @@ pub(crate) struct Instance {
     tenant: Arc<Tenant>,
     /// Set if the program was given real values. Cancelled when they are out of date.
     revealed: Option<CancellationToken>,
+    /// What it is to start from.
+    template: Option<Arc<Form>>,
 }
 
 /// Where the program runs.
@@ -51,19 +55,21 @@ enum Place {
 impl Instance {
     pub(crate) async fn open(factory: &InstanceFactory) -> Result<Self, Failure> {
         let calls = ActiveCalls::new(factory);
-        let (sandbox, mut sockets) = factory.spawn(calls.clone(), &calls.stored).await?;
+        let template = factory.templates.for_copy();
+        let image = template.as_deref().and_then(Form::image);
+        let (sandbox, mut sockets) = factory.spawn(calls.clone(), &calls.stored, image).await?;
         let tools = factory.program().agent().and_then(|_| sockets.listeners.pop());
         let (routes, tenant) = (factory.routes.clone(), calls.tenant());
         let serving = routes.clone().serve(sockets.names, sockets.listeners, tenant.clone());
         let place =
             Place::Sandbox { sandbox: sandbox.into(), gateway: AbortOnDropHandle::new(tokio::spawn(serving)), tools };
-        Ok(Self { place, calls, routes, tenant, revealed: None })
+        Ok(Self { place, calls, routes, tenant, revealed: None, template })
     }
 
     /// For a server that runs elsewhere. The runtime reaches it over a [`Line`].
     pub(crate) fn remote(factory: &InstanceFactory) -> Self {
         let (calls, place) = (ActiveCalls::new(factory), Place::Remote(Remote::new(factory.program().limits)));
-        Self { place, tenant: calls.tenant(), calls, routes: factory.routes.clone(), revealed: None }
+        Self { place, tenant: calls.tenant(), calls, routes: factory.routes.clone(), revealed: None, template: None }
     }
 
     fn local(&self) -> Option<&Arc<Sandbox>> {
@@ -107,11 +113,17 @@ impl Instance {
         let revealed = keyring.revealed(self.calls.grants())?;
         self.revealed = (!revealed.is_empty()).then(|| keyring.retired.clone());
         let Place::Sandbox { sandbox, .. } = &mut self.place else { unreachable!("a remote server is not started") };
-        Arc::get_mut(sandbox)
-            .expect("a sandbox is shared only once it has started")
-            .start(revealed)
-            .await
-            .inspect(|_| outlet::guard(&self.calls, sandbox))
+        let unshared = Arc::get_mut(sandbox).expect("a sandbox is shared only once it has started");
+        let template = self.template.take();
+        let (argv, input) = match template.as_deref() {
+            Some(Form::Cache { argv, input }) => (Some(argv.clone()), &input[..]),
+            _ => (None, &[][..]),
+        };
+        let mut stdio = unshared.start_as(argv, revealed).await?;
+        outlet::guard(&self.calls, sandbox);
+        // A program that has ended is heard of soon enough.
+        let _ = stdio.stdin.write_all(input).await;
+        Ok(stdio)
     }
 
     /// Takes a server's `startup` rules away. Many servers answer before their first login is through, so the requests

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex};
 
 use strongroom_protocol::deployment::{self, Keeping, Layer};
 use strongroom_protocol::{Check, Failure};
-use strongroom_sandbox::{BlueprintId, Observer, Sandbox, Sockets, Spawner};
+use strongroom_sandbox::{BlueprintId, Observer, Sandbox, Sockets, Spawner, Template};
 
 use crate::asking;
 use crate::call::Call;
@@ -169,7 +169,7 @@ impl Mounted {
     pub(crate) async fn spawn(
         &self,
         spawner: &Spawner,
-        blueprint: BlueprintId,
+        (blueprint, template): (BlueprintId, Option<&Template>),
         observer: Arc<dyn Observer>,
         stored: &Arc<Carrier>,
     ) -> Result<(Sandbox, Sockets), Failure> {
@@ -178,7 +178,7 @@ impl Mounted {
             claims.push(volume.claim().await?);
         }
         let trees = Vec::from_iter(self.0.iter().map(|(_, volume)| &volume.tree));
-        let (sandbox, sockets) = spawner.spawn_with(blueprint, observer, &trees).await?;
+        let (sandbox, sockets) = spawner.spawn_with(blueprint, observer, &trees, template).await?;
         if !claims.is_empty() {
             // Between calls too, it can copy from one to another.
             let flows = self.share_labels(stored);

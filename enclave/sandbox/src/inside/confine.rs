@@ -4,9 +4,10 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, PipeReader, Read};
 use std::net::{Ipv4Addr, TcpListener};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
@@ -16,38 +17,36 @@ use seccompiler::sock_filter;
 use strongroom_protocol::deployment::{Limits, NAMES_NETWORK};
 use strongroom_protocol::{descriptors, wire};
 
-use super::{During, map_ids, private, volumes};
+use super::vfork::vfork;
+use super::{During, capture, map_ids, private, volumes};
 use crate::blueprint::Blueprint;
 use crate::interfaces;
-use crate::messages::{Descriptors, Report, Start, TOOL_ID};
+use crate::messages::{Descriptors, Report, Role, Start, TOOL_ID};
 use crate::sys::{self, SingleThreaded};
 
-pub(super) fn spawn(
-    process: SingleThreaded,
-    blueprint: &Blueprint,
-    filter: &[sock_filter],
-    control: BorrowedFd<'_>,
-    cgroup: Option<BorrowedFd<'_>>,
-    trees: &[OwnedFd],
-) -> io::Result<()> {
-    let namespaces = UnshareFlags::NEWUSER
-        | UnshareFlags::NEWNS
-        | UnshareFlags::NEWPID
-        | UnshareFlags::NEWNET
-        | UnshareFlags::NEWIPC
-        | UnshareFlags::NEWUTS;
-    let init = || {
-        // The control socket and the cgroup move to standard input and output, and nothing else of the spawner's stays.
-        let kept =
-            rustix::stdio::dup2_stdin(control).and_then(|()| rustix::stdio::dup2_stdout(cgroup.unwrap_or(control)));
-        let tool = || match become_tool(process, blueprint, filter, cgroup.is_some()) {
-            Ok(()) => 127,
-            Err(error) => report_unavailable(error),
-        };
-        let ran = kept.map_err(io::Error::from).and_then(|()| run_init(process, blueprint, trees, tool));
-        ran.map_or_else(report_unavailable, |()| 0)
-    };
-    process.fork(namespaces, init).map(drop).during("making a sandbox's namespaces")
+/// What one sandbox is made from.
+pub(super) struct Plan<'a> {
+    pub(super) process: SingleThreaded,
+    pub(super) blueprint: &'a Blueprint,
+    pub(super) role: Role,
+    pub(super) filter: &'a [sock_filter],
+    pub(super) control: BorrowedFd<'a>,
+    pub(super) cgroup: Option<BorrowedFd<'a>>,
+    pub(super) image: Option<BorrowedFd<'a>>,
+    pub(super) trees: &'a [OwnedFd],
+}
+
+impl Plan<'_> {
+    pub(super) fn spawn(&self) -> io::Result<()> {
+        let namespaces = UnshareFlags::NEWUSER
+            | UnshareFlags::NEWNS
+            | UnshareFlags::NEWPID
+            | UnshareFlags::NEWNET
+            | UnshareFlags::NEWIPC
+            | UnshareFlags::NEWUTS;
+        let init = || run_init(self).map_or_else(report_unavailable, |()| 0);
+        self.process.fork(namespaces, init).map(drop).during("making a sandbox's namespaces")
+    }
 }
 
 fn report_unavailable(error: io::Error) -> i32 {
@@ -56,43 +55,64 @@ fn report_unavailable(error: io::Error) -> i32 {
 }
 
 /// The tool is not process 1 itself, as that one ignores signals and inherits orphans.
-fn run_init(
-    process: SingleThreaded,
-    blueprint: &Blueprint,
-    trees: &[OwnedFd],
-    tool: impl FnOnce() -> i32,
-) -> io::Result<()> {
+fn run_init(plan: &Plan) -> io::Result<()> {
+    let Plan { process, blueprint, role, control, .. } = *plan;
+    // The control socket, the cgroup and the image become the standard streams, and nothing else of the spawner's stays.
+    rustix::stdio::dup2_stdin(control)?;
+    rustix::stdio::dup2_stdout(plan.cgroup.unwrap_or(control))?;
+    plan.image.map(rustix::stdio::dup2_stderr).transpose()?;
     sys::reap_children_automatically(false);
     rustix::process::setsid()?;
     map_ids(TOOL_ID, TOOL_ID)?;
+    if role == Role::Template {
+        capture::skip_pids()?;
+    }
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     private::mount(blueprint)?;
-    volumes::show(trees, &blueprint.mount_points)?;
+    volumes::show(plan.trees, &blueprint.mount_points)?;
     process.close_all_but_stdio()?;
-    let tool = process.fork(UnshareFlags::empty(), tool)?;
-    clear_capabilities()?;
+    let tool = vfork(process, &|| become_tool(plan).map_or_else(report_unavailable, |()| 127))?;
+    // A template's init still has a file system to mount.
+    let stops = if role == Role::Template {
+        WaitOptions::UNTRACED
+    } else {
+        clear_capabilities().map(|()| WaitOptions::empty())?
+    };
 
     let status = loop {
-        match rustix::io::retry_on_intr(|| rustix::process::wait(WaitOptions::empty()))? {
-            Some((pid, status)) if pid == tool => break status.as_raw(),
+        match rustix::io::retry_on_intr(|| rustix::process::wait(stops))? {
+            Some((pid, status)) if pid == tool => break status,
             _ => {}
         }
     };
-    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    let stragglers = rustix::process::waitid(WaitId::All, peek).is_ok();
-    descriptors::send(io::stdin(), &Report::Exited { status, stragglers }, &[])?;
+    if status.stopped() {
+        match capture::capture(process, tool, blueprint.limits.memory) {
+            Ok(image) => descriptors::send(io::stdin(), &Report::Captured(Ok(())), &[image.as_fd()])?,
+            Err(error) => descriptors::send(io::stdin(), &Report::Captured(Err(shortened(&error))), &[])?,
+        }
+    } else {
+        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let stragglers = rustix::process::waitid(WaitId::All, peek).is_ok();
+        descriptors::send(io::stdin(), &Report::Exited { status: status.as_raw(), stragglers }, &[])?;
+    }
     // The runtime decides when the namespaces go.
     let _ = descriptors::receive::<()>(io::stdin());
     Ok(())
 }
 
+/// It may name a path of the program's choosing, and must fit in a packet.
+fn shortened(error: &io::Error) -> String {
+    error.to_string().chars().take(200).collect()
+}
+
 /// Returns only if the tool was not executed.
-fn become_tool(process: SingleThreaded, blueprint: &Blueprint, filter: &[sock_filter], cgroup: bool) -> io::Result<()> {
-    if cgroup {
+fn become_tool(&Plan { process, blueprint, filter, cgroup, image, .. }: &Plan) -> io::Result<()> {
+    if cgroup.is_some() {
         rustix::io::write(io::stdout(), b"0").during("joining a cgroup")?;
     }
     process.unshare(UnshareFlags::NEWCGROUP).during("making a cgroup namespace")?;
     let control = io::stdin().as_fd().try_clone_to_owned()?;
+    let image = image.map(|_| io::stderr().as_fd().try_clone_to_owned()).transpose()?;
     let (start, start_writer) = io::pipe()?;
     // Made here so that the tool owns them, and can open them again as /dev/stdout and the like.
     let ((stdin, stdin_writer), (stdout_reader, stdout), (stderr_reader, stderr)) =
@@ -104,7 +124,7 @@ fn become_tool(process: SingleThreaded, blueprint: &Blueprint, filter: &[sock_fi
     let (names, listeners) = open_sockets(blueprint).during("setting up the sandbox's network")?;
     let network = File::open("/proc/self/ns/net")?;
     enter_workdir(&blueprint.workdir).during(format_args!("entering {}", blueprint.workdir))?;
-    private::restrict_files(blueprint).during("applying Landlock")?;
+    private::restrict_files(blueprint, image.as_ref()).during("applying Landlock")?;
     drop_capabilities().during("dropping capabilities")?;
     let passed = Descriptors {
         held_calls: sys::install_notifying_filter(filter).during("installing a seccomp filter")?,
@@ -128,7 +148,7 @@ fn become_tool(process: SingleThreaded, blueprint: &Blueprint, filter: &[sock_fi
     rustix::stdio::dup2_stdin(stdin)?;
     rustix::stdio::dup2_stdout(stdout)?;
     rustix::stdio::dup2_stderr(stderr)?;
-    let error = execute(blueprint, start);
+    let error = execute(blueprint, image.as_ref(), start);
     descriptors::send(&control, &Report::NotExecutable(error.to_string()), &[])
 }
 
@@ -181,18 +201,27 @@ fn lower(resource: Resource, to: u64) -> io::Result<()> {
     Ok(rustix::process::setrlimit(resource, Rlimit { current: to, maximum: to })?)
 }
 
-fn execute(blueprint: &Blueprint, mut start: PipeReader) -> io::Error {
-    let Some((program, arguments)) = blueprint.argv.split_first() else { return io::ErrorKind::NotFound.into() };
-    let mut command = std::process::Command::new(program);
-    command.args(arguments).env_clear().envs(&blueprint.env);
+fn execute(blueprint: &Blueprint, image: Option<&OwnedFd>, mut start: PipeReader) -> io::Error {
+    let command = |argv: &[String]| {
+        let mut command = Command::new(argv.first().map_or("", String::as_str));
+        command.args(argv.iter().skip(1)).env_clear().envs(&blueprint.env);
+        command
+    };
+    let mut program = match image {
+        Some(image) => command(&[format!("/proc/self/fd/{}", image.as_raw_fd())]),
+        None => command(&blueprint.argv),
+    };
     let mut bytes = Vec::new();
     // Set only now: the kernel counts descriptors in flight, those of other sandboxes too, against this limit.
     let started = lower(Resource::Nofile, blueprint.limits.open_files.into())
         .and_then(|()| start.read_to_end(&mut bytes))
         .and_then(|_| wire::decode(&bytes).map_err(io::Error::other));
     match started {
-        Ok(Start { revealed }) => {
-            command.envs(revealed.iter().map(|(name, secret)| (name, OsStr::from_bytes(secret.expose())))).exec()
+        Ok(Start { argv, revealed }) => {
+            if let Some(argv) = argv {
+                program = command(&argv);
+            }
+            program.envs(revealed.iter().map(|(name, secret)| (name, OsStr::from_bytes(secret.expose())))).exec()
         }
         Err(error) => error,
     }

@@ -3,10 +3,12 @@
 //! The spawner is a fresh, single-threaded process that never receives a secret, so none can be copied into a sandbox.
 //! It is the first process of a PID namespace that holds every sandbox: when it dies, they all do.
 
+mod capture;
 mod confine;
 mod filesystem;
 mod private;
 mod spawner;
+mod vfork;
 mod volumes;
 
 use std::fmt::Display;

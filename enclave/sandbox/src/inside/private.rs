@@ -2,9 +2,12 @@
 
 use std::ffi::CStr;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use landlock::{ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus, Scope};
+use landlock::{
+    ABI, Access, AccessFs, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError, RulesetStatus, Scope,
+};
 use rustix::mount::MountFlags;
 use rustix::thread::CpuSet;
 
@@ -51,7 +54,7 @@ fn processors_from(first: usize, count: usize, allowed: &CpuSet) -> CpuSet {
     chosen
 }
 
-pub(super) fn restrict_files(blueprint: &Blueprint) -> io::Result<()> {
+pub(super) fn restrict_files(blueprint: &Blueprint, image: Option<&OwnedFd>) -> io::Result<()> {
     const WANTED: ABI = ABI::V6;
     let restricted = (|| {
         Ruleset::default()
@@ -62,6 +65,9 @@ pub(super) fn restrict_files(blueprint: &Blueprint) -> io::Result<()> {
             .add_rules(landlock::path_beneath_rules(["/dev"], AccessFs::from_file(WANTED)))?
             .add_rules(landlock::path_beneath_rules(["/tmp"], AccessFs::from_all(WANTED)))?
             .add_rules(landlock::path_beneath_rules(&blueprint.mount_points, AccessFs::from_all(WANTED)))?
+            .add_rules(
+                image.map(|it| Ok::<_, RulesetError>(PathBeneath::new(it, AccessFs::Execute | AccessFs::ReadFile))),
+            )?
             .restrict_self()
     })();
     match restricted.map_err(io::Error::other)?.ruleset {

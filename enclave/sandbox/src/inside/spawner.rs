@@ -12,11 +12,12 @@ use rustix::thread::{self, CapabilitySets, LinkNameSpaceType, UnshareFlags};
 use serde::de::DeserializeOwned;
 use strongroom_protocol::{descriptors, wire};
 
+use super::confine::Plan;
 use super::filesystem::{Store, View};
 use super::volumes::{self, Depot};
-use super::{During, confine, map_ids};
+use super::{During, map_ids};
 use crate::blueprint::Blueprint;
-use crate::messages::{Done, Order, Report};
+use crate::messages::{Done, Order, Report, Role};
 use crate::sys::{self, SingleThreaded};
 use crate::syscalls;
 
@@ -107,8 +108,8 @@ impl Spawner {
             };
             let mut attached = attached.into_iter();
             let Some(answer) = attached.next() else { continue };
-            if let Order::Spawn { blueprint } = order {
-                let _ = self.spawn(blueprint, &answer, attached.as_slice());
+            if let Order::Spawn { blueprint, role } = order {
+                let _ = self.spawn(blueprint, role, &answer, attached.as_slice());
                 continue;
             }
             // Whoever ordered may have given up, and then needs no answer.
@@ -151,15 +152,18 @@ impl Spawner {
         self.process.fork(UnshareFlags::empty(), child).map(drop)
     }
 
-    fn spawn(&self, blueprint: usize, control: &OwnedFd, attached: &[OwnedFd]) -> io::Result<()> {
+    fn spawn(&self, blueprint: usize, role: Role, control: &OwnedFd, attached: &[OwnedFd]) -> io::Result<()> {
         let (blueprint, view) = &self.programs[&blueprint];
         let spawn = || {
             let missing = || io::Error::other("a program was started without its volumes");
-            let (namespaces, rest) = attached.split_at_checked(blueprint.mount_points.len()).ok_or_else(missing)?;
+            let (image, rest) = attached.split_at_checked(role.has_image().into()).ok_or_else(missing)?;
+            let volumes = if role.has_volumes() { blueprint.mount_points.len() } else { 0 };
+            let (namespaces, rest) = rest.split_at_checked(volumes).ok_or_else(missing)?;
             let trees = namespaces.iter().map(volumes::take).collect::<io::Result<Vec<_>>>()?;
             view.enter()?;
-            let cgroup = rest.first().map(OwnedFd::as_fd);
-            confine::spawn(self.process, blueprint, &self.blocking_filter, control.as_fd(), cgroup, &trees)
+            let (image, cgroup) = (image.first().map(OwnedFd::as_fd), rest.first().map(OwnedFd::as_fd));
+            let (process, filter) = (self.process, &self.blocking_filter);
+            Plan { process, blueprint, role, filter, control: control.as_fd(), cgroup, image, trees: &trees }.spawn()
         };
         spawn().or_else(|error| descriptors::send(control, &Report::Unavailable(error.to_string()), &[]))
     }

@@ -1,6 +1,7 @@
 //! The runtime's handle on the spawner.
 
 mod archives;
+mod template;
 mod volumes;
 
 use std::fs::File;
@@ -22,9 +23,10 @@ use tokio::sync::Mutex;
 
 use crate::blueprint::Blueprint;
 use crate::cgroup::Cgroup;
-use crate::messages::{Done, Order, Report, SPAWNER_ARGUMENT};
+use crate::messages::{Done, Order, Report, Role, SPAWNER_ARGUMENT};
 use crate::sandbox::{Observer, Sandbox, Sockets};
 use crate::volume::Volume;
+pub use template::Template;
 pub use volumes::{FILE_OVERHEAD_BYTES, memory_of};
 
 pub struct Spawner {
@@ -87,26 +89,39 @@ impl Spawner {
 
     /// For a blueprint with no mount point.
     pub async fn spawn(&self, id: BlueprintId, observer: Arc<dyn Observer>) -> Result<(Sandbox, Sockets), Failure> {
-        self.spawn_with(id, observer, &[]).await
+        self.spawn_with(id, observer, &[], None).await
     }
 
-    /// `volumes` are in the order of the blueprint's mount points.
+    /// `volumes` are in the order of the blueprint's mount points. The program is a copy of `template`, if there is one.
     pub async fn spawn_with(
         &self,
         id: BlueprintId,
         observer: Arc<dyn Observer>,
         volumes: &[&Volume],
+        template: Option<&Template>,
+    ) -> Result<(Sandbox, Sockets), Failure> {
+        let role = if template.is_some() { Role::Copy } else { Role::Program };
+        self.spawn_as(id, role, observer, volumes, template).await
+    }
+
+    async fn spawn_as(
+        &self,
+        id: BlueprintId,
+        role: Role,
+        observer: Arc<dyn Observer>,
+        volumes: &[&Volume],
+        template: Option<&Template>,
     ) -> Result<(Sandbox, Sockets), Failure> {
         let limits = id.limits;
         let spawned = async {
             let cgroup = self.cgroups.as_deref().map(|parent| cgroup(parent, id, limits, volumes)).transpose()?;
             let entrance = cgroup.as_ref().map(Cgroup::entrance).transpose()?;
-            let attached =
-                volumes.iter().map(|volume| volume.namespace.as_fd()).chain(entrance.iter().map(File::as_fd));
-            let attached = Vec::from_iter(attached);
-            let control = self.order(Order::Spawn { blueprint: id.number }, attached).await?;
+            let mut attached = Vec::from_iter(template.map(Template::image));
+            attached.extend(volumes.iter().map(|volume| volume.namespace.as_fd()));
+            attached.extend(entrance.iter().map(File::as_fd));
+            let control = self.order(Order::Spawn { blueprint: id.number, role }, attached).await?;
             match control.receive().await? {
-                (Report::Ready, passed) => Sandbox::new(control, passed, cgroup, limits, observer, volumes),
+                (Report::Ready, passed) => Sandbox::new(role, control, passed, cgroup, limits, observer, volumes),
                 (Report::Unavailable(cause), _) => Err(io::Error::other(cause)),
                 _ => Err(io::Error::other("a sandbox ended while it was being made")),
             }

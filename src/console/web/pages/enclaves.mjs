@@ -166,7 +166,12 @@ export function enclave(visit) {
     const gone = "Its lease is over, or it never had one. `strongroom audit export` has its evidence.";
     if (!found) return h("div", { class: "card" }, empty("enclaves", "The broker no longer lists this enclave", gone));
     const revoke = found.state !== "revoked" && revokeButton(visit.deployment, "enclave", found.id, "Revoke");
-    const tools = Object.entries(found.tools).map(([name, state]) => [code(name), stateBadge(state)]);
+    /** @param {string} name */
+    const start = (name) => {
+      const template = found.templates[name];
+      return template?.used ? "From a template" : template ? `Afresh: ${template.reason}` : "Afresh";
+    };
+    const tools = Object.entries(found.tools).map(([name, state]) => [code(name), stateBadge(state), start(name)]);
     const lease = listed([
       ["State", stateBadge(found.state)],
       ["Lease ends", relative(found.lease_end)],
@@ -179,7 +184,7 @@ export function enclave(visit) {
       heading(["Enclave ", code(found.id)], `Admitted at ${stamp(found.admitted)} UTC`, revoke),
       evidenceCard(found),
       card("Lease", "", lease),
-      tools.length > 0 && card("Programs", "", table(["Name", "State"], tools, "")),
+      tools.length > 0 && card("Programs", "", table(["Name", "State", "Start"], tools, "")),
     ];
   });
 }

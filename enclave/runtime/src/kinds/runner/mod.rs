@@ -18,7 +18,7 @@ use crate::call::Call;
 use crate::factory::InstanceFactory;
 use crate::instance::Instance;
 use crate::pool::Prepared;
-pub(super) use python::{notebook, once as python};
+pub(super) use python::{Start, notebook, once as python, server as python_server};
 
 const READY: u8 = 0;
 const QUOTED_BYTES: usize = 2000;

@@ -6,6 +6,7 @@ mod greeting;
 mod listing;
 mod message;
 mod news;
+pub(crate) mod node;
 mod questions;
 mod request;
 mod result;

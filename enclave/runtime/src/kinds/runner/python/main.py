@@ -1,7 +1,8 @@
 """Runs the code on standard input as `python3 -c` would, or serves a notebook.
 
-The arguments are the source of figures.py, the source of notebook.py and its two settings (or three empty ones), and
-the modules that the code may not import.
+The arguments are the source of template.py (or an empty one), the mount points, the modules to preload, the source of
+figures.py, the source of notebook.py and its two settings (or three empty ones), and the modules that the code may not
+import.
 
 Every call pays for what this imports, so whatever only a failure needs is imported when one happens.
 """
@@ -54,6 +55,26 @@ def load(source: str) -> dict[str, Any]:
     names: dict[str, Any] = {"__name__": "__runner__"}
     exec(compile(source, "<strongroom>", "exec", dont_inherit=True), names)  # noqa: S102 (our own source)
     return names
+
+
+def import_ahead(modules: list[str]) -> None:
+    """What a module prints as it is imported is no part of a call, and nobody is reading yet."""
+    import ctypes
+
+    kept = [os.dup(stream) for stream in (1, 2)]
+    with open(os.devnull, "wb") as nowhere:
+        for stream in (1, 2):
+            os.dup2(nowhere.fileno(), stream)
+    try:
+        for name in modules:
+            __import__(name)
+    finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        ctypes.CDLL(None).fflush(None)
+        for stream, copy in enumerate(kept, start=1):
+            os.dup2(copy, stream)
+            os.close(copy)
 
 
 class Runner:
@@ -127,8 +148,6 @@ class Runner:
                     pass  # The code closed or replaced it.
 
     def run_once(self) -> None:
-        # The compiler sets itself up on first use.
-        load("print(f'{[n * 1.5 for n in range(2)]}'[:0], end='')")
         os.write(1, b"\0")
         source = sys.stdin.buffer.read().decode()
         self.remember(source, FILE_NAME)
@@ -148,19 +167,29 @@ class Runner:
 
 
 def main() -> None:
-    figures, notebook, output_limit, streams, *denied = sys.argv[1:]
+    template_source, mount_points, preload, figures, notebook_source, output_limit, streams, *denied = sys.argv[1:]
     del sys.argv[1:]
+    template = template_source and load(template_source)["Template"](mount_points.splitlines())
     sys.modules["__runner__"] = sys.modules["__main__"]
     module = sys.modules["__main__"] = type(sys)("__main__")
     runner = Runner(vars(module), figures)
     runner.namespace["__builtins__"] = builtins
     sys.meta_path.insert(0, runner)
-    serve = load(notebook)["Notebook"](runner, int(output_limit), streams == "true").serve if notebook else runner.run_once
+    notebook = notebook_source and load(notebook_source)["Notebook"]
     if os.path.isdir("/tool"):
         sys.path.insert(1, "/tool")
+    if preload:
+        import_ahead(preload.split())
     if denied:
         guard_imports(denied, runner.namespace)
-    serve()
+    # The compiler sets itself up on first use.
+    load("print(f'{[n * 1.5 for n in range(2)]}'[:0], end='')")
+    if template:
+        template.become_copy()
+    if notebook:
+        notebook(runner, int(output_limit), streams == "true").serve()
+    else:
+        runner.run_once()
 
 
 main()

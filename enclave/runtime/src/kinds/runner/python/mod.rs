@@ -11,22 +11,64 @@ use crate::kinds::command::has_output_schema;
 use crate::kinds::produced::Produced;
 
 const FIGURE_MARK: &str = "\0strongroom-figure\0";
+/// What runs the programs of PyPI's packages.
+const PACKAGES_PYTHON: &str = "/packages/bin/python";
+const PACKAGES_PROGRAMS: &str = "/packages/bin/";
+const TEMPLATE: &str = include_str!("template.py");
 
-pub(crate) fn once<'a>(interpreter: &str, denied: impl IntoIterator<Item = &'a String>) -> Vec<String> {
-    argv(interpreter, [""; 3], denied)
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Start {
+    Fresh,
+    Template,
+}
+
+pub(crate) fn once<'a>(
+    program: &Program,
+    interpreter: &str,
+    denied: impl IntoIterator<Item = &'a String>,
+    start: Start,
+) -> Vec<String> {
+    argv(program, interpreter, [""; 3], denied, start)
 }
 
 /// `given` is the interpreter, and then the modules that the code may not import.
-pub(crate) fn notebook(program: &Program, given: &[String], can_read_secrets: bool) -> Vec<String> {
+pub(crate) fn notebook(program: &Program, given: &[String], can_read_secrets: bool, start: Start) -> Vec<String> {
     let Some((interpreter, denied)) = given.split_first() else { return Vec::new() };
     // A message of progress is masked on its own, and could hold a part of a secret that has several lines.
     let streams = !can_read_secrets;
-    argv(interpreter, [include_str!("notebook.py"), &program.limits.output.to_string(), &streams.to_string()], denied)
+    let notebook = [include_str!("notebook.py"), &program.limits.output.to_string(), &streams.to_string()];
+    argv(program, interpreter, notebook, denied, start)
 }
 
-fn argv<'a>(interpreter: &str, notebook: [&str; 3], denied: impl IntoIterator<Item = &'a String>) -> Vec<String> {
-    let start = [interpreter, "-X", "utf8", "-c", include_str!("main.py"), include_str!("figures.py")];
-    start.into_iter().chain(notebook).map(String::from).chain(denied.into_iter().cloned()).collect()
+fn argv<'a>(
+    program: &Program,
+    interpreter: &str,
+    notebook: [&str; 3],
+    denied: impl IntoIterator<Item = &'a String>,
+    start: Start,
+) -> Vec<String> {
+    let template = if start == Start::Template { TEMPLATE } else { "" };
+    let mount_points = Vec::from_iter(program.volumes.keys().map(String::as_str)).join("\n");
+    let preload = program.preload.as_deref().unwrap_or_default().join(" ");
+    let first = [
+        interpreter,
+        "-X",
+        "utf8",
+        "-c",
+        include_str!("main.py"),
+        template,
+        &mount_points,
+        &preload,
+        include_str!("figures.py"),
+    ];
+    first.into_iter().chain(notebook).map(String::from).chain(denied.into_iter().cloned()).collect()
+}
+
+/// The template of a server from PyPI. `given` is its program and arguments.
+pub(crate) fn server(given: &[String], preload: &[String]) -> Option<Vec<String>> {
+    given.first().filter(|program| program.starts_with(PACKAGES_PROGRAMS))?;
+    let first = [PACKAGES_PYTHON, "-c", include_str!("server.py"), TEMPLATE, &preload.join(" ")];
+    Some(first.into_iter().map(String::from).chain(given.iter().cloned()).collect())
 }
 
 /// Taken out here, which spares each interpreter the import of `json`.

@@ -13,7 +13,6 @@ mod session;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::Duration;
 
 use futures_util::stream::{self, StreamExt};
 use strongroom_gateway::Keyring;
@@ -32,8 +31,6 @@ pub(crate) use relay::Undelivered;
 use route::{Listener, Route};
 
 const BUFFER_BYTES: usize = 64 << 10;
-/// The least time that a pool gives a server to start in.
-const MIN_START_TIME: Duration = Duration::from_secs(30);
 
 pub(crate) struct Streams {
     pub(super) input: Box<dyn AsyncWrite + Send + Unpin>,
@@ -100,7 +97,7 @@ fn listening(
     port: u16,
 ) -> Streams {
     // It gives up before the pool does, so that the error can name the port and quote the server.
-    let patience = Duration::from_millis(factory.program().limits.time_ms).max(MIN_START_TIME) * 9 / 10;
+    let patience = factory.start_time() * 9 / 10;
     let route = Route::Sandbox(Listener::new(instance.port(factory, port), port, patience));
     let subject = Subject { name: factory.name.clone(), remote_url: None, secrets: Vec::new(), login: None };
     let (Stdio { stdin, stdout, stderr }, sandbox) = (stdio, instance.sandbox().clone());
