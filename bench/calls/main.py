@@ -5,6 +5,7 @@ import re
 import sys
 from pathlib import Path
 
+import rates
 import report
 import signing
 import strain
@@ -13,7 +14,8 @@ import works
 WORKS = {
     work.__name__: work
     for work in (
-        *(works.warm_call, works.rate, works.python, works.time_server, works.gateway, works.cold_start),
+        *(rates.pandas, rates.standard_modules, rates.time_server, rates.node_server, rates.cat),
+        *(works.warm_call, works.gateway, works.cold_start),
         *(signing.signed_request, signing.signed_upload),
         *(strain.burst, strain.overload, strain.scaling),
     )

@@ -39,6 +39,15 @@ def busy_seconds() -> float:
     return time.monotonic() * (os.cpu_count() or 1) - (idle + waiting + stolen) / os.sysconf("SC_CLK_TCK")
 
 
+def wait_for_quiet() -> None:
+    """Gives up after half a minute, on a machine that is never quiet."""
+    for _ in range(120):
+        before = busy_seconds()
+        time.sleep(0.25)
+        if busy_seconds() - before < 0.1:
+            return
+
+
 def timed(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()

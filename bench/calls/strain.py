@@ -10,8 +10,9 @@ from pathlib import Path
 
 from meter import ROUNDS, family_mib, paced, timed
 from parts import STRONGROOM, Agent, bridge, project, run
+from rates import without_pause
 from report import Finding, Row
-from works import CAT, without_pause
+from works import CAT
 
 BURST = 64
 
@@ -19,7 +20,7 @@ BURST = 64
 def burst() -> Iterator[Row]:
     for warm in (BURST, 4):
         with bridge(f"{CAT}\ntools.cat.warm = {warm}") as agent:
-            bursts = paced(partial(without_pause, agent, BURST, BURST), ROUNDS + 1, 1.0)()[1:]
+            bursts = paced(partial(without_pause, agent, ("cat", {}), BURST, BURST), ROUNDS + 1, 1.0)()[1:]
         result = f"all answered in {statistics.median(bursts) * 1000:.0f} ms"
         yield Finding(f"{BURST} calls of `cat` at once, {warm} sandboxes ready", result)
 
@@ -84,7 +85,7 @@ def scaling() -> Iterator[Row]:
         ("KiB in and out of a call", with_payload, 100),
     ]
     for name, work, usual in works:
-        runs = [(work(usual), work(10 * usual)) for _ in range(3)]
+        runs = [(work(usual), work(10 * usual)) for _ in range(ROUNDS)]
         slower, larger = (statistics.median(many[part] / few[part] for few, many in runs) for part in (0, 1))
         result = f"{slower:.1f} times the time, {larger:.1f} times the memory"
         yield Finding(f"{10 * usual:,} in place of {usual} {name}", result, max(slower, larger) <= 10)

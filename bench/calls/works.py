@@ -3,16 +3,13 @@
 import json
 import os
 import threading
-import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 
-from meter import Job, family_mib, in_turns, paced, peak_mib, timed
+from meter import Job, family_mib, in_turns, paced, peak_mib
 from parts import (
     TOOLS,
-    Agent,
     bridge,
     bubblewrap_cat,
     container_cat,
@@ -38,76 +35,7 @@ def warm_call() -> Iterator[Row]:
         ours.mib = family_mib(agent.server.pid)
         for (name, command, _), peer in zip(peers, theirs, strict=True):
             peer.mib = peak_mib(command)
-            yield Comparison.of_time("`cat`, pool warm", ours, name, peer, 0.5 if name == "bubblewrap" else None)
-
-
-def without_pause(agent: Agent, count: int, at_once: int) -> list[float]:
-    started: dict[int, float] = {}
-    seconds: list[float] = []
-    while len(seconds) < count:
-        if len(started) < min(at_once, count - len(seconds)):
-            now = time.perf_counter()
-            started[agent.begin_call("cat")] = now
-        else:
-            began = started.pop(agent.answer()["id"])
-            seconds.append(time.perf_counter() - began)
-    return seconds
-
-
-def rate() -> Iterator[Row]:
-    def with_rate(job: Job, rates: list[float]) -> list[float]:
-        started, seconds = time.perf_counter(), job()
-        rates.append(len(seconds) / (time.perf_counter() - started))
-        return seconds
-
-    def bubblewrap(count: int, at_once: int) -> list[float]:
-        with ThreadPoolExecutor(at_once) as threads:
-            return list(threads.map(timed, [partial(spawn, bubblewrap_cat())] * count))
-
-    for at_once in (2, 8):
-        with bridge(CAT) as agent:
-            rates: tuple[list[float], list[float]] = ([], [])
-            ours, peer = in_turns(
-                partial(with_rate, partial(without_pause, agent, 600, at_once), rates[0]),
-                partial(with_rate, partial(bubblewrap, 600, at_once), rates[1]),
-            )
-            ours.mib, peer.mib = family_mib(agent.server.pid), at_once * peak_mib(bubblewrap_cat())
-        our_rate, their_rate = (sum(each[1:]) / len(each[1:]) for each in rates)
-        ratio = our_rate / their_rate
-        result = f"{ratio:.2f} times its rate ({our_rate:.0f} and {their_rate:.0f} a second)"
-        work = f"`cat` without pause, {at_once} at once"
-        yield Comparison(work, ours, "bubblewrap", peer, result, "at least 1.25", ratio >= 1.25)
-
-
-def python() -> Iterator[Row]:
-    code = "print(sum(range(100)))"
-    command = ["/usr/bin/python3", "-c", code]
-    with bridge("tools.python.builtin = 'python'") as agent:
-        assert agent.call("python", code=code) == "4950\n"
-        call = partial(agent.call, "python", code=code)
-        ours, peer = in_turns(paced(call, 40, 0.06), paced(partial(spawn, command), 40, 0.06))
-        ours.mib, peer.mib = family_mib(agent.server.pid), peak_mib(command)
-    yield Comparison.of_time("A line of Python", ours, "`python3 -c`", peer, 0.3)
-
-
-def time_server() -> Iterator[Row]:
-    command = [str(TOOLS / "time-server/bin/mcp-server-time")]
-    started: list[Agent] = []
-
-    def start_and_call() -> None:
-        started.append(Agent(command))
-        started[-1].call("get_current_time", timezone="UTC")
-
-    def direct() -> list[float]:
-        seconds = timed(start_and_call)
-        started.pop().server.communicate()
-        return [seconds]
-
-    with bridge("servers.time = { pypi = 'mcp-server-time', lifetime = 'call' }") as agent:
-        call = partial(agent.call, "time__get_current_time", timezone="UTC")
-        ours, peer = in_turns(paced(call, 2, 2.0), lambda: direct() + direct())
-        ours.mib, peer.mib = family_mib(agent.server.pid), peak_mib(command)
-    yield Comparison.of_time("mcp-server-time, fresh each call", ours, "starting and calling it", peer, 0.02)
+            yield Comparison.of_time("`cat`, pool warm", ours, name, peer, 0.25 if name == "bubblewrap" else None)
 
 
 def gateway() -> Iterator[Row]:
