@@ -80,7 +80,7 @@ fn a_changed_deployment_gets_no_secret() {
 /// The enclave may have been admitted by the time that the archive has arrived. It ends before any tool has run.
 #[test]
 #[ignore = "one more boot"]
-fn a_changed_tool_archive_gets_no_secret() {
+fn a_changed_tool_archive_ends_the_enclave() {
     let Some(owner) = Owner::new() else { return };
     owner.build("vm");
     let broker = owner.push();
