@@ -13,9 +13,17 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from meter import paced
+from meter import paced, wait_for_quiet
 from parts import USR_LINKS, Agent, bubblewrap_cat, project, run
-from rates import PANDAS, PANDAS_CODE, STANDARD, STANDARD_CODE, ratio_of, without_pause
+from rates import (
+    PANDAS,
+    PANDAS_CODE,
+    STANDARD,
+    STANDARD_CODE,
+    UNTIMED_CALLS,
+    ratio_of,
+    without_pause,
+)
 
 ROUNDS = 3
 # A sandbox cannot make namespaces, so bubblewrap gets a guest of its own. Both guests must then have the same processor.
@@ -23,8 +31,8 @@ ACCELERATOR = os.environ.setdefault("STRONGROOM_ACCEL", "tcg")
 MANIFEST = f"""
 machine.memory = '3GiB'
 tools.cat = {{ command = ['cat'], root.debian = [] }}
-tools.standard = {{ builtin = 'python', warm = 1, limits = {{ time = '10m', cpu = 2 }}, {STANDARD} }}
-tools.pandas = {{ builtin = 'python', warm = 1, limits = {{ time = '10m', cpu = 2, memory = '1GiB' }}, {PANDAS} }}
+tools.standard = {{ builtin = 'python', limits = {{ time = '10m', cpu = 2 }}, {STANDARD} }}
+tools.pandas = {{ builtin = 'python', limits = {{ time = '10m', cpu = 2, memory = '1GiB' }}, {PANDAS} }}
 """
 AFRESH = """import subprocess, sys, time
 started = time.perf_counter()
@@ -57,7 +65,9 @@ def bubblewrap_seconds(build: Path) -> list[float]:
 
 
 def rate(agent: Agent, tool: str, count: int, **arguments: object) -> float:
-    return count / sum(without_pause(agent, (tool, arguments), count))
+    seconds = without_pause(agent, (tool, arguments), UNTIMED_CALLS + count)[UNTIMED_CALLS:]
+    wait_for_quiet()
+    return count / sum(seconds)
 
 
 def wait_for_templates(strongroom: list[str]) -> None:
@@ -72,8 +82,8 @@ def wait_for_templates(strongroom: list[str]) -> None:
 
 def rows(agent: Agent, build: Path) -> Iterator[tuple[str, str, str, bool]]:
     for work, tool, code, counts, least in (
-        ("Python with pandas preloaded", "pandas", PANDAS_CODE, (20, 1), 20),
-        ("Python with nine standard modules preloaded", "standard", STANDARD_CODE, (30, 3), 10),
+        ("Python with pandas preloaded", "pandas", PANDAS_CODE, (40, 1), 20),
+        ("Python with nine standard modules preloaded", "standard", STANDARD_CODE, (60, 3), 10),
     ):
         afresh = partial(agent.call, tool, code=AFRESH.format(count=counts[1], code=code))
         pairs = [(rate(agent, tool, counts[0], code=code), float(afresh())) for _ in range(ROUNDS)]

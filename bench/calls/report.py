@@ -59,7 +59,7 @@ def tables(rows: list[Row]) -> str:
 def chart(rows: list[Row]) -> str:
     """Pairs of bars, on a scale of five powers of ten from 0.01 ms."""
     compared = [row for row in rows if isinstance(row, Comparison)]
-    left, step, height = 250, 100, 44 * len(compared) + 40
+    left, step, height = 410, 100, 44 * len(compared) + 40
     shapes = ['<rect width="100%" height="100%" fill="white"/>']
     for power in range(6):
         x = left + step * power
@@ -74,5 +74,5 @@ def chart(rows: list[Row]) -> str:
             shapes.append(f'<rect x="{left}" y="{y}" width="{width}" height="15" fill="{colour}"/>')
             label = escape(f"{milliseconds(figures.median)} {name}")
             shapes.append(f'<text x="{left + width + 5}" y="{y + 12}">{label}</text>')
-    size = f'viewBox="0 0 960 {height}" font-family="sans-serif" font-size="13"'
+    size = f'viewBox="0 0 1100 {height}" font-family="sans-serif" font-size="13"'
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *shapes, "</svg>\n"]).replace("`", "")

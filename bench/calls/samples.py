@@ -35,7 +35,8 @@ def purpose(name: str, stack: str, is_client: bool) -> str | None:
             return what
     if is_client:
         return CLIENT
-    if name in ("exe", "cat", "python", "python3"):
+    # Until its loader has run, a copy has the name of a descriptor.
+    if name in ("exe", "cat", "python", "python3") or name.isdigit():
         return FAULTS if "exc_page_fault" in stack else SPAWNER if name == "exe" else TOOL
     return KERNEL if name.startswith(("swapper", "k", "rcu", "migration")) else OURS
 
